@@ -1,0 +1,128 @@
+// Package crypt parses and verifies stored password hashes.
+//
+// The libraries that hold the primitives accept truncated digests, trailing
+// junk and costs that exhaust the machine, so no text reaches one before
+// [Parse] has checked its whole grammar and its cost. A string of an unknown
+// form is an error, never a plaintext secret.
+//
+// Everything here is safe for concurrent use.
+package crypt
+
+import (
+	"bytes"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+const (
+	// maxSecret bounds the work of SHA-crypt, which grows with the square of
+	// the secret's length.
+	maxSecret = 1024
+	// maxMemory is the most that a memory-hard hash may ask for.
+	maxMemory = 256 << 20
+	// workingMemory covers the buffers and digest states that every scheme needs.
+	workingMemory = 64 << 10
+)
+
+// A Hash is a stored hash that is known to be well formed and affordable.
+// It is immutable, and two are equal exactly when their texts are.
+// The zero Hash verifies nothing.
+type Hash struct {
+	text   string
+	scheme *scheme
+	rating rating
+}
+
+// A rating is what a hash's parameters say about its cost.
+type rating struct {
+	memory uint32 // bytes, beyond workingMemory
+	weak   bool
+}
+
+// A scheme's functions both take the text that follows its prefix. Verify is
+// only called on text that rate has accepted.
+type scheme struct {
+	name   string
+	prefix string
+	rate   func(body string) (rating, error)
+	verify func(body string, secret []byte) bool
+}
+
+// schemes lists the commonest first.
+var schemes = []*scheme{
+	argon2id, tokenSHA256, yescryptScheme,
+	bcryptScheme("$2y$"), bcryptScheme("$2b$"), bcryptScheme("$2a$"),
+	scramSHA256, scramSHA512, sha256Crypt, sha512Crypt,
+	argon2i, apr1, md5Crypt, plainSHA1, saltedSHA1,
+}
+
+// Parse checks text against its scheme's grammar and cost ceiling.
+// Its errors never quote the text, which may be a secret put in the wrong place.
+func Parse(text string) (Hash, error) {
+	for _, s := range schemes {
+		if body, ok := strings.CutPrefix(text, s.prefix); ok {
+			r, err := s.rate(body)
+			if err != nil {
+				return Hash{}, fmt.Errorf("%s hash: %w", s.name, err)
+			}
+			return Hash{text: text, scheme: s, rating: r}, nil
+		}
+	}
+	return Hash{}, explainUnknown(text)
+}
+
+// explainUnknown names the form of a text that no scheme claims, where it can.
+func explainUnknown(text string) error {
+	switch {
+	case text == "":
+		return errors.New("the hash is empty")
+	case strings.HasPrefix(text, "$2x$"):
+		return errors.New("bcrypt $2x$ is not supported: it marks hashes made by a faulty implementation")
+	case len(text) == 13 && cryptAlphabet.spells(text):
+		return errors.New("DES crypt is not supported: it reads only 8 characters of a secret")
+	}
+	return errors.New("not a hash of any supported scheme")
+}
+
+// Text returns the hash as it is stored. Hash has no String method, so that
+// showing one takes a deliberate call.
+func (h Hash) Text() string { return h.text }
+
+// Scheme returns the scheme's name, such as "argon2id" or "bcrypt".
+func (h Hash) Scheme() string {
+	if h.scheme == nil {
+		return ""
+	}
+	return h.scheme.name
+}
+
+// Verify reports whether h was made from secret. It cannot be interrupted and
+// may take seconds. A secret that is empty, longer than 1,024 bytes or holds a
+// NUL never matches: bcrypt and HMAC confuse the last kind with other secrets.
+func (h Hash) Verify(secret []byte) bool {
+	if h.scheme == nil || checkSecret(secret) != nil {
+		return false
+	}
+	return h.scheme.verify(h.text[len(h.scheme.prefix):], secret)
+}
+
+// Memory returns the number of bytes that one Verify holds at its peak.
+func (h Hash) Memory() int64 { return int64(h.rating.memory) + workingMemory }
+
+// Weak reports whether the scheme or its cost is too cheap to protect a
+// chosen secret from someone who has read the hash.
+func (h Hash) Weak() bool { return h.rating.weak }
+
+// TokenOnly reports whether h is safe for generated tokens alone.
+func (h Hash) TokenOnly() bool { return h.scheme == tokenSHA256 }
+
+func checkSecret(secret []byte) error {
+	if len(secret) == 0 || len(secret) > maxSecret || bytes.IndexByte(secret, 0) >= 0 {
+		return fmt.Errorf("a secret is 1 to %d bytes without NUL", maxSecret)
+	}
+	return nil
+}
+
+func equal(a, b []byte) bool { return subtle.ConstantTimeCompare(a, b) == 1 }

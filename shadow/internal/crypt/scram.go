@@ -1,0 +1,104 @@
+package crypt
+
+import (
+	"crypto/hmac"
+	"crypto/pbkdf2"
+	"crypto/sha256"
+	"crypto/sha512"
+	"hash"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/xdg-go/stringprep"
+)
+
+// maxSCRAMSalt leaves room above Redpanda's 130 bytes.
+const maxSCRAMSalt = 256
+
+var (
+	scramSHA256 = scramScheme("SCRAM-SHA-256", sha256.New)
+	scramSHA512 = scramScheme("SCRAM-SHA-512", sha512.New)
+)
+
+// scramScheme reads ROUNDS:SALT$STOREDKEY:SERVERKEY (RFC 5803).
+func scramScheme(mechanism string, newHash func() hash.Hash) *scheme {
+	size := newHash().Size()
+	return &scheme{
+		name:   strings.ToLower(mechanism),
+		prefix: mechanism + "$",
+		rate: func(body string) (rating, error) {
+			f, err := parseSCRAM(body, size)
+			return rating{weak: f.rounds < soundRounds}, err
+		},
+		verify: func(body string, secret []byte) bool {
+			f, err := parseSCRAM(body, size)
+			if err != nil {
+				return false
+			}
+			// PostgreSQL normalises a secret before hashing it and Kafka does
+			// not, and the text does not say which of them made it.
+			raw := string(secret)
+			matched := f.matches(newHash, raw)
+			if prepared := saslPrep(raw); prepared != raw && f.matches(newHash, prepared) {
+				matched = true
+			}
+			return matched
+		},
+	}
+}
+
+type scramFields struct {
+	rounds                     int
+	salt, storedKey, serverKey string
+}
+
+func parseSCRAM(body string, size int) (f scramFields, err error) {
+	setting, keys, _ := strings.Cut(body, "$")
+	digits, salt, _ := strings.Cut(setting, ":")
+	if f.rounds, err = parseRounds(digits, 1); err != nil {
+		return f, err
+	}
+	if n := paddedSize(salt); n < 1 || n > maxSCRAMSalt {
+		return f, errSalt
+	}
+	f.salt = salt
+	f.storedKey, f.serverKey, _ = strings.Cut(keys, ":")
+	if paddedSize(f.storedKey) != size || paddedSize(f.serverKey) != size {
+		return f, errDigest
+	}
+	return f, nil
+}
+
+// matches derives both keys of RFC 5802 from secret and compares them.
+func (f scramFields) matches(newHash func() hash.Hash, secret string) bool {
+	stored := newHash()
+	// crypto/pbkdf2 keys its HMAC once for all rounds; BenchmarkSCRAM shows what that saves.
+	salted, err := pbkdf2.Key(newHash, secret, decodeBase64(f.salt), f.rounds, stored.Size())
+	if err != nil {
+		return false
+	}
+	sign := func(label string) []byte {
+		mac := hmac.New(newHash, salted)
+		mac.Write([]byte(label))
+		return mac.Sum(nil)
+	}
+	stored.Write(sign("Client Key"))
+	return equal(
+		slices.Concat(decodeBase64(f.storedKey), decodeBase64(f.serverKey)),
+		slices.Concat(stored.Sum(nil), sign("Server Key")),
+	)
+}
+
+// saslPrep normalises a secret as PostgreSQL does: one that SASLprep
+// (RFC 4013) rejects, or reduces to nothing, stays as it is.
+func saslPrep(secret string) string {
+	if !utf8.ValidString(secret) {
+		return secret
+	}
+	prepared, err := stringprep.SASLprep.Prepare(secret)
+	if err != nil || prepared == "" {
+		return secret
+	}
+	return prepared
+}
