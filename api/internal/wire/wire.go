@@ -1,0 +1,53 @@
+// Package wire holds what the server and the client must read alike: the JSON
+// bodies of the HTTP API, and the headers that carry a credential. It imports
+// only the standard library, so that the client does too.
+package wire
+
+import "time"
+
+// A VerifyRequest is the body of POST /v1/verify.
+type VerifyRequest struct {
+	ID     string   `json:"id,omitempty"`
+	Secret string   `json:"secret"`
+	Scopes []string `json:"scopes,omitempty"`
+}
+
+// A Verdict answers a VerifyRequest. An acceptance has an ID and non-nil
+// Scopes, so that a token with none shows []; anything else has only a Reason.
+type Verdict struct {
+	Valid   bool      `json:"valid"`
+	ID      string    `json:"id,omitzero"`
+	Scopes  []string  `json:"scopes,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
+	Reason  string    `json:"reason,omitzero"`
+}
+
+// Status answers GET /v1/status. Every field is always present.
+type Status struct {
+	Version  string      `json:"version"`
+	File     string      `json:"file"`
+	Digest   string      `json:"digest"` // of the file's bytes
+	LoadedAt time.Time   `json:"loaded_at"`
+	Error    string      `json:"error"` // why the file is bad; empty while it is good
+	Tokens   int         `json:"tokens"`
+	Locked   int         `json:"locked"`
+	Hashes   uint64      `json:"hashes"` // stored-hash checks, dummies too
+	Reloads  uint64      `json:"reloads"`
+	Cache    CacheStatus `json:"cache"`
+}
+
+// CacheStatus is part of Status, and answers POST /v1/cache/*.
+type CacheStatus struct {
+	Enabled   bool   `json:"enabled"`
+	Entries   int    `json:"entries"`
+	Hits      uint64 `json:"hits"`
+	Misses    uint64 `json:"misses"`
+	Contended uint64 `json:"contended"`
+	Evictions uint64 `json:"evictions"`
+}
+
+// A Problem is the body of a reply that faults the request and judges no
+// credential: 400, 404, 405, 408, 413, 431, and the 403 of /v1/cache/*.
+type Problem struct {
+	Error string `json:"error"`
+}
