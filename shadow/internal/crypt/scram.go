@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/xdg-go/stringprep"
+	"golang.org/x/text/unicode/norm"
 )
 
 // maxSCRAMSalt leaves room above Redpanda's 130 bytes.
@@ -90,15 +91,24 @@ func (f scramFields) matches(newHash func() hash.Hash, secret string) bool {
 	)
 }
 
-// saslPrep normalises a secret as PostgreSQL does: one that SASLprep
-// (RFC 4013) rejects, or reduces to nothing, stays as it is.
+// postgresProfile is SASLprep (RFC 4013) up to its normalisation, which
+// PostgreSQL applies after looking for prohibited characters, not before.
+// PostgreSQL also maps two characters differently from the library.
+var postgresProfile = stringprep.Profile{
+	Mappings:  append([]stringprep.Mapping{{0x200B: {' '}, 0x1806: {}}}, stringprep.SASLprep.Mappings...),
+	Prohibits: stringprep.SASLprep.Prohibits,
+	CheckBiDi: true,
+}
+
+// saslPrep normalises a secret as PostgreSQL does: one that SASLprep rejects,
+// or reduces to nothing, stays as it is.
 func saslPrep(secret string) string {
 	if !utf8.ValidString(secret) {
 		return secret
 	}
-	prepared, err := stringprep.SASLprep.Prepare(secret)
-	if err != nil || prepared == "" {
+	mapped, err := postgresProfile.Prepare(secret)
+	if err != nil || mapped == "" {
 		return secret
 	}
-	return prepared
+	return norm.NFKC.String(mapped)
 }
