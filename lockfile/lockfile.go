@@ -1,0 +1,130 @@
+// Package lockfile changes a file safely among several writers: one at a time,
+// atomically and durably.
+//
+// A writer resolves symlinks, holds flock(2) on TARGET.lock, reads the target,
+// writes and syncs a temporary file beside it, and renames that into place.
+// Readers take no lock and see the old file or the new one, whenever a writer
+// dies. Update is safe to call from many goroutines and processes.
+package lockfile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// ErrChanged reports that something which ignores the lock changed the file
+// during an update. Its change stands and the update was not made.
+var ErrChanged = errors.New("another program changed the file meanwhile")
+
+// Update replaces the file at path with the bytes that change returns. Nil
+// bytes or an error leave the file as it is.
+//
+// change runs under the lock. It gets the file open for reading, or nil if there
+// is none, and must not keep it. The owner, group, mode and ACL survive; a new
+// file has mode 0640. If path is a symlink it stays one. Update waits for the
+// lock for ten seconds, or until ctx is done.
+func Update(ctx context.Context, path string, change func(current *os.File) ([]byte, error)) error {
+	target, err := resolve(path)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(target); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file", path)
+	}
+	lock, err := acquire(ctx, target)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	// Only the lock's holder has a temporary file, so one found now is a dead writer's.
+	if err := os.Remove(target + tempSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	current, before, err := openTarget(target)
+	if err != nil {
+		return err
+	}
+	if current != nil {
+		defer current.Close()
+	}
+	data, err := change(current)
+	if err != nil || data == nil {
+		return err
+	}
+	return replace(target, current, data, func() error { return checkUnchanged(path, target, before) })
+}
+
+// resolve follows symlinks to the file that path names, which need not exist.
+func resolve(path string) (string, error) {
+	const maxLinks = 40 // the kernel's own limit
+	for range maxLinks {
+		// Split, unlike Dir, leaves "link/.." for EvalSymlinks to get right.
+		dir, name := filepath.Split(path)
+		dir, err := filepath.EvalSymlinks(dir + ".")
+		if err != nil {
+			return "", fmt.Errorf("cannot open the directory of %s: %w", path, err)
+		}
+		path = filepath.Join(dir, name)
+		link, err := os.Readlink(path)
+		switch {
+		case errors.Is(err, syscall.EINVAL), errors.Is(err, fs.ErrNotExist):
+			return path, nil
+		case err != nil:
+			return "", err
+		case filepath.IsAbs(link):
+			path = link
+		default:
+			path = dir + "/" + link
+		}
+	}
+	return "", fmt.Errorf("%s: %w", path, syscall.ELOOP)
+}
+
+// openTarget returns nil and no error for a file that does not exist.
+func openTarget(target string) (*os.File, fs.FileInfo, error) {
+	f, err := os.OpenFile(target, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, nil
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		f.Close()
+		return nil, nil, err
+	}
+	return f, info, nil
+}
+
+// checkUnchanged fails unless path still leads to target, and target is as it
+// was when it was opened. A nil before stands for a missing file.
+func checkUnchanged(path, target string, before fs.FileInfo) error {
+	resolved, err := resolve(path)
+	if err != nil {
+		return err
+	}
+	now, err := os.Lstat(target)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if resolved != target || !sameVersion(before, now) {
+		return fmt.Errorf("%s: %w", path, ErrChanged)
+	}
+	return nil
+}
+
+func sameVersion(a, b fs.FileInfo) bool {
+	if a == nil || b == nil {
+		return a == nil && b == nil
+	}
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) && stat(a).Ctim == stat(b).Ctim
+}
+
+func stat(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }

@@ -1,0 +1,96 @@
+package shadow
+
+import (
+	"bytes"
+	"errors"
+	"time"
+
+	"github.com/tokend/tokend/shadow/internal/crypt"
+	"github.com/tokend/tokend/shadow/internal/token"
+)
+
+// MaxSecretLen is the length of the longest secret, in bytes.
+const MaxSecretLen = 1024
+
+// A Hash is a stored hash that has been parsed strictly and is within the cost
+// ceilings. Hashes can be compared with ==. The zero Hash verifies nothing.
+type Hash = crypt.Hash
+
+// Cost sets the work of an argon2id hash.
+type Cost = crypt.Cost
+
+// DefaultCost returns the cost at which secrets are hashed unless told otherwise.
+func DefaultCost() Cost { return crypt.DefaultCost() }
+
+// ParseHash parses a stored hash. The error does not quote it.
+func ParseHash(text string) (Hash, error) { return crypt.Parse(text) }
+
+// A Credential is what the file holds about one secret.
+type Credential struct {
+	Key   string // the KEY of a generated token; empty for any other secret
+	Hash  Hash
+	Until time.Time // when an earlier secret ends; zero for the current one
+}
+
+// Live reports whether the secret is still in force at now.
+func (c Credential) Live(now time.Time) bool { return c.Until.IsZero() || now.Before(c.Until) }
+
+// Holds reports whether secret is exactly the one that c was made from. It may
+// cost a hash.
+func (c Credential) Holds(secret []byte) bool {
+	const bcryptReads = 72 // so it cannot tell longer secrets apart
+	if c.Hash.Scheme() == "bcrypt" && len(secret) >= bcryptReads {
+		return false
+	}
+	key, _ := token.Key(secret)
+	return string(key) == c.Key && c.Hash.Verify(secret)
+}
+
+// GenerateToken returns a new random token.
+func GenerateToken() []byte { return token.Generate() }
+
+// TokenShaped reports whether secret has the form of a generated token, be its
+// checksum right or wrong.
+func TokenShaped(secret []byte) bool { return token.Shaped(secret) }
+
+// CheckSecret says why secret cannot be stored.
+func CheckSecret(secret []byte) error {
+	switch {
+	case len(secret) == 0:
+		return errors.New("the secret is empty")
+	case len(secret) > MaxSecretLen:
+		return errors.New("the secret is longer than 1024 bytes")
+	case bytes.IndexByte(secret, 0) >= 0:
+		return errors.New("the secret holds a NUL byte")
+	}
+	if _, ok := token.Key(secret); !ok && token.Shaped(secret) {
+		return errors.New("the secret looks like a generated token, but its checksum is wrong")
+	}
+	return nil
+}
+
+// NewCredential hashes secret with argon2id.
+func NewCredential(secret []byte, cost Cost) (Credential, error) {
+	if err := CheckSecret(secret); err != nil {
+		return Credential{}, err
+	}
+	hash, err := crypt.NewArgon2id(secret, cost)
+	if err != nil {
+		return Credential{}, err
+	}
+	key, _ := token.Key(secret)
+	return Credential{Key: string(key), Hash: hash}, nil
+}
+
+// NewSHA256Credential hashes a generated token with one round of SHA-256. That
+// is safe for 256 random bits and for nothing less, so other secrets are refused.
+func NewSHA256Credential(secret []byte) (Credential, error) {
+	if err := CheckSecret(secret); err != nil {
+		return Credential{}, err
+	}
+	key, ok := token.Key(secret)
+	if !ok {
+		return Credential{}, errors.New("the sha256 scheme is for generated tokens only")
+	}
+	return Credential{Key: string(key), Hash: crypt.NewSHA256(secret)}, nil
+}

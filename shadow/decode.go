@@ -1,0 +1,120 @@
+package shadow
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/tokend/tokend/shadow/internal/token"
+)
+
+const maxPrevious = 4
+
+// decodeToken decodes one member of "tokens" from well-formed JSON. It returns
+// the first fault, and beside it everything that could be understood.
+func decodeToken(name, value string) (Token, error) {
+	var t Token
+	fault := decodeString(name, &t.ID)
+	fault = cmp.Or(fault, CheckID(t.ID))
+	if !utf8.ValidString(value) {
+		fault = cmp.Or(fault, errNotUTF8)
+	}
+	err := decodeObject(value, func(field, value string) error {
+		switch field {
+		case "previous":
+			return decodeArray(value, &t.Previous, decodePrevious)
+		case "scopes":
+			return decodeArray(value, &t.Scopes, decodeScope)
+		case "comment":
+			return decodeString(value, &t.Comment)
+		case "created":
+			return decodeTime(value, &t.Created)
+		case "expires":
+			return decodeTime(value, &t.Expires)
+		case "disabled":
+			return decodeBool(value, &t.Disabled)
+		case "meta":
+			t.Meta = []byte(value)
+			return expect(value, '{', "an object")
+		}
+		return decodeCredentialField(field, value, &t.Current)
+	})
+	return t, cmp.Or(fault, err, checkCredential(t.Current), checkPrevious(t))
+}
+
+func decodePrevious(value string, c *Credential) error {
+	err := decodeObject(value, func(field, value string) error {
+		if field == "until" {
+			return decodeTime(value, &c.Until)
+		}
+		return decodeCredentialField(field, value, c)
+	})
+	if err == nil && c.Until.IsZero() {
+		err = errors.New(`"until" is missing`)
+	}
+	return cmp.Or(err, checkCredential(*c))
+}
+
+func decodeCredentialField(field, value string, c *Credential) (err error) {
+	switch field {
+	case "key":
+		if err = decodeString(value, &c.Key); err == nil && !token.ValidKey(c.Key) {
+			c.Key = ""
+			err = errors.New("must be 12 letters and digits")
+		}
+	case "hash":
+		var text string
+		if err = decodeString(value, &text); err == nil {
+			c.Hash, err = ParseHash(text)
+		}
+	default:
+		err = errUnknownField
+	}
+	return err
+}
+
+func checkCredential(c Credential) error {
+	switch {
+	case c.Hash == Hash{}:
+		return errors.New(`"hash" is missing`)
+	case c.Hash.TokenOnly() && c.Key == "":
+		return errors.New(`a $sha256$ hash is for a generated token, and needs its "key"`)
+	}
+	return nil
+}
+
+func checkPrevious(t Token) error {
+	if len(t.Previous) > maxPrevious {
+		return fmt.Errorf("it has more than %d earlier secrets", maxPrevious)
+	}
+	for i, c := range t.Previous {
+		sameKey := func(other Credential) bool { return other.Key == c.Key }
+		if c.Key != "" && (sameKey(t.Current) || slices.ContainsFunc(t.Previous[:i], sameKey)) {
+			return errors.New("two of its secrets have one KEY")
+		}
+	}
+	return nil
+}
+
+func decodeScope(value string, scope *string) error {
+	if err := decodeString(value, scope); err != nil {
+		return err
+	}
+	return CheckScope(*scope)
+}
+
+func decodeTime(value string, t *time.Time) error {
+	var text string
+	if err := decodeString(value, &text); err != nil {
+		return err
+	}
+	// The zero time stands for "never" in Go and for "long ago" in the file.
+	if t.UnmarshalText([]byte(strings.ToUpper(text))) != nil || t.IsZero() {
+		return errors.New("must be an RFC 3339 time, such as 2030-01-31T12:00:00Z")
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package shadow
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// oneLine is the layout of an entry.
+var oneLine = json.JoinOptions(
+	jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true),
+	jsontext.PreserveRawStrings(true), jsontext.AllowDuplicateNames(true),
+)
+
+type storedToken struct {
+	Key      string           `json:"key,omitempty"`
+	Hash     string           `json:"hash"`
+	Previous []storedPrevious `json:"previous,omitempty"`
+	Scopes   []string         `json:"scopes,omitempty"`
+	Comment  string           `json:"comment,omitempty"`
+	Created  time.Time        `json:"created,omitzero"`
+	Expires  time.Time        `json:"expires,omitzero"`
+	Disabled bool             `json:"disabled,omitzero"`
+	Meta     jsontext.Value   `json:"meta,omitzero"`
+}
+
+type storedPrevious struct {
+	Key   string    `json:"key,omitempty"`
+	Hash  string    `json:"hash"`
+	Until time.Time `json:"until,omitzero"`
+}
+
+// encodeEntry writes t and reads it back, so that the rules for what is written
+// are the very rules for what is read.
+func encodeEntry(t Token) (*Entry, error) {
+	if err := CheckID(t.ID); err != nil {
+		return nil, err
+	}
+	stored := storedToken{
+		Key: t.Current.Key, Hash: t.Current.Hash.Text(), Scopes: t.Scopes, Comment: t.Comment,
+		Created: t.Created, Expires: t.Expires, Disabled: t.Disabled, Meta: t.Meta,
+	}
+	for _, c := range t.Previous {
+		stored.Previous = append(stored.Previous, storedPrevious{c.Key, c.Hash.Text(), c.Until})
+	}
+	name, err := jsontext.AppendQuote(nil, t.ID)
+	if err != nil {
+		return nil, err
+	}
+	value, err := json.Marshal(stored, oneLine)
+	if err != nil {
+		return nil, err
+	}
+	return parseEntry(string(name), string(value)), nil
+}
+
+// encodeFile lays sorted entries out, one a line.
+func encodeFile(entries []*Entry) ([]byte, error) {
+	size := 64
+	for _, e := range entries {
+		size += len(e.name) + len(e.value) + 8
+	}
+	out := fmt.Appendf(make([]byte, 0, size), "{\n  \"version\": %d,\n  \"tokens\": {", formatVersion)
+	for i, e := range entries {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(append(append(out, "\n    "...), e.name...), ": "...)
+		if !strings.ContainsAny(e.value, "\r\n") {
+			out = append(out, e.value...)
+			continue
+		}
+		var err error
+		if out, err = jsontext.AppendFormat(out, e.value, oneLine, jsontext.AllowInvalidUTF8(true)); err != nil {
+			return nil, fmt.Errorf("cannot lay out the entry %s", Quote(e.id))
+		}
+	}
+	if len(entries) > 0 {
+		out = append(out, "\n  "...)
+	}
+	out = append(out, "}\n}\n"...)
+	if len(out) > maxFileSize {
+		return nil, fmt.Errorf("the edit would make %w", errTooLarge)
+	}
+	return out, nil
+}

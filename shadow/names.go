@@ -1,0 +1,66 @@
+package shadow
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/tokend/tokend/shadow/internal/token"
+)
+
+const (
+	maxIDLen    = 255
+	maxScopeLen = 128
+)
+
+// CheckID says why id cannot name a token. The error does not quote it.
+func CheckID(id string) error {
+	switch {
+	case id == "":
+		return errors.New("an id cannot be empty")
+	case len(id) > maxIDLen:
+		return errors.New("an id cannot be longer than 255 bytes")
+	case !utf8.ValidString(id):
+		return errors.New("an id must be UTF-8")
+	case strings.Contains(id, ":"):
+		return errors.New("an id cannot hold a colon")
+	case strings.ContainsFunc(id, unicode.IsControl):
+		return errors.New("an id cannot hold a control character")
+	case strings.TrimSpace(id) != id:
+		return errors.New("an id cannot start or end with a space")
+	}
+	return nil
+}
+
+// CheckScope says why scope cannot be one. The error does not quote it.
+func CheckScope(scope string) error {
+	switch {
+	case scope == "":
+		return errors.New("a scope cannot be empty")
+	case len(scope) > maxScopeLen:
+		return errors.New("a scope cannot be longer than 128 characters")
+	case scope == "-":
+		return errors.New(`a scope cannot be "-", which stands for none`)
+	case strings.ContainsFunc(scope, outsideScope):
+		return errors.New("a scope can hold only A-Z a-z 0-9 . _ : -")
+	}
+	return nil
+}
+
+func outsideScope(r rune) bool {
+	return !('a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("._:-", r))
+}
+
+// Quote makes a name that someone typed fit for an error: quoted, with
+// unprintable characters escaped, and cut short where it may be a pasted token.
+func Quote(name string) string {
+	if before, after, found := strings.Cut(name, token.Prefix); found && len(after) > 16 {
+		name = before + token.Prefix + "…"
+	}
+	if len(name) > maxIDLen {
+		name = name[:maxIDLen] + "…"
+	}
+	return strconv.Quote(name)
+}

@@ -1,0 +1,154 @@
+package shadow
+
+import (
+	"crypto/sha256"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A reading is the outcome of reading the file once. It never changes once published.
+type reading struct {
+	// stamp and digest are zero if no bytes could be read.
+	stamp  stamp
+	digest [sha256.Size]byte
+
+	// A stamp alone proves nothing at first. File times move in ticks, and a
+	// write sets them before it copies its bytes, so a fresh stamp may yet come
+	// to stand for other content. It is settled once a reading that began a
+	// whole settling time after stampSeen has found it again. Until then every
+	// caller gets a reading of its own, shared with those who came with it.
+	stampSeen time.Time
+	settled   bool
+
+	err      error
+	badSince time.Time
+
+	// The last good snapshot outlives a bad file, as the base of the next changes.
+	good     *Snapshot
+	loadedAt time.Time
+	reloads  uint64
+}
+
+// settlingTime is twice the longest tick of the file's clock.
+func (s stamp) settlingTime() time.Duration {
+	if s.ctime.Nsec == 0 {
+		return 4 * time.Second // a filesystem that counts in ones or twos of seconds
+	}
+	return 20 * time.Millisecond // a kernel at 100 Hz
+}
+
+// covers reports whether the file at path is certain to be what r read.
+func (r *reading) covers(path string) bool {
+	var st unix.Stat_t
+	return r.settled && unix.Stat(path, &st) == nil && stampOf(&st) == r.stamp
+}
+
+// read reads the file and publishes the outcome. The caller holds the turn.
+func (s *Store) read() {
+	s.begun.Add(1)
+	began := time.Now()
+	last := s.latest.Load()
+	next := &reading{good: last.good, loadedAt: last.loadedAt, reloads: last.reloads}
+
+	var data []byte
+	f, err := open(s.path)
+	if err == nil {
+		data, next.stamp, err = readBytes(f)
+	}
+	if err == nil {
+		next.digest, next.stampSeen = sha256.Sum256(data), time.Now()
+		if next.stamp == last.stamp && next.digest == last.digest {
+			next.stampSeen = last.stampSeen
+			next.settled = began.Sub(next.stampSeen) >= next.stamp.settlingTime()
+		}
+		if next.digest == last.digest {
+			next.err = last.err
+		} else {
+			next.err = fileError(s.path, s.load(next, data))
+		}
+	} else {
+		next.err = fileError(s.path, err)
+	}
+	if f != nil && s.file == nil && isMountPoint(f) {
+		s.log.Warn("the file is a mount point and will not see its replacements; mount its directory instead", "file", s.path)
+	}
+
+	s.noteHealth(last, next)
+	s.latest.Store(next)
+	_ = s.hold(f) // closing a file that was only read loses nothing
+}
+
+// load parses data into next, and tells the log and the listeners what is new.
+func (s *Store) load(next *reading, data []byte) error {
+	earlier := next.good
+	if earlier == nil {
+		earlier = &Snapshot{}
+	} else if earlier.digest == next.digest {
+		return nil // mended to what it was
+	}
+	snapshot, err := parse(data, next.digest, earlier)
+	if err != nil {
+		return err
+	}
+	if snapshot.proxmox && !s.proxmox {
+		return ErrProxmox
+	}
+	s.log.Info("file loaded", "file", s.path, "tokens", snapshot.Len(), "digest", snapshot.Digest())
+	if next.good != nil {
+		next.reloads++
+		s.announce(changes(earlier, snapshot))
+	}
+	next.good, next.loadedAt = snapshot, time.Now()
+	for _, e := range snapshot.entries {
+		fault := e.Fault(next.loadedAt)
+		if old := earlier.byID[e.id]; fault != nil && (old == nil || old.value != e.value || old.fault == nil && e.fault != nil) {
+			s.log.Warn("entry locked", "id", e.id, "cause", fault.Error())
+		}
+	}
+	return nil
+}
+
+func (s *Store) announce(list []Change) {
+	if len(list) == 0 {
+		return
+	}
+	for _, listener := range s.listeners {
+		listener(list)
+	}
+	for _, c := range list {
+		switch {
+		case c.Old == nil:
+			s.log.Info("token added", "id", c.ID, "scopes", c.New.scopes)
+		case c.New == nil:
+			s.log.Info("token removed", "id", c.ID)
+		default:
+			s.log.Info("token changed", "id", c.ID, "fields", strings.Join(c.fields(), ","),
+				"scopes", c.New.scopes, "disabled", c.New.disabled)
+		}
+	}
+}
+
+// noteHealth dates a bad reading, and logs it if it outlasts the grace: an
+// editor that rewrites in place makes the file bad for a moment on every save.
+func (s *Store) noteHealth(last, next *reading) {
+	if next.err == nil {
+		if last.err != nil && time.Since(last.badSince) >= badFileGrace {
+			s.log.Info("the file is good again", "file", s.path)
+		}
+		return
+	}
+	next.badSince = time.Now()
+	if last.err != nil {
+		next.badSince = last.badSince
+		if last.err.Error() == next.err.Error() {
+			return
+		}
+	}
+	time.AfterFunc(badFileGrace, func() {
+		if r := s.latest.Load(); r.err != nil && r.badSince.Equal(next.badSince) && r.err.Error() == next.err.Error() {
+			s.log.Error("bad file; every request is refused as unavailable", "error", r.err.Error())
+		}
+	})
+}

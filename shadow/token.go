@@ -1,0 +1,77 @@
+package shadow
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// A Token is the content of one entry, as a value to read or change.
+type Token struct {
+	ID       string
+	Current  Credential
+	Previous []Credential // earlier secrets, each valid until its Until
+	Scopes   []string
+	Comment  string
+	Created  time.Time
+	Expires  time.Time // zero for never
+	Disabled bool
+	Meta     []byte // a JSON object that is kept and never acted on, or nil
+}
+
+// Rotate makes next the current secret. The present one stays valid until the
+// time given, and earlier ones keep their times. With a zero until, every
+// earlier secret ends now.
+func (t *Token) Rotate(next Credential, now, until time.Time) {
+	outgoing := t.Current
+	outgoing.Until = until
+	t.Current = next
+	if until.IsZero() {
+		t.Previous = nil
+		return
+	}
+	t.Previous = slices.DeleteFunc(append([]Credential{outgoing}, t.Previous...), func(c Credential) bool {
+		returning := c.Key != "" && c.Key == next.Key
+		return returning || !c.Live(now)
+	})
+}
+
+// differences names the fields in which a and b differ in meaning.
+func differences(a, b Token) []string {
+	var fields []string
+	note := func(field string, same bool) {
+		if !same {
+			fields = append(fields, field)
+		}
+	}
+	note("secret", sameCredential(a.Current, b.Current))
+	note("previous", slices.EqualFunc(a.Previous, b.Previous, sameCredential))
+	note("scopes", slices.Equal(scopeSet(a.Scopes), scopeSet(b.Scopes)))
+	note("comment", a.Comment == b.Comment)
+	note("created", a.Created.Equal(b.Created))
+	note("expires", a.Expires.Equal(b.Expires))
+	note("disabled", a.Disabled == b.Disabled)
+	note("meta", sameJSON(a.Meta, b.Meta))
+	return fields
+}
+
+func sameCredential(a, b Credential) bool {
+	return a.Key == b.Key && a.Hash == b.Hash && a.Until.Equal(b.Until)
+}
+
+func scopeSet(scopes []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(scopes)))
+}
+
+func sameJSON(a, b []byte) bool {
+	canonical := func(text []byte) []byte {
+		value := jsontext.Value(text).Clone()
+		if value.Format(jsontext.ReorderRawObjects(true)) != nil {
+			return text
+		}
+		return value
+	}
+	return bytes.Equal(a, b) || bytes.Equal(canonical(a), canonical(b))
+}

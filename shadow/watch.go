@@ -1,0 +1,112 @@
+package shadow
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+)
+
+// rearmInterval is how often the watch is checked, and retried if it has failed.
+const rearmInterval = time.Second
+
+// startWatching reloads in the background when the file changes. Nothing rests
+// on it but speed and a timely log: events come late, and on some filesystems never.
+func (s *Store) startWatching(interval time.Duration) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	s.stopWatching = func() {
+		cancel()
+		<-done
+	}
+	go func() {
+		defer close(done)
+		tick := time.NewTicker(interval)
+		defer tick.Stop()
+		for failing := false; ctx.Err() == nil; {
+			err := s.watch(ctx, tick.C)
+			if err != nil && !failing {
+				s.log.Warn("cannot watch the file and will keep trying; answers stay right meanwhile", "file", s.path, "error", err.Error())
+			}
+			if failing = err != nil; failing {
+				select {
+				case <-tick.C:
+					_, _ = s.current(ctx)
+				case <-ctx.Done():
+				}
+			}
+		}
+	}()
+}
+
+// watch follows events until ctx is done, or the path leads through other
+// directories, or the watcher fails. It watches directories because a watch on
+// the file ends with the first rename.
+func (s *Store) watch(ctx context.Context, tick <-chan time.Time) error {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return err
+	}
+	defer watcher.Close()
+	route := routeTo(s.path)
+	for _, dir := range route.dirs {
+		if err := watcher.Add(dir); errors.Is(err, os.ErrNotExist) {
+			return nil // gone since routeTo looked
+		} else if err != nil {
+			return err
+		}
+	}
+	for route.equal(routeTo(s.path)) {
+		_, _ = s.current(ctx) // a bad file is logged where it is read
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick:
+		case err := <-watcher.Errors:
+			return err
+		case event := <-watcher.Events:
+			if slices.Contains(route.dirs, event.Name) && event.Has(fsnotify.Remove|fsnotify.Rename) {
+				return nil
+			}
+			if filepath.Clean(event.Name) == route.file {
+				s.Reload()
+			}
+		}
+	}
+	return nil
+}
+
+// A route is where a path leads at one moment.
+type route struct {
+	file string   // with symlinks resolved; empty if there is none
+	dirs []string // those of the path and of file, or their nearest parents that exist
+}
+
+func routeTo(path string) route {
+	var r route
+	r.dirs = []string{nearestDir(path)}
+	if file, err := filepath.EvalSymlinks(path); err == nil {
+		r.file = file
+		r.dirs = slices.Compact(append(r.dirs, filepath.Dir(file)))
+	}
+	return r
+}
+
+func (r route) equal(other route) bool {
+	return r.file == other.file && slices.Equal(r.dirs, other.dirs)
+}
+
+func nearestDir(path string) string {
+	for {
+		path = filepath.Dir(path)
+		if dir, err := filepath.EvalSymlinks(path); err == nil {
+			return dir
+		} else if path == "/" {
+			return path
+		}
+	}
+}
