@@ -1,0 +1,75 @@
+package verifycache
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+const (
+	budgetBuckets = 1 << 16 // more than a flood can drain
+	budgetBurst   = 100
+	// longSecret is the length from which guessing is hopeless at any speed.
+	longSecret = 32
+)
+
+// A budget limits how often each id may miss the cache with a short secret. Ids
+// share a fixed number of buckets by a keyed hash, so unknown ids cost no memory
+// and behave like known ones.
+type budget struct {
+	start time.Time
+	price time.Duration // the time in which a bucket regains one guess
+	// Each bucket is the moment, counted from start, at which it will be full again.
+	fullAt [budgetBuckets]atomic.Int64
+}
+
+// newBudget returns nil, which limits nothing, for a negative rate.
+func newBudget(perSecond int) *budget {
+	if perSecond < 0 {
+		return nil
+	}
+	return &budget{start: time.Now(), price: max(time.Second/time.Duration(perSecond), 1)}
+}
+
+// A bucket is one id's share of a budget. The zero bucket never runs out.
+type bucket struct {
+	budget *budget
+	fullAt *atomic.Int64
+}
+
+func (b *budget) bucket(c claim, secret []byte) bucket {
+	if b == nil || len(secret) >= longSecret { // as every generated token is
+		return bucket{}
+	}
+	return bucket{b, &b.fullAt[c.idHash%budgetBuckets]}
+}
+
+// after returns the bucket's state after one more guess, and whether it can afford that.
+func (b bucket) after(fullAt int64, now time.Time) (next int64, ok bool) {
+	elapsed, price := int64(now.Sub(b.budget.start)), int64(b.budget.price)
+	next = max(fullAt, elapsed) + price
+	return next, next-elapsed <= budgetBurst*price
+}
+
+func (b bucket) spent(now time.Time) bool {
+	if b.budget == nil {
+		return false
+	}
+	_, ok := b.after(b.fullAt.Load(), now)
+	return !ok
+}
+
+func (b bucket) spend(now time.Time) bool {
+	for b.budget != nil {
+		fullAt := b.fullAt.Load()
+		if next, ok := b.after(fullAt, now); !ok || b.fullAt.CompareAndSwap(fullAt, next) {
+			return ok
+		}
+	}
+	return true
+}
+
+func (b bucket) refund() {
+	if b.budget != nil {
+		b.fullAt.Add(-int64(b.budget.price))
+	}
+}

@@ -1,0 +1,45 @@
+package verifycache
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"hash"
+	"sync"
+)
+
+// A tag stands for an id and a secret. Without the key it tells nothing of either.
+type tag [sha256.Size]byte
+
+func (t tag) equal(other tag) bool { return hmac.Equal(t[:], other[:]) }
+
+// A tagger makes tags with HMAC-SHA-256 under a random key of its own.
+type tagger struct {
+	macs sync.Pool // of *keyedMAC; keying costs more than a tag does
+}
+
+type keyedMAC struct {
+	hash.Hash
+	scratch []byte
+}
+
+func newTagger() *tagger {
+	key := make([]byte, sha256.Size)
+	rand.Read(key) // never fails
+	t := new(tagger)
+	t.macs.New = func() any { return &keyedMAC{Hash: hmac.New(sha256.New, key)} }
+	return t
+}
+
+func (t *tagger) tag(id string, secret []byte) tag {
+	mac := t.macs.Get().(*keyedMAC)
+	defer t.macs.Put(mac)
+	// The length keeps ("ab", "c") apart from ("a", "bc").
+	mac.scratch = append(binary.AppendUvarint(mac.scratch[:0], uint64(len(id))), id...)
+	mac.Reset()
+	mac.Write(mac.scratch)
+	mac.Write(secret)
+	mac.scratch = mac.Sum(mac.scratch[:0])
+	return tag(mac.scratch)
+}

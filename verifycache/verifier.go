@@ -1,0 +1,159 @@
+// Package verifycache decides whether a secret is good, and remembers the
+// hashing so that it is done once.
+//
+// The cache holds facts that cannot go stale: that a secret does, or does not,
+// match a stored hash. All that can change (whether the token exists, its hash,
+// its expiry, its scopes, whether it is disabled) is read from a current snapshot
+// on every call. So no state of the cache can admit a revoked token; at worst it
+// costs a hash. Secrets are held only as HMAC tags under a random key.
+//
+// A [Verifier] is safe for concurrent use, and needs no daemon.
+package verifycache
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/puzpuzpuz/xsync/v3"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// The values that zero [Options] stand for.
+const (
+	DefaultCacheSize = 200_000 // 100,000 tokens, all in the middle of a rotation
+	DefaultGuessRate = 20
+)
+
+// Options configure a [Verifier]. The zero value is ready to use.
+type Options struct {
+	// CacheSize bounds the number of right secrets that are remembered.
+	CacheSize int
+	// NoCache starts the verifier with its cache disabled.
+	NoCache bool
+	// GuessRate is how often a second each id may miss the cache with a short
+	// secret that is not a generated token. A negative rate is no limit.
+	GuessRate int
+	// OnHash, if set, is told how long each hash took, from any goroutine.
+	OnHash func(scheme string, took time.Duration)
+}
+
+// A Verifier checks secrets against a store.
+type Verifier struct {
+	store     *shadow.Store
+	cacheSize int
+	cache     atomic.Pointer[cache] // nil while disabled
+	queue     *queue
+	budget    *budget
+	ids       *tagger // keyed hashes of ids; unlike the cache's key, it outlives a flush
+
+	hits                         *xsync.Counter
+	misses, contended, evictions atomic.Uint64
+}
+
+// New returns a verifier for store. It lasts as long as the store does.
+func New(store *shadow.Store, options Options) *Verifier {
+	v := &Verifier{
+		store:     store,
+		cacheSize: cmp.Or(max(options.CacheSize, 0), DefaultCacheSize),
+		queue:     newQueue(runtime.GOMAXPROCS(0), options.OnHash),
+		budget:    newBudget(cmp.Or(options.GuessRate, DefaultGuessRate)),
+		ids:       newTagger(),
+		hits:      xsync.NewCounter(),
+	}
+	if !options.NoCache {
+		v.EnableCache()
+	}
+	store.OnChange(func(changes []shadow.Change) {
+		if c := v.cache.Load(); c != nil {
+			c.right.clear(changes)
+		}
+	})
+	return v
+}
+
+// Verify judges a secret by the file as it is when Verify is called. The id may
+// be empty for a generated token. The token must hold every one of scopes.
+//
+// Verify does not keep secret. It waits for its turn to hash for five seconds at
+// most; if ctx ends sooner the verdict is [Busy] or [Unavailable].
+func (v *Verifier) Verify(ctx context.Context, id string, secret []byte, scopes ...string) Verdict {
+	snapshot, err := v.store.Snapshot(ctx)
+	if err != nil {
+		return Verdict{Reason: Unavailable}
+	}
+	now := time.Now()
+	claim, worthChecking := v.claim(snapshot, id, secret, now)
+	if !worthChecking {
+		return claim.refuse(Invalid)
+	}
+	right, err := v.check(ctx, claim, secret, now)
+	switch entry := claim.entry; {
+	case err != nil:
+		return claim.refuse(Busy)
+	case !right, claim.decoy, id != "" && id != entry.ID():
+		return claim.refuse(Invalid)
+	case entry.Disabled():
+		return claim.refuse(Disabled)
+	case entry.Expired(now):
+		return claim.refuse(Expired)
+	case !holdsAll(entry, scopes):
+		return claim.refuse(LacksScope)
+	default:
+		return Verdict{Reason: Accepted, Entry: entry, Key: claim.key, Subject: entry.ID()}
+	}
+}
+
+func holdsAll(entry *shadow.Entry, scopes []string) bool {
+	for _, scope := range scopes {
+		if !entry.HasScope(scope) {
+			return false
+		}
+	}
+	return true
+}
+
+// FlushCache forgets every secret and draws a new key. A disabled cache stays so.
+func (v *Verifier) FlushCache() {
+	// A whole new cache, because xsync's Clear can return without clearing. If
+	// the swap fails, another call has just flushed or disabled it.
+	if old := v.cache.Load(); old != nil {
+		v.cache.CompareAndSwap(old, newCache(v.cacheSize))
+	}
+}
+
+// DisableCache forgets every secret. Until [Verifier.EnableCache], each call of
+// Verify does its own hash.
+func (v *Verifier) DisableCache() { v.cache.Store(nil) }
+
+// EnableCache turns a disabled cache on, empty. An enabled one stays as it is.
+func (v *Verifier) EnableCache() { v.cache.CompareAndSwap(nil, newCache(v.cacheSize)) }
+
+// Stats are a verifier's gauges, and its counters since it was made.
+type Stats struct {
+	CacheEnabled bool
+	Entries      int    // right secrets in the cache
+	Hits         uint64 // secrets that the cache knew, as right or as wrong
+	Misses       uint64
+	Contended    uint64 // inserts given up because the lock was held
+	Evictions    uint64 // entries dropped to make room
+	Hashes       uint64 // stored-hash checks, those against decoys included
+	QueuedTokens int    // hashes of generated tokens, waiting or running
+	QueuedOthers int    // the same for other secrets
+}
+
+// Stats returns the current figures.
+func (v *Verifier) Stats() Stats {
+	stats := Stats{
+		Hits: uint64(v.hits.Value()), Misses: v.misses.Load(),
+		Contended: v.contended.Load(), Evictions: v.evictions.Load(),
+		Hashes: v.queue.hashes.Load(), QueuedTokens: v.queue.tokens.depth(), QueuedOthers: v.queue.others.depth(),
+	}
+	if c := v.cache.Load(); c != nil {
+		stats.CacheEnabled, stats.Entries = true, c.right.records.Size()
+	}
+	return stats
+}
