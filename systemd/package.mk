@@ -1,0 +1,38 @@
+# Installing and packaging. The top Makefile includes this file and supplies
+# GO, VERSION, LDFLAGS and build/tokend.
+
+PREFIX ?= /usr/local
+DESTDIR ?=
+
+DEB_ARCHES ?= amd64 arm64
+DEB_MAINTAINER ?= The tokend authors <root@localhost>
+# A Debian version starts with a digit, and a later build must sort later. A
+# tree with no release tag is therefore numbered by its count of commits.
+DEB_VERSION ?= $(shell echo '$(VERSION)' | sed -E 's/^v//; /^[0-9]+\./!s/^/0.0.0+$(shell git rev-list --count HEAD 2>/dev/null || echo 0)./; s/-([0-9]+-g)/+\1/; s/-dirty/+dirty/; s/-/~/g')
+NFPM ?= $(GO) run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+
+.PHONY: install uninstall package test-systemd $(DEB_ARCHES:%=package-%)
+
+install: build/tokend
+	systemd/install.sh install '$(DESTDIR)' '$(PREFIX)' build/tokend
+
+uninstall:
+	systemd/install.sh uninstall '$(DESTDIR)' '$(PREFIX)'
+
+package: $(DEB_ARCHES:%=package-%)
+
+$(DEB_ARCHES:%=package-%): package-%: build/tokend
+	rm -rf build/deb/$* build/tokend_*_$*.deb
+	mkdir -p build/deb/$*
+	CGO_ENABLED=0 GOOS=linux GOARCH=$* $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o build/deb/$*/tokend ./cmd/tokend
+	systemd/install.sh install build/deb/$*/root /usr build/deb/$*/tokend
+	gzip -9n build/deb/$*/root/usr/share/man/man1/tokend.1
+	cp systemd/deb/* build/deb/$*/
+	cd build/deb/$* && DEB_ARCH=$* DEB_VERSION='$(DEB_VERSION)' DEB_MAINTAINER='$(DEB_MAINTAINER)' \
+		$(NFPM) package --packager deb --target ../..
+
+build/boot/root.img: systemd/boot/image.sh systemd/boot/boot-test.service
+	systemd/boot/image.sh build/boot
+
+test-systemd: package-amd64 build/boot/root.img
+	systemd/boot/run.sh build/boot
