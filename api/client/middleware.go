@@ -5,8 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/tokend/tokend/api/internal/wire"
 )
@@ -38,6 +38,10 @@ func FromContext(ctx context.Context) (Identity, bool) {
 	return a.identity, ok
 }
 
+// withheld matches the headers that a handler does not get. Any separator counts,
+// because CGI and PHP read X_Token_Id and X.Token.Id as X-Token-Id.
+var withheld = regexp.MustCompile(`(?i)^(authorization|x.api.key|x.token.(id|scopes))$`)
+
 type admissionKey struct{}
 
 // An admission names its client, so that one daemon's word is never taken for another's.
@@ -56,9 +60,7 @@ func (c *Client) guard(challenge string, scopes []string) func(http.Handler) htt
 			}
 			r = r.Clone(context.WithValue(r.Context(), admissionKey{}, admission{c, identity}))
 			for name := range r.Header {
-				// CGI and its heirs read X_Token_Id as X-Token-Id.
-				switch strings.ToLower(strings.ReplaceAll(name, "_", "-")) {
-				case "authorization", "x-api-key", "x-token-id", "x-token-scopes":
+				if withheld.MatchString(name) {
 					delete(r.Header, name)
 				}
 			}

@@ -1,0 +1,120 @@
+package client
+
+import (
+	"bytes"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"reflect"
+	"strings"
+	"sync/atomic"
+	"testing"
+)
+
+var bearer = http.Header{"Authorization": {"Bearer hunter2"}}
+
+// through sends a request with header through guards, outermost first. It returns
+// the reply, and the request as the handler got it or nil.
+func through(header http.Header, guards ...func(http.Handler) http.Handler) (w *httptest.ResponseRecorder, got *http.Request) {
+	var handler http.Handler = http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { got = r })
+	for i := range guards {
+		handler = guards[len(guards)-1-i](handler)
+	}
+	r := httptest.NewRequest("GET", "/", nil)
+	r.Header = header
+	w = httptest.NewRecorder()
+	handler.ServeHTTP(w, r)
+	return w, got
+}
+
+func TestHandlerGetsIdentityAndNoCredential(t *testing.T) {
+	for name, value := range map[string]string{"Authorization": "Basic Y2k6aHVudGVyMg==", "X-Api-Key": "ci:hunter2"} {
+		c, _ := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+			if body, _ := io.ReadAll(r.Body); string(body) != `{"id":"ci","secret":"hunter2","scopes":["deploy"]}` {
+				t.Errorf("the daemon was asked %s", body)
+			}
+			io.WriteString(w, accepted)
+		})
+		header := http.Header{name: {value}, "Accept": {"*/*"}, "X-Token-Id": {"root"}, "X_token.scopes": {"admin"}}
+		_, r := through(header, c.Require("deploy"))
+		if r == nil {
+			t.Fatalf("%s: the handler did not run", name)
+		}
+		if identity, ok := FromContext(r.Context()); !ok || identity.ID != "ci" {
+			t.Errorf("the identity is %v", identity)
+		}
+		if !reflect.DeepEqual(r.Header, http.Header{"Accept": {"*/*"}}) || len(header) != 4 {
+			t.Errorf("the handler's headers are %v, and the caller's %v", r.Header, header)
+		}
+	}
+	if _, ok := FromContext(t.Context()); ok {
+		t.Error("an unguarded context has an identity")
+	}
+}
+
+func TestExactlyOneCredential(t *testing.T) {
+	c, _ := clientOf(t, answer(200, accepted))
+	for _, header := range []http.Header{
+		{},
+		{"Authorization": {""}},
+		{"Authorization": {"Digest x"}},
+		{"Authorization": {"Bearer a", "Bearer a"}},
+		{"X-Api-Key": {"a", "a"}},
+		{"Authorization": {"Bearer a"}, "X-Api-Key": {"a"}},
+		{"Authorization": {""}, "X-Api-Key": {"a"}},
+	} {
+		if w, r := through(header, c.Require()); r != nil || w.Code != 401 || w.Header().Get("WWW-Authenticate") != `Bearer realm="tokend"` {
+			t.Errorf("%v: got %d, %v", header, w.Code, w.Header())
+		}
+	}
+	if w, _ := through(nil, c.RequireBasic()); w.Header().Get("WWW-Authenticate") != `Basic realm="tokend"` {
+		t.Errorf("got %v", w.Header())
+	}
+}
+
+func TestDenials(t *testing.T) {
+	var logged bytes.Buffer // the default slog logger writes through package log
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(&logged)
+
+	for _, want := range []struct {
+		daemon http.HandlerFunc
+		status int
+		header string
+	}{
+		{answer(401, `{"reason": "expired"}`), 401, "WWW-Authenticate"},
+		{answer(403, `{"reason": "scope"}`), 403, "Content-Type"},
+		{answer(429, `{"reason": "busy"}`), 429, "Retry-After"},
+		{answer(503, `{"reason": "unavailable"}`), 503, "Content-Type"},
+		{answer(200, "hunter2"), 503, "Content-Type"},
+	} {
+		logged.Reset()
+		c, _ := clientOf(t, want.daemon)
+		w, r := through(bearer, c.Require())
+		if r != nil || w.Code != want.status || w.Header().Get(want.header) == "" {
+			t.Errorf("got %d, %v; want %d with %s", w.Code, w.Header(), want.status, want.header)
+		}
+		if (logged.Len() > 0) != (want.status == 503) || strings.Contains(logged.String(), "hunter2") {
+			t.Errorf("%d logged %q", want.status, &logged)
+		}
+	}
+}
+
+func TestNestedGuards(t *testing.T) {
+	var asked atomic.Int32
+	c, _ := clientOf(t, func(w http.ResponseWriter, _ *http.Request) {
+		asked.Add(1)
+		io.WriteString(w, accepted)
+	})
+	if _, r := through(bearer, c.Require(), c.Require("read", "deploy")); r == nil || asked.Load() != 1 {
+		t.Errorf("handler ran: %t; the daemon was asked %d times", r != nil, asked.Load())
+	}
+	if w, r := through(bearer, c.Require(), c.Require("read", "admin")); r != nil || w.Code != 403 {
+		t.Errorf("a scope that the inner guard needs is lacking, but got %d", w.Code)
+	}
+	other, _ := clientOf(t, answer(200, accepted))
+	if w, r := through(bearer, c.Require(), other.Require()); r != nil || w.Code != 401 {
+		t.Errorf("another daemon's verdict got %d", w.Code)
+	}
+}
