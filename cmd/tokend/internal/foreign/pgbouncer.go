@@ -1,0 +1,65 @@
+package foreign
+
+import (
+	"errors"
+	"regexp"
+	"strings"
+)
+
+var (
+	errPgBouncerLine = errors.New(`not of the form "NAME" "SECRET"`)
+
+	postgresMD5 = regexp.MustCompile(`^md5[0-9a-fA-F]{32}$`)
+)
+
+// PgBouncer reads a userlist.txt: "NAME" "SECRET", and any further fields,
+// which are ignored. The last line for a name counts.
+func PgBouncer(data []byte) (*Source, error) {
+	return lineFormat{
+		commentMarks: ";#",
+		parse:        parsePgBouncer,
+		replaces:     func(_, _ record) (bool, error) { return true, nil },
+	}.read(data)
+}
+
+func parsePgBouncer(line string) (record, error) {
+	name, rest, ok := cutQuoted(line)
+	if !ok {
+		return record{}, errPgBouncerLine
+	}
+	secret, rest, ok := cutQuoted(strings.TrimLeft(rest, " \t"))
+	// Text straight after the closing quote means a quote that was not doubled.
+	if !ok || rest != "" && !strings.ContainsAny(rest[:1], " \t;") {
+		return record{}, errPgBouncerLine
+	}
+
+	// PgBouncer takes whatever it does not recognise as plaintext. Doing so
+	// with a hash would let in anyone who has read the file.
+	r := hashed(name, secret)
+	switch {
+	case strings.HasPrefix(secret, "SCRAM-SHA-"):
+	case postgresMD5.MatchString(secret):
+		r.fault = errors.New("PostgreSQL's md5 is not supported; set the password again under scram-sha-256")
+	case r.Hash.Text() != "":
+		r.fault = errors.New("the secret is a hash, but PgBouncer would take it as plaintext")
+	default:
+		r = plaintext(name, secret)
+	}
+	return r, nil
+}
+
+// cutQuoted takes a field in double quotes, within which "" is one quote, off the front of s.
+func cutQuoted(s string) (field, rest string, ok bool) {
+	if !strings.HasPrefix(s, `"`) {
+		return "", "", false
+	}
+	for i := 1; i < len(s); i++ {
+		switch {
+		case strings.HasPrefix(s[i:], `""`):
+			i++
+		case s[i] == '"':
+			return strings.ReplaceAll(s[1:i], `""`, `"`), s[i+1:], true
+		}
+	}
+	return "", "", false
+}

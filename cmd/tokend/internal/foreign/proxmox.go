@@ -1,0 +1,71 @@
+package foreign
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// Proxmox reads Proxmox Backup Server's token.shadow. As there, a token works
+// only while both it and its user are listed in user.cfg, enabled and unexpired.
+func Proxmox(data []byte, cfg UserCfg) (*Source, error) {
+	snapshot, err := shadow.Parse(data)
+	switch {
+	case err != nil:
+		return nil, err
+	case !snapshot.Proxmox():
+		return nil, errors.New("this is tokend's own format, not Proxmox Backup Server's")
+	case snapshot.Len() > maxAccounts:
+		return nil, errTooMany
+	}
+	var source Source
+	now := time.Now()
+	for e := range snapshot.All() {
+		if err := shadow.CheckID(e.ID()); err != nil {
+			return nil, fmt.Errorf("%s: %w", shadow.Quote(e.ID()), err)
+		}
+		r := record{Account{Place: Place{ID: e.ID()}}, e.Fault(now)}
+		if credential, ok := e.Credential("", now); ok {
+			r.Hash = credential.Hash
+			if lacking := cfg.apply(&r.Account); lacking != "" {
+				source.Unlisted = append(source.Unlisted, Remark{r.Place, "user.cfg does not list " + lacking + ", so it is disabled"})
+			}
+		}
+		source.add(r)
+	}
+	return &source, nil
+}
+
+// apply gives a token the state of its section and of its user's, and says
+// which of the two is missing, if either is.
+func (cfg UserCfg) apply(a *Account) (lacking string) {
+	// A user's name may hold a "!", and a token's may not.
+	userID := a.ID[:max(0, strings.LastIndexByte(a.ID, '!'))]
+	token, user := cfg.sections[header{"token", a.ID}], cfg.sections[header{"user", userID}]
+	if user == nil && userID == "root@pam" { // exists without being listed
+		user = &section{}
+	}
+	if token == nil {
+		a.Disabled = true
+		return "this token"
+	}
+	a.Comment, a.Expires = token.comment, token.expires
+	if user == nil {
+		a.Disabled = true
+		return "this token's user"
+	}
+	a.Disabled = token.disabled || user.disabled
+	a.Expires = EarlierExpiry(token.expires, user.expires)
+	return ""
+}
+
+// EarlierExpiry returns the earlier of two times, of which zero means never.
+func EarlierExpiry(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

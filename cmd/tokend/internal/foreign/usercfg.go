@@ -1,0 +1,107 @@
+package foreign
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// lastExpiry is the end of the year 9999, past which RFC 3339 has no form.
+const lastExpiry = 253402300799
+
+// A UserCfg holds the state of Proxmox Backup Server's users and tokens.
+type UserCfg struct {
+	sections map[header]*section
+}
+
+type header struct{ kind, id string }
+
+type section struct {
+	comment  string
+	expires  time.Time
+	disabled bool
+}
+
+// ParseUserCfg reads a user.cfg: "user: ID" and "token: ID" headers, each
+// followed by its properties. Like Proxmox, it refuses a property that is
+// unknown or repeated, since a mistyped "enable" would leave a token live.
+func ParseUserCfg(data []byte) (UserCfg, error) {
+	var (
+		cfg     = UserCfg{sections: make(map[header]*section)}
+		current *section
+		seen    []string
+	)
+	err := eachLine(data, func(_ int, line string) error {
+		line, commented := strings.CutPrefix(line, "#")
+		h, isHeader := parseHeader(line)
+		switch {
+		case commented && isHeader:
+			current = nil // or its properties would fall to the section before
+		case commented:
+		case isHeader:
+			current, seen = &section{}, seen[:0]
+			return cfg.add(h, current)
+		case current == nil:
+			return errors.New(`expected "user: ID" or "token: ID"`)
+		default:
+			name, value := cutWord(line)
+			if slices.Contains(seen, name) {
+				return errors.New("this property is given twice in one section")
+			}
+			seen = append(seen, name)
+			return current.set(name, value)
+		}
+		return nil
+	})
+	return cfg, err
+}
+
+func parseHeader(line string) (header, bool) {
+	kind, id, found := strings.Cut(line, ":")
+	h := header{strings.TrimSpace(kind), strings.TrimSpace(id)}
+	return h, found && (h.kind == "user" || h.kind == "token")
+}
+
+func (cfg UserCfg) add(h header, s *section) error {
+	switch {
+	case strings.Contains(h.id, ":"):
+		return errors.New("this looks like Proxmox VE's user.cfg; only Proxmox Backup Server's can be read")
+	case cfg.sections[h] != nil:
+		return errors.New("this section is in the file twice")
+	case len(cfg.sections) == maxAccounts:
+		return errTooMany
+	}
+	cfg.sections[h] = s
+	return shadow.CheckID(h.id)
+}
+
+func (s *section) set(name, value string) error {
+	switch name {
+	case "enable":
+		switch strings.ToLower(value) {
+		case "true", "1", "yes", "on":
+		case "false", "0", "no", "off":
+			s.disabled = true
+		default:
+			return errors.New("enable must be true or false")
+		}
+	case "expire":
+		seconds, err := strconv.ParseInt(value, 10, 64)
+		if err != nil || seconds < 0 || seconds > lastExpiry {
+			return errors.New("expire must be a time in seconds since 1970, or 0 for never")
+		}
+		if seconds > 0 {
+			s.expires = time.Unix(seconds, 0).UTC()
+		}
+	case "comment":
+		return setComment(&s.comment, value)
+	case "firstname", "lastname", "email":
+	default:
+		return errors.New("expected a section's header, or one of the properties enable, expire, comment, firstname, lastname and email")
+	}
+	return nil
+}
