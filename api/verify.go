@@ -1,0 +1,74 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/valyala/fasthttp"
+
+	"github.com/tokend/tokend/api/internal/wire"
+	"github.com/tokend/tokend/shadow"
+)
+
+// verify serves POST /v1/verify.
+func (s *Server) verify(ctx *fasthttp.RequestCtx) {
+	request, err := parseVerifyRequest(ctx)
+	if err != nil {
+		s.reject(ctx, fasthttp.StatusBadRequest, err.Error())
+		return
+	}
+	verdict := s.judge(s.peerOf(ctx), request.ID, []byte(request.Secret), request.Scopes)
+	body := wire.Verdict{Reason: string(verdict.Reason)}
+	if e := verdict.Entry; verdict.Accepted() {
+		body = wire.Verdict{Valid: true, ID: e.ID(), Scopes: strings.Fields(e.Scopes()), Expires: e.Expires()}
+	}
+	writeJSON(ctx, describe(&ctx.Response.Header, verdict.Reason, bearerChallenge), body)
+}
+
+func parseVerifyRequest(ctx *fasthttp.RequestCtx) (wire.VerifyRequest, error) {
+	// A caller who writes ?scope= here believes that it is being checked.
+	if len(ctx.URI().QueryString()) > 0 {
+		return wire.VerifyRequest{}, errors.New(`this route takes no query; put "scopes" in the body`)
+	}
+	const absent = "\xff" // no JSON string decodes to it
+	request := wire.VerifyRequest{Secret: absent}
+	if err := json.Unmarshal(ctx.Request.Body(), &request, json.RejectUnknownMembers(true)); err != nil {
+		return request, explainJSON(err)
+	}
+	if request.Secret == absent || jsontext.Value(ctx.Request.Body()).Kind() != '{' {
+		return request, errors.New(`the field "secret" is missing`)
+	}
+	for _, scope := range request.Scopes {
+		if err := shadow.CheckScope(scope); err != nil {
+			return request, fmt.Errorf(`the field "scopes": %w`, err)
+		}
+	}
+	return request, nil
+}
+
+// explainJSON rewords err, whose own message can quote the body.
+func explainJSON(err error) error {
+	if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
+		field, _, _ := strings.Cut(strings.TrimPrefix(string(semantic.JSONPointer), "/"), "/")
+		switch {
+		case errors.Is(err, json.ErrUnknownName):
+			return fmt.Errorf(`unknown field%s; there are only "id", "secret" and "scopes"`, mention(field))
+		case field == "":
+			return errors.New("the body must be a JSON object")
+		case field == "scopes":
+			return errors.New(`the field "scopes" must be an array of strings`)
+		}
+		return fmt.Errorf("the field%s must be a string", mention(field))
+	}
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	switch {
+	case errors.Is(err, jsontext.ErrDuplicateName):
+		return errors.New("a field is given twice")
+	case ok:
+		return fmt.Errorf("the body is not valid JSON in UTF-8, at byte %d", syntax.ByteOffset)
+	}
+	return errors.New("the body is not valid JSON")
+}
