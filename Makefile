@@ -1,0 +1,45 @@
+GO ?= go
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+LDFLAGS = -s -w -X main.version=$(VERSION)
+STATICCHECK = $(GO) run honnef.co/go/tools/cmd/staticcheck@v0.8.2
+
+.PHONY: all run test race lint integration proofs soak bench clean
+
+all: build/tokend
+
+# Rebuilt only when a source is newer, since "sudo make install" often finds no Go.
+build/tokend: go.mod go.sum $(shell find cmd api shadow verifycache lockfile -name '*.go' ! -name '*_test.go')
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o $@ ./cmd/tokend
+	@touch $@
+
+run: build/tokend
+	@sh docs/examples/try.sh build/tokend
+
+test:
+	$(GO) test ./...
+
+race:
+	$(GO) test -race ./...
+
+lint:
+	@unformatted=$$(gofmt -l api cmd docs lockfile shadow verifycache) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
+	$(GO) vet -tags integration ./...
+	$(STATICCHECK) -tags integration ./...
+
+integration:
+	$(GO) test -count=1 -tags integration ./api/integration
+
+proofs:
+	TOKEND_PROOF=long $(GO) test -count=1 -p 1 -timeout 1h -v -run TestCacheIsInvisible ./verifycache
+	TOKEND_PROOF=long $(GO) test -count=1 -p 1 -timeout 1h -v -skip TestSoak ./api/proof
+
+soak:
+	TOKEND_PROOF=long $(GO) test -count=1 -timeout 30m -v -run TestSoak ./api/proof
+
+bench:
+	$(GO) run ./api/bench $(BENCH_FLAGS)
+
+clean:
+	rm -rf build
+
+include systemd/package.mk

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// arrange rewrites a command line as VERB FLAGS -- ARGUMENTS. Left to itself,
+// the library stops looking for flags at the first argument, and would take a
+// later one, mistyped or not, for an id.
+func arrange(app *cli.App, args []string) ([]string, error) {
+	flags, words, err := separate(app, args)
+	has := func(name string) bool { return slices.Contains(flags, "--"+name) }
+	switch {
+	case has("help") || has("h"):
+		return append([]string{"help", "--"}, words[:min(len(words), 1)]...), nil
+	case err != nil:
+		return nil, hinted{misuse{err}, "see `tokend help`"}
+	case len(words) == 0 && has("version"):
+		return []string{"--version"}, nil
+	case len(words) == 0:
+		return nil, hinted{misuse{errors.New("a verb is missing")}, "`tokend help` lists the verbs"}
+	}
+	verb := app.Command(words[0])
+	if verb == nil {
+		return nil, unknownVerb(words[0])
+	}
+	for _, flag := range flags {
+		if name, _, _ := strings.Cut(flag[2:], "="); findFlag(verb, name) == nil {
+			return nil, misused(verb, fmt.Errorf("%s has no flag %s", verb.Name, shadow.Quote("--"+name)))
+		}
+	}
+	return slices.Concat(words[:1], flags, []string{"--"}, words[1:]), nil
+}
+
+// separate returns the flags, each as --name or --name=value, and the other words.
+func separate(app *cli.App, args []string) (flags, words []string, err error) {
+	for len(args) > 0 {
+		arg := args[0]
+		args = args[1:]
+		name := strings.TrimPrefix(strings.TrimPrefix(arg, "-"), "-")
+		switch {
+		case arg == "--":
+			return flags, append(words, args...), err
+		case arg == "-" || arg == name:
+			words = append(words, arg)
+		case !takesValue(app, name):
+			flags = append(flags, "--"+name)
+		case len(args) == 0 || strings.HasPrefix(args[0], "--"):
+			// Most likely an empty shell variable. A value may start so after "=".
+			err = fmt.Errorf("--%s needs a value", name)
+		default:
+			flags = append(flags, "--"+name+"="+args[0])
+			args = args[1:]
+		}
+	}
+	return flags, words, err
+}
+
+// takesValue asks every verb, since a flag may come before its own.
+func takesValue(app *cli.App, name string) bool {
+	return slices.ContainsFunc(app.Commands, func(verb *cli.Command) bool {
+		flag, ok := findFlag(verb, name).(cli.DocGenerationFlag)
+		return ok && flag.TakesValue()
+	})
+}
+
+func findFlag(verb *cli.Command, name string) cli.Flag {
+	for _, flag := range verb.Flags {
+		if slices.Contains(flag.Names(), name) {
+			return flag
+		}
+	}
+	return nil
+}

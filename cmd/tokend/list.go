@@ -1,0 +1,93 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/tokend/tokend/api"
+)
+
+func listVerb() *cli.Command {
+	return &cli.Command{
+		Name:  "list",
+		Usage: "list the tokens",
+		Description: "Last use is that on this host, as the daemon last saved it: once a minute and at\n" +
+			"shutdown. --unused lists a token only if its use was tracked for that whole time.",
+		UsageText: "tokend list\ntokend list --unused 90d\ntokend list --expiring 14d --json",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "unused", Usage: "only tokens known to have gone unused for this `DURATION`"},
+			&cli.StringFlag{Name: "expiring", Usage: "only active tokens that expire within this `DURATION`"},
+			stateDirFlag(), jsonFlag(),
+		},
+		Action: list,
+	}
+}
+
+func list(c *cli.Context) error {
+	unused, err := durationOf(c, "unused")
+	if err != nil {
+		return err
+	}
+	expiring, err := durationOf(c, "expiring")
+	if err != nil {
+		return err
+	}
+	snapshot, err := readStore(c)
+	if err != nil {
+		return err
+	}
+	if snapshot.Proxmox() {
+		warn(proxmoxCaveat)
+	}
+	history, historyErr := readHistory(c)
+
+	var tokens listReport
+	now, untracked := time.Now(), 0
+	for e := range snapshot.All() {
+		t := describeToken(e, history, now)
+		if c.IsSet("expiring") && (t.State != activeState || !e.Expired(now.Add(expiring))) {
+			continue
+		}
+		if c.IsSet("unused") && !history.Unused(t.ID, e.Token().Created, unused) {
+			if t.LastUsed == nil || t.LastUsed.Before(history.Saved.Add(-unused)) {
+				untracked++
+			}
+			continue
+		}
+		tokens = append(tokens, t)
+	}
+	if c.IsSet("unused") {
+		explainUnused(history, historyErr, untracked)
+	}
+	return printReport(c, tokens)
+}
+
+// explainUnused keeps a short list from being read as "the others are in use".
+func explainUnused(history *api.LastUse, err error, untracked int) {
+	if err != nil {
+		warn("last use is unknown, so no token is listed as unused: " + err.Error())
+		return
+	}
+	fmt.Fprintln(os.Stderr, "Use on this host, up to", formatTime(history.Saved)+".")
+	if untracked > 0 {
+		warn(count(untracked, "token") + " left out: no use seen, but not tracked for that long")
+	}
+}
+
+type listReport []tokenReport
+
+func (r listReport) rows() [][]string {
+	rows := [][]string{{"ID", "STATE", "SCOPES", "SCHEME", "EXPIRES", "LAST USED", "TRACKED SINCE", "COMMENT"}}
+	for _, t := range r {
+		rows = append(rows, []string{
+			t.ID, t.State, cmp.Or(strings.Join(t.Scopes, ","), "-"), cmp.Or(t.Scheme, "-"),
+			timeOr(t.Expires, "never"), t.lastUse(t.LastUsed), timeOr(t.TrackedSince, "-"), t.Comment,
+		})
+	}
+	return rows
+}

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/urfave/cli/v2"
+)
+
+// A report is a verb's result. Its fields are what --json prints.
+type report interface {
+	// rows returns the same for people: lines of cells, which are set in columns.
+	rows() [][]string
+}
+
+func printReport(c *cli.Context, r report) error {
+	var out bytes.Buffer
+	if c.Bool("json") {
+		// Ids of locked entries, paths and meta need not be well-formed.
+		text, err := json.Marshal(r, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+		if err != nil {
+			return err
+		}
+		out.WriteString(escapeJSON(string(text)) + "\n")
+	} else {
+		table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+		for _, row := range r.rows() {
+			for i, cell := range row {
+				row[i] = escape(cell)
+			}
+			fmt.Fprintln(table, strings.TrimRight(strings.Join(row, "\t"), "\t"))
+		}
+		table.Flush() // a buffer takes every write
+	}
+	_, err := out.WriteTo(os.Stdout)
+	return err
+}
+
+func warn(message string) { fmt.Fprintln(os.Stderr, "tokend: warning:", escape(message)) }
+
+// escape spells out whatever could move a terminal's cursor, start a line or
+// reorder text.
+func escape(text string) string {
+	var out strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if char := text[:size]; strconv.IsGraphic(r) && utf8.ValidString(char) {
+			out.WriteString(char)
+		} else {
+			out.WriteString(strings.Trim(strconv.Quote(char), `"`))
+		}
+		text = text[size:]
+	}
+	return out.String()
+}
+
+// escapeJSON does the same for the characters that JSON lets stand in a string.
+func escapeJSON(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if r == '\n' || strconv.IsGraphic(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
+}
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9_@%+,./-]+$`)
+
+// commandFor returns a command about one id that is safe to paste into a shell.
+func commandFor(verb, id string) string {
+	if strings.HasPrefix(id, "-") {
+		verb += " --"
+	}
+	if !plainWord.MatchString(id) {
+		id = "'" + strings.ReplaceAll(id, "'", `'\''`) + "'"
+	}
+	return "tokend " + verb + " " + id
+}
+
+// count returns "1 token" or "2 tokens".
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}

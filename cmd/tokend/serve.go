@@ -1,0 +1,109 @@
+package main
+
+import (
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/verifycache"
+)
+
+func serveVerb() *cli.Command {
+	variable := func(flag string) []string {
+		return []string{"TOKEND_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
+	}
+	text := func(name, value, usage string) cli.Flag {
+		isPath := strings.Contains(usage, "`PATH`") || strings.Contains(usage, "`DIR`")
+		return &cli.StringFlag{Name: name, Value: value, Usage: usage, EnvVars: variable(name), TakesFile: isPath}
+	}
+	number := func(name string, value int, usage string) cli.Flag {
+		return &cli.IntFlag{Name: name, Value: value, Usage: usage, EnvVars: variable(name), Base: 10}
+	}
+	toggle := func(flag *cli.BoolFlag) cli.Flag {
+		flag.EnvVars = variable(flag.Name)
+		return flag
+	}
+	return &cli.Command{
+		Name:  "serve",
+		Usage: "run the daemon",
+		Description: "Stays in the foreground and logs to stderr. SIGTERM finishes the requests in hand\n" +
+			"and exits. SIGHUP reads the file and the certificate again and flushes the cache;\nan edit needs no signal.",
+		UsageText: "tokend serve --file ./token.shadow --socket ./tokend.sock\ntokend serve --listen :9470 --tls-cert cert.pem --tls-key key.pem",
+		Flags: []cli.Flag{
+			text("socket-mode", "0660", "the octal `MODE` of the unix sockets"),
+			text("socket-group", "", "the `GROUP` of the unix sockets, by name or number"),
+			text("listen", "", "also give verdicts on TCP, at `HOST:PORT`"),
+			text("tls-cert", "", "the certificate chain for --listen, a PEM file at `PATH`"),
+			text("tls-key", "", "its private key, a PEM file at `PATH`"),
+			toggle(switchFlag("plaintext", "allow --listen without TLS on an address that is not loopback")),
+			text("metrics-listen", "", "also serve the metrics and probes at `HOST:PORT`"),
+			text("saslauthd-socket", "", "also speak saslauthd's protocol, on a unix socket at `PATH`"),
+			text("state-dir", "", "keep the tokens' last use in `DIR`; without it none is kept"),
+			toggle(switchFlag("no-cache", "start with the cache disabled")),
+			number("cache-size", verifycache.DefaultCacheSize, "remember at most `N` right secrets"),
+			number("guess-rate", verifycache.DefaultGuessRate, "let each id try `N` new short secrets a second; 0 for no limit"),
+			text("client-address-header", "", "log the client's address from the header with this `NAME`"),
+			text("log-format", "text", "the log's `FORMAT`: text or json"),
+			toggle(proxmoxFlag()),
+		},
+		Action: serve,
+	}
+}
+
+func serve(c *cli.Context) error {
+	config, err := serverConfig(c)
+	if err != nil {
+		return misused(c.Command, err)
+	}
+	if config.Inherited, err = inheritedListeners(); err != nil {
+		return err
+	}
+	if err := config.Check(); err != nil {
+		return misused(c.Command, err)
+	}
+	options := shadow.Options{ProxmoxSecretsOnly: c.Bool("proxmox-secrets-only"), Logger: config.Logger}
+	err = runDaemon(c.Context, c.String("file"), options, config)
+	if errors.Is(err, fs.ErrNotExist) && config.TLSCert == "" {
+		return hinted{err, "make the socket's directory, or choose another path"}
+	}
+	return err
+}
+
+func serverConfig(c *cli.Context) (api.Config, error) {
+	config := api.Config{
+		Socket: c.String("socket"), SaslauthdSocket: c.String("saslauthd-socket"), SocketGroup: c.String("socket-group"),
+		Listen: c.String("listen"), TLSCert: c.String("tls-cert"), TLSKey: c.String("tls-key"), Plaintext: c.Bool("plaintext"),
+		MetricsListen: c.String("metrics-listen"), StateDir: c.String("state-dir"),
+		ClientAddressHeader: c.String("client-address-header"), Version: version,
+		Verifier: verifycache.Options{NoCache: c.Bool("no-cache"), CacheSize: c.Int("cache-size"), GuessRate: c.Int("guess-rate")},
+	}
+	mode, err := strconv.ParseUint(c.String("socket-mode"), 8, 9)
+	switch {
+	case err != nil || mode&0o222 == 0:
+		return config, errors.New("--socket-mode must be an octal mode that lets someone write, such as 0660")
+	case config.Verifier.CacheSize < 1:
+		return config, errors.New("--cache-size must be at least 1; --no-cache turns the cache off")
+	case config.Verifier.GuessRate < 0:
+		return config, errors.New("--guess-rate cannot be negative; 0 is no limit")
+	case config.Verifier.GuessRate == 0:
+		config.Verifier.GuessRate = -1 // in the options, zero is the default
+	}
+	config.SocketMode = fs.FileMode(mode)
+
+	switch c.String("log-format") {
+	case "text":
+		config.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
+	case "json":
+		config.Logger = slog.New(slog.NewJSONHandler(os.Stderr, nil))
+	default:
+		return config, errors.New("--log-format must be text or json")
+	}
+	return config, nil
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/tokend/tokend/api/client"
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/verifycache"
+)
+
+func verifyVerb() *cli.Command {
+	return &cli.Command{
+		Name:      "verify",
+		Usage:     "ask whether a secret is accepted",
+		ArgsUsage: "[ID]",
+		Description: "Reads the secret from stdin, or from a hidden prompt on a terminal. A generated\n" +
+			"token needs no id. Exits 0 if it is accepted, 1 if it is refused, and 3 if it\ncould not be checked.",
+		UsageText: "tokend verify --scope deploy < token.txt\ntokend verify legacy --offline",
+		Flags: []cli.Flag{
+			scopeFlag("a `SCOPE` that the token must hold"),
+			switchFlag("offline", "read the store itself, and ask no daemon"), proxmoxFlag(), jsonFlag(),
+		},
+		Action: verify,
+	}
+}
+
+// A verdictReport has the shape of the reply to POST /v1/verify.
+type verdictReport struct {
+	Valid   bool               `json:"valid"`
+	ID      string             `json:"id,omitzero"`
+	Scopes  []string           `json:"scopes,omitzero"`
+	Expires time.Time          `json:"expires,omitzero"`
+	Reason  verifycache.Reason `json:"reason,omitzero"`
+}
+
+func (r verdictReport) rows() [][]string {
+	switch r.Reason {
+	case "":
+		return [][]string{{"accepted: " + r.ID}}
+	case verifycache.Busy, verifycache.Unavailable:
+		return nil // no result; the error says why
+	}
+	return [][]string{{"refused: " + string(r.Reason)}}
+}
+
+func verify(c *cli.Context) error {
+	scopes, err := scopesOf(c)
+	if err != nil {
+		return misused(c.Command, err)
+	}
+	if c.Bool("proxmox-secrets-only") && !c.Bool("offline") {
+		return misused(c.Command, errors.New("--proxmox-secrets-only needs --offline; otherwise the daemon's own flag decides"))
+	}
+	secret, err := readSecret()
+	if err != nil {
+		return err
+	}
+	ask := askDaemon
+	if c.Bool("offline") {
+		ask = askStore
+	}
+	verdict, err := ask(c, secret, scopes)
+	if verdict.Valid || verdict.Reason != "" {
+		if err := printReport(c, verdict); err != nil {
+			return err
+		}
+	}
+	if err != nil || verdict.Valid {
+		return err
+	}
+	if verdict.Reason == verifycache.Invalid {
+		warnOfStrayBytes(secret)
+		if c.NArg() == 0 && !shadow.TokenShaped(secret) {
+			return hinted{errReported, "this is no generated token, so it needs its id: `tokend verify ID`"}
+		}
+	}
+	return errReported
+}
+
+// askDaemon and askStore return an error where the secret was not checked.
+func askDaemon(c *cli.Context, secret []byte, scopes []string) (verdictReport, error) {
+	identity, err := client.New(c.String("socket")).Verify(c.Context, c.Args().First(), string(secret), scopes...)
+	switch refused, isRefusal := errors.AsType[*client.RefusedError](err); {
+	case err == nil:
+		return acceptance(identity), nil
+	case isRefusal:
+		return verdictReport{Reason: verifycache.Reason(refused.Reason)}, nil
+	case errors.Is(err, client.ErrBusy):
+		return verdictReport{Reason: verifycache.Busy}, err
+	case errors.Is(err, client.ErrUnavailable):
+		return verdictReport{Reason: verifycache.Unavailable}, hinted{err, "`tokend status` says what is wrong with it"}
+	}
+	return verdictReport{}, explainDaemon(err)
+}
+
+func askStore(c *cli.Context, secret []byte, scopes []string) (verdictReport, error) {
+	store, err := shadow.Open(c.String("file"), shadow.Options{ProxmoxSecretsOnly: c.Bool("proxmox-secrets-only")})
+	if err != nil {
+		return verdictReport{}, err
+	}
+	defer store.Close()
+	verdict := verifycache.New(store, verifycache.Options{NoCache: true}).Verify(c.Context, c.Args().First(), secret, scopes...)
+	switch e := verdict.Entry; verdict.Reason {
+	case verifycache.Accepted:
+		return acceptance(client.Identity{ID: e.ID(), Scopes: strings.Fields(e.Scopes()), Expires: e.Expires()}), nil
+	case verifycache.Busy, verifycache.Unavailable:
+		if err = store.Status().Err; err == nil {
+			err = errors.New("the secret could not be checked; try again")
+		}
+	}
+	return verdictReport{Reason: verdict.Reason}, explainStore(err)
+}
+
+func acceptance(identity client.Identity) verdictReport {
+	return verdictReport{Valid: true, ID: identity.ID, Scopes: append([]string{}, identity.Scopes...), Expires: identity.Expires}
+}

@@ -1,0 +1,33 @@
+#!/bin/sh
+# Usage: try.sh TOKEND
+#
+# Serves a scratch store with one token, without root, and prints commands to
+# try. The store is removed when the daemon stops.
+set -eu
+
+tokend=$1
+dir=$(mktemp -d "${TMPDIR:-/tmp}/tokend.XXXXXX")
+export TOKEND_FILE="$dir/token.shadow" TOKEND_SOCKET="$dir/tokend.sock" TOKEND_STATE_DIR="$dir/state"
+trap 'rm -rf "$dir"' EXIT
+
+token=$("$tokend" create demo --scope read)
+"$tokend" serve &
+daemon=$!
+trap 'kill "$daemon" 2>/dev/null; wait "$daemon"; exit' INT TERM HUP
+until "$tokend" status >/dev/null 2>&1; do
+	kill -0 "$daemon"
+	sleep 0.1
+done
+
+cat <<END
+
+tokend is running; Ctrl-C stops it. In another terminal, this gets 200:
+
+  curl -i --unix-socket '$TOKEND_SOCKET' -H 'Authorization: Bearer $token' 'http://localhost/v1/auth?scope=read'
+
+Revoke the token, and the same line gets 401:
+
+  $tokend delete demo --file '$TOKEND_FILE' --socket '$TOKEND_SOCKET'
+
+END
+wait "$daemon"
