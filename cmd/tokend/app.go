@@ -37,6 +37,7 @@ func verbs() []*cli.Command {
 		verifyVerb(),
 		checkVerb(),
 		editVerb(),
+		importVerb(),
 		statusVerb(),
 		cacheVerb(),
 		helpVerb(),

@@ -31,7 +31,7 @@ func Proxmox(data []byte, cfg UserCfg) (*Source, error) {
 		if credential, ok := e.Credential("", now); ok {
 			r.Hash = credential.Hash
 			if lacking := cfg.apply(&r.Account); lacking != "" {
-				source.Unlisted = append(source.Unlisted, Remark{r.Place, "user.cfg does not list " + lacking + ", so it is disabled"})
+				source.Unlisted = append(source.Unlisted, Remark{r.Place, "user.cfg does not list " + lacking + ", so it counts as disabled"})
 			}
 		}
 		source.add(r)

@@ -267,7 +267,7 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestLimits(t *testing.T) {
-	if _, err := ReadAll(endless{}); !errors.Is(err, errTooLarge) {
+	if _, err := ReadAll(endless{}); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("an endless file: got %v", err)
 	}
 	if data, err := ReadAll(io.LimitReader(endless{}, maxFileSize)); err != nil || len(data) != maxFileSize {

@@ -17,16 +17,16 @@ const (
 	maxAccounts = 1_000_000
 )
 
-var (
-	errTooLarge = errors.New("the file is larger than 64 MiB, the limit of one import; split it")
-	errTooMany  = errors.New("the file has more than 1,000,000 entries, the limit of one import; split it")
-)
+// ErrTooLarge tells a file that is over the limit from one that cannot be read.
+var ErrTooLarge = errors.New("the file is larger than 64 MiB, the limit of one import; split it")
+
+var errTooMany = errors.New("the file has more than 1,000,000 entries, the limit of one import; split it")
 
 // ReadAll reads a file for one of the readers, and stops at the size limit.
 func ReadAll(r io.Reader) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
 	if len(data) > maxFileSize {
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	}
 	return data, err
 }

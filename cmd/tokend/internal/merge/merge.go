@@ -12,9 +12,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/tokend/tokend/cmd/tokend/internal/foreign"
+	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -36,8 +39,8 @@ type Options struct {
 // A Summary lists ids by what an import does with them.
 type Summary struct {
 	Added, Unchanged, Overwritten []string
-	// Laxer are those of Unchanged that the source disables, or ends sooner than the store does.
-	Laxer []foreign.Remark
+	// Warnings are about ids that were in the store and stay other than was asked.
+	Warnings []foreign.Remark
 }
 
 // Conflicts is the error for accounts whose ids are in the store and cannot be replaced.
@@ -85,6 +88,10 @@ func (m *merger) attempt(ctx context.Context, path string) (Summary, error) {
 	if err != nil || m.DryRun {
 		return summary, err
 	}
+	// A store that cannot be locked should fail now, not after an hour of hashing.
+	if err := lockfile.Update(ctx, path, func(*os.File) ([]byte, error) { return nil, nil }); err != nil {
+		return Summary{}, err
+	}
 	if err := m.hashPlaintext(ctx); err != nil {
 		return Summary{}, err
 	}
@@ -114,6 +121,9 @@ func (m *merger) merge(stored lookup, put func(shadow.Token) error) (Summary, er
 		t, found, fault := stored(a.ID)
 		same, known := a.isSecretOf(t.Current)
 		stricter := a.Disabled && !t.Disabled || !foreign.EarlierExpiry(t.Expires, a.Expires).Equal(t.Expires)
+		if found && slices.ContainsFunc(m.Scopes, func(scope string) bool { return !slices.Contains(t.Scopes, scope) }) {
+			summary.Warnings = append(summary.Warnings, remark("it is in the store already, so it does not get the scopes given"))
+		}
 		switch {
 		case fault != nil:
 			// Whether it was meant to be disabled is unknown, so it cannot be merged.
@@ -132,7 +142,7 @@ func (m *merger) merge(stored lookup, put func(shadow.Token) error) (Summary, er
 		default:
 			summary.Unchanged = append(summary.Unchanged, a.ID)
 			if stricter {
-				summary.Laxer = append(summary.Laxer, remark("the source disables it or ends it sooner than the store does"))
+				summary.Warnings = append(summary.Warnings, remark("the source disables it or ends it sooner than the store does; --overwrite carries that over"))
 			}
 			continue
 		}

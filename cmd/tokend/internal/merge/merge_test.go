@@ -162,7 +162,7 @@ func TestStricterSourceWithTheSameSecret(t *testing.T) {
 		kept := credential(t, "one")
 		s.put(shadow.Token{ID: "a", Current: kept})
 		check := s.untouched()
-		if summary := s.expect("+[] =[a] ~[]", Options{}, account); len(summary.Laxer) != 1 {
+		if summary := s.expect("+[] =[a] ~[]", Options{}, account); len(summary.Warnings) != 1 {
 			t.Error("the difference goes unreported")
 		}
 		check()

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"github.com/tokend/tokend/cmd/tokend/internal/foreign"
+	"github.com/tokend/tokend/cmd/tokend/internal/merge"
+	"github.com/tokend/tokend/shadow"
+)
+
+const nothingImported = "nothing was imported: "
+
+func importVerb() *cli.Command {
+	return &cli.Command{
+		Name:      "import",
+		Usage:     "bring another system's secrets over",
+		ArgsUsage: "FILE",
+		Description: "Imports every account or, if one is refused, none. Hashes are copied as they are,\n" +
+			"and plaintext is hashed with argon2id. Importing a file again changes nothing.\n" +
+			"FILE is - for stdin, and holds at most 64 MiB and 1,000,000 entries.",
+		UsageText: "tokend import .htpasswd --from htpasswd --scope registry\n" +
+			"tokend import /etc/proxmox-backup/token.shadow --from proxmox --dry-run\n" +
+			"tokend import - --from pgbouncer --skip-unsupported < userlist.txt",
+		Flags: append([]cli.Flag{
+			&cli.StringFlag{Name: "from", Usage: "the file's `FORMAT`: " + formatNames},
+			&cli.StringFlag{Name: "user-cfg", Usage: "Proxmox's user.cfg, at `PATH`, if it is not beside FILE", TakesFile: true},
+			scopeFlag("a `SCOPE` for the ids that are added"),
+			switchFlag("dry-run", "say what would happen, and write nothing"),
+			switchFlag("skip-unsupported", "leave out the accounts that tokend cannot verify"),
+			switchFlag("overwrite", "replace the secrets of ids that exist, and end their earlier ones"),
+			jsonFlag(),
+		}, costFlags()...),
+		Action: importFile,
+	}
+}
+
+type importReport struct {
+	DryRun      bool             `json:"dry_run"`
+	Added       []string         `json:"added"`
+	Unchanged   []string         `json:"unchanged"`
+	Overwritten []string         `json:"overwritten"`
+	Skipped     []foreign.Remark `json:"skipped"`
+	Warnings    []foreign.Remark `json:"warnings"`
+}
+
+func (r importReport) rows() (rows [][]string) {
+	for _, id := range r.Added {
+		rows = append(rows, []string{"added: " + shadow.Quote(id)})
+	}
+	for _, id := range r.Overwritten {
+		rows = append(rows, []string{"overwritten: " + shadow.Quote(id)})
+	}
+	for _, remark := range r.Skipped {
+		rows = append(rows, []string{"skipped: " + remark.String()})
+	}
+	total := fmt.Sprintf("%d added, %d unchanged, %d overwritten, %d skipped", len(r.Added), len(r.Unchanged), len(r.Overwritten), len(r.Skipped))
+	if r.DryRun {
+		total += " (dry run: nothing was written)"
+	}
+	return append(rows, []string{total})
+}
+
+func importFile(c *cli.Context) (err error) {
+	o := merge.Options{Overwrite: c.Bool("overwrite"), DryRun: c.Bool("dry-run")}
+	if o.Cost, err = costOf(c); err != nil {
+		return err
+	}
+	if o.Scopes, err = scopesOf(c); err != nil {
+		return refusal{err}
+	}
+	if term.IsTerminal(syscall.Stderr) {
+		o.Progress = showProgress
+	}
+	source, err := sourceOf(c)
+	if err != nil {
+		return err
+	}
+	if len(source.Unsupported) > 0 && !c.Bool("skip-unsupported") {
+		listObstacles(c, source.Unsupported)
+		return hinted{
+			refusal{errors.New(nothingImported + count(len(source.Unsupported), "account") + " cannot be verified")},
+			"--skip-unsupported imports the others",
+		}
+	}
+
+	summary, err := merge.Import(c.Context, c.String("file"), source.Accounts, o)
+	if err != nil || !o.DryRun {
+		err = afterEdit(c, explainImport(c, err))
+	}
+	if err != nil {
+		return err
+	}
+	r := importReport{
+		DryRun: o.DryRun, Added: summary.Added, Unchanged: summary.Unchanged, Overwritten: summary.Overwritten,
+		Skipped:  slices.Concat(source.Unsupported, source.Repeated),
+		Warnings: slices.Concat(source.Unlisted, summary.Warnings),
+	}
+	slices.SortStableFunc(r.Skipped, func(a, b foreign.Remark) int { return a.Line - b.Line })
+	for _, remark := range r.Warnings {
+		warn(remark.String())
+	}
+	if len(source.Accounts)+len(r.Skipped) == 0 {
+		warn(inputName(c.Args().First()) + " holds no accounts") // as when the command before a pipe has failed
+	}
+	return printReport(c, r)
+}
+
+// explainImport advises on what the store has against an import.
+func explainImport(c *cli.Context, err error) error {
+	conflicts, found := errors.AsType[*merge.Conflicts](err)
+	switch {
+	case errors.Is(err, shadow.ErrProxmox):
+		return hinted{
+			fmt.Errorf("%sthe store, %s, is Proxmox Backup Server's own file, and tokend never writes to that", nothingImported, c.String("file")),
+			"name a new store with --file or TOKEND_FILE",
+		}
+	case !found:
+		return err
+	}
+	listObstacles(c, slices.Concat(conflicts.OtherSecret, conflicts.Locked))
+	err = refusal{fmt.Errorf("%s%w", nothingImported, conflicts)}
+	if len(conflicts.Locked) > 0 {
+		return hinted{err, "mend a locked entry with `tokend edit`, or remove it with `tokend delete`"}
+	}
+	return hinted{err, "--overwrite replaces those secrets, even where they have been rotated since"}
+}
+
+func listObstacles(c *cli.Context, obstacles []foreign.Remark) {
+	for _, remark := range obstacles {
+		fmt.Fprintln(os.Stderr, "tokend:", escape(inputName(c.Args().First())+": "+remark.String()))
+	}
+}
+
+// showProgress draws a bar, which goes away after its last step.
+func showProgress(task string, steps int) (stepDone func()) {
+	bar := progressbar.NewOptions(steps,
+		progressbar.OptionSetWriter(os.Stderr),
+		progressbar.OptionSetDescription(task),
+		progressbar.OptionSetWidth(20),
+		progressbar.OptionShowCount(),
+		progressbar.OptionSetRenderBlankState(true),
+		progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionClearOnFinish(),
+	)
+	return func() { _ = bar.Add(1) } // a terminal that has gone is no reason to stop
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/tokend/tokend/cmd/tokend/internal/foreign"
+)
+
+const (
+	formatNames = "proxmox, htpasswd, pgbouncer or kafka"
+	stdinPath   = "-"
+)
+
+// sourceOf reads the file that import was given.
+func sourceOf(c *cli.Context) (*foreign.Source, error) {
+	var parse func([]byte) (*foreign.Source, error)
+	switch c.String("from") {
+	case "proxmox":
+		return proxmoxSource(c)
+	case "htpasswd":
+		parse = foreign.Htpasswd
+	case "pgbouncer":
+		parse = foreign.PgBouncer
+	case "kafka":
+		parse = foreign.Kafka
+	default:
+		return nil, misused(c.Command, errors.New("import needs --from "+formatNames))
+	}
+	if c.IsSet("user-cfg") {
+		return nil, misused(c.Command, errors.New("--user-cfg goes only with --from proxmox"))
+	}
+	data, err := readInput(c.Args().First())
+	if err != nil {
+		return nil, err
+	}
+	source, err := parse(data)
+	return source, malformed(c.Args().First(), err)
+}
+
+func proxmoxSource(c *cli.Context) (*foreign.Source, error) {
+	path, cfgPath := c.Args().First(), c.String("user-cfg")
+	beside := cfgPath == ""
+	switch {
+	case path == stdinPath && cfgPath == stdinPath:
+		return nil, misused(c.Command, errors.New("FILE and --user-cfg cannot both be stdin"))
+	case path == stdinPath && beside:
+		return nil, lacksUserCfg(path)
+	case beside:
+		cfgPath = filepath.Join(filepath.Dir(path), "user.cfg")
+	}
+	data, err := readInput(path)
+	if err != nil {
+		return nil, err
+	}
+	cfgData, err := readInput(cfgPath)
+	if beside && errors.Is(err, fs.ErrNotExist) {
+		return nil, lacksUserCfg(path)
+	} else if err != nil {
+		return nil, err
+	}
+	cfg, err := foreign.ParseUserCfg(cfgData)
+	if err != nil {
+		return nil, malformed(cfgPath, err)
+	}
+	source, err := foreign.Proxmox(data, cfg)
+	return source, malformed(path, err)
+}
+
+func lacksUserCfg(path string) error {
+	return hinted{
+		refusal{fmt.Errorf("there is no user.cfg beside %s, and without it disabled and expired tokens would work again", inputName(path))},
+		"name Proxmox Backup Server's user.cfg with --user-cfg",
+	}
+}
+
+// readInput takes any kind of file, so that plaintext can come through a pipe
+// and never touch the disk.
+func readInput(path string) (data []byte, err error) {
+	f := os.Stdin
+	if path != stdinPath {
+		if f, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer f.Close()
+	}
+	if data, err = foreign.ReadAll(f); errors.Is(err, foreign.ErrTooLarge) {
+		return nil, malformed(path, err)
+	}
+	return data, err
+}
+
+// malformed names the file that a reader has refused, and passes nil on.
+func malformed(path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return refusal{fmt.Errorf("%s: %w", inputName(path), err)}
+}
+
+func inputName(path string) string {
+	if path == stdinPath {
+		return "stdin"
+	}
+	return path
+}
