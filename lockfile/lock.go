@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	lockSuffix  = ".lock"
 	lockTimeout = 10 * time.Second
 	lockRetry   = 2 * time.Millisecond
 
@@ -22,12 +23,13 @@ const (
 	lockFlags = os.O_RDONLY | syscall.O_NOFOLLOW | syscall.O_NONBLOCK
 )
 
-// acquire takes the writers' lock of target. The lock file is never removed:
-// two writers could then hold two files of one name.
-func acquire(ctx context.Context, target string) (*flock.Flock, error) {
-	path := target + ".lock"
+var errNotALock = errors.New("it is not an empty regular file with one name; find out who put it there, then remove it")
+
+// acquire takes the writers' lock at path. The lock file is never removed: two
+// writers could then hold two files of one name.
+func acquire(ctx context.Context, path string, target fs.FileInfo) (*flock.Flock, error) {
 	if err := prepareLock(path, target); err != nil {
-		return nil, fmt.Errorf("cannot use the lock file: %w", err)
+		return nil, explainLock(path, err)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, lockTimeout, fmt.Errorf("another writer has held it for %v", lockTimeout))
 	defer cancel()
@@ -42,9 +44,9 @@ func acquire(ctx context.Context, target string) (*flock.Flock, error) {
 	return lock, nil
 }
 
-// prepareLock creates the lock file and hands it to the target's owner, whom a
-// lock file of root's would shut out.
-func prepareLock(path, target string) error {
+// prepareLock creates the lock file and hands it to the owner of the target,
+// whom anyone else's lock file would shut out. A nil target is a missing one.
+func prepareLock(path string, target fs.FileInfo) error {
 	f, err := os.OpenFile(path, lockFlags|os.O_CREATE, lockMode)
 	if err != nil {
 		return err
@@ -54,21 +56,38 @@ func prepareLock(path, target string) error {
 	if err != nil {
 		return err
 	}
-	// Through a hard link, the chown below would give some other file away.
-	if !info.Mode().IsRegular() || stat(info).Nlink != 1 {
-		return fmt.Errorf("%s is not a regular file with one name", path)
+	if !lockLike(info) {
+		return errNotALock
 	}
 	if info.Mode().Perm() != lockMode {
 		if err := f.Chmod(lockMode); err != nil {
 			return err
 		}
 	}
-	owner, err := os.Stat(target)
-	if errors.Is(err, fs.ErrNotExist) {
+	if target == nil {
 		return nil
 	}
-	if err != nil {
+	if err := copyOwner(f, target); err != nil && stat(info).Uid != stat(target).Uid {
 		return err
 	}
-	return copyOwner(f, owner)
+	return nil // at this mode the group means nothing, and the owner may not be in it
+}
+
+// lockLike keeps a hard link from having some other file given away as the lock.
+func lockLike(info fs.FileInfo) bool {
+	return info.Mode().IsRegular() && info.Size() == 0 && stat(info).Nlink == 1
+}
+
+// explainLock finds the cause behind an error of prepareLock.
+func explainLock(path string, err error) error {
+	info, statErr := os.Lstat(path)
+	switch me := os.Geteuid(); {
+	case statErr != nil:
+		return fmt.Errorf("cannot create the lock file: %w", err)
+	case !lockLike(info):
+		err = errNotALock
+	case errors.Is(err, fs.ErrPermission) && int(stat(info).Uid) != me:
+		err = fmt.Errorf("%w: it belongs to uid %d; have root chown it to uid %d", fs.ErrPermission, stat(info).Uid, me)
+	}
+	return fmt.Errorf("cannot use the lock file %s: %w", path, err)
 }

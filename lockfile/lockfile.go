@@ -28,15 +28,19 @@ var ErrChanged = errors.New("another program changed the file meanwhile")
 // is none, and must not keep it. The owner, group, mode and ACL survive; a new
 // file has mode 0640. If path is a symlink it stays one. Update waits for the
 // lock for ten seconds, or until ctx is done.
+//
+// Only root and the file's owner can update it, since nobody else could keep
+// its owner.
 func Update(ctx context.Context, path string, change func(current *os.File) ([]byte, error)) error {
 	target, err := resolve(path)
 	if err != nil {
 		return err
 	}
-	if info, err := os.Stat(target); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file", path)
+	info, err := inspect(path)
+	if err != nil {
+		return err
 	}
-	lock, err := acquire(ctx, target)
+	lock, err := acquire(ctx, target+lockSuffix, info)
 	if err != nil {
 		return err
 	}
@@ -60,8 +64,29 @@ func Update(ctx context.Context, path string, change func(current *os.File) ([]b
 	return replace(target, current, data, func() error { return checkUnchanged(path, target, before) })
 }
 
+// inspect refuses what cannot be updated, before a lock file is made for it.
+// It returns nil and no error for a file that does not exist.
+func inspect(path string) (fs.FileInfo, error) {
+	// The kernel follows path here, so fs.protected_symlinks has its say.
+	info, err := os.Stat(path)
+	switch me := os.Geteuid(); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular():
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	case me != 0 && me != int(stat(info).Uid):
+		return nil, fmt.Errorf("%s: %w: only root and its owner, uid %d, can change it", path, fs.ErrPermission, stat(info).Uid)
+	}
+	return info, nil
+}
+
 // resolve follows symlinks to the file that path names, which need not exist.
 func resolve(path string) (string, error) {
+	if path == "" {
+		return "", errors.New("the file's path is empty")
+	}
 	const maxLinks = 40 // the kernel's own limit
 	for range maxLinks {
 		// Split, unlike Dir, leaves "link/.." for EvalSymlinks to get right.

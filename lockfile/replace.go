@@ -50,7 +50,7 @@ func replace(target string, current *os.File, data []byte, lastCheck func() erro
 func writeTemp(path string, current *os.File, data []byte) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot write in the directory %s: %w", filepath.Dir(path), err)
 	}
 	defer f.Close()
 	if err := copyAccess(f, current); err != nil {
@@ -74,6 +74,11 @@ func copyAccess(f, from *os.File) error {
 		return err
 	}
 	if err := copyOwner(f, info); err != nil {
+		// Carrying on under another group would shut the file's readers out.
+		if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 {
+			return fmt.Errorf("cannot keep the group of %s: %w: you are not in its group, gid %d; join it, or run as root",
+				from.Name(), fs.ErrPermission, stat(info).Gid)
+		}
 		return fmt.Errorf("cannot keep the owner and group of %s: %w", from.Name(), err)
 	}
 	if err := copyACL(f, from); err != nil {
