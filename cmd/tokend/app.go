@@ -40,6 +40,8 @@ func verbs() []*cli.Command {
 		importVerb(),
 		statusVerb(),
 		cacheVerb(),
+		completionVerb(),
+		manualVerb(),
 		helpVerb(),
 	}
 }
