@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"time"
 )
 
 var errBudgetSpent = errors.New("the guess budget is spent")
@@ -21,7 +20,7 @@ type flight struct {
 
 // check reports whether secret matches the claim's hash. An error means that it
 // could not be checked just now.
-func (v *Verifier) check(ctx context.Context, cl claim, secret []byte, now time.Time) (right bool, err error) {
+func (v *Verifier) check(ctx context.Context, cl claim, secret []byte) (right bool, err error) {
 	c := v.cache.Load()
 	if c == nil {
 		place, err := v.queue.join(cl)
@@ -33,7 +32,7 @@ func (v *Verifier) check(ctx context.Context, cl claim, secret []byte, now time.
 	// The budget comes first. Behind the cache, "busy" would tell a guesser at
 	// the cache's speed that a secret is not the cached one.
 	bucket := v.budget.bucket(cl, secret)
-	if bucket.spent(now) {
+	if bucket.spent() {
 		return false, errBudgetSpent
 	}
 	a := attempt{tag: c.tag(cl.id, secret), hash: cl.hash, decoy: cl.decoy}
@@ -57,7 +56,7 @@ func (v *Verifier) share(ctx context.Context, c *cache, cl claim, a attempt, sec
 			return right, nil
 		}
 		var err error
-		if f, err = v.takeOff(c, cl, a, secret, bucket); err != nil {
+		if f, err = v.takeOff(ctx, c, cl, a, secret, bucket); err != nil {
 			c.mu.Unlock()
 			return false, err
 		}
@@ -75,9 +74,12 @@ func (v *Verifier) share(ctx context.Context, c *cache, cl claim, a attempt, sec
 }
 
 // takeOff starts a flight, which belongs to no one caller. c.mu is held.
-func (v *Verifier) takeOff(c *cache, cl claim, a attempt, secret []byte, bucket bucket) (*flight, error) {
-	if !bucket.spend(time.Now()) {
+func (v *Verifier) takeOff(caller context.Context, c *cache, cl claim, a attempt, secret []byte, bucket bucket) (*flight, error) {
+	if !bucket.spend() {
 		return nil, errBudgetSpent
+	}
+	if err := caller.Err(); err != nil {
+		return nil, err
 	}
 	place, err := v.queue.join(cl)
 	if err != nil {

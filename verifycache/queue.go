@@ -18,9 +18,11 @@ const (
 	// hash at its cost ceiling needs about as much, and runs alone.
 	laneMemory = 256 << 20
 
-	tokenLaneLength = 4096 // one for each connection, so that a cold start turns nobody away
+	tokenLaneLength = 4096 // one for each of the daemon's connections
 	otherLaneLength = 256
-	placesPerID     = 32
+	// With the cache off, each of a token's callers needs a place of its own.
+	tokenPlacesPerID = 128
+	otherPlacesPerID = 32
 )
 
 var errQueueFull = errors.New("the hash queue is full")
@@ -35,9 +37,11 @@ type queue struct {
 }
 
 func newQueue(cores int, onHash func(string, time.Duration)) *queue {
+	// Guesses, be they at other secrets or at one KEY, leave cores for cache hits.
+	half := max(cores/2, 1)
 	return &queue{
-		tokens: newLane(cores, tokenLaneLength),
-		others: newLane(max(cores/2, 1), otherLaneLength),
+		tokens: newLane(laneLimits{workers: cores, places: tokenLaneLength, workersPerID: half, placesPerID: tokenPlacesPerID}),
+		others: newLane(laneLimits{workers: half, places: otherLaneLength, workersPerID: half, placesPerID: otherPlacesPerID}),
 		onHash: onHash,
 	}
 }
@@ -45,23 +49,26 @@ func newQueue(cores int, onHash func(string, time.Duration)) *queue {
 // A lane serves ids in turn: a hash waits first behind those of its own id, and
 // only then for a worker, so a flood at one id delays another by one hash.
 type lane struct {
-	workerCount, length int
-	workers, memory     *semaphore.Weighted
+	limits          laneLimits
+	workers, memory *semaphore.Weighted
 
 	mu     sync.Mutex
 	places int
 	byID   map[string]*idQueue
 }
 
+// laneLimits count a hash as holding a place both while it waits and while it runs.
+type laneLimits struct{ workers, places, workersPerID, placesPerID int }
+
 type idQueue struct {
 	places int // guarded by lane.mu
 	turns  *semaphore.Weighted
 }
 
-func newLane(workers, length int) *lane {
+func newLane(limits laneLimits) *lane {
 	return &lane{
-		workerCount: workers, length: length,
-		workers: semaphore.NewWeighted(int64(workers)), memory: semaphore.NewWeighted(laneMemory),
+		limits:  limits,
+		workers: semaphore.NewWeighted(int64(limits.workers)), memory: semaphore.NewWeighted(laneMemory),
 		byID: make(map[string]*idQueue),
 	}
 }
@@ -91,11 +98,11 @@ func (q *queue) join(c claim) (place, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	own := l.byID[c.id]
-	if l.places >= l.length || own != nil && own.places >= placesPerID {
+	if l.places >= l.limits.places || own != nil && own.places >= l.limits.placesPerID {
 		return place{}, errQueueFull
 	}
 	if own == nil {
-		own = &idQueue{turns: semaphore.NewWeighted(int64(l.workerCount))}
+		own = &idQueue{turns: semaphore.NewWeighted(int64(l.limits.workersPerID))}
 		l.byID[c.id] = own
 	}
 	l.places++

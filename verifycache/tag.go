@@ -28,18 +28,28 @@ func newTagger() *tagger {
 	key := make([]byte, sha256.Size)
 	rand.Read(key) // never fails
 	t := new(tagger)
-	t.macs.New = func() any { return &keyedMAC{Hash: hmac.New(sha256.New, key)} }
+	t.macs.New = func() any {
+		mac := &keyedMAC{Hash: hmac.New(sha256.New, key)}
+		mac.Reset() // saves the keyed state, which each later Reset copies back whole
+		return mac
+	}
 	return t
 }
 
 func (t *tagger) tag(id string, secret []byte) tag {
 	mac := t.macs.Get().(*keyedMAC)
 	defer t.macs.Put(mac)
+	return mac.tag(id, secret)
+}
+
+// tag leaves neither id nor secret behind, since a MAC may rest long in the pool.
+func (mac *keyedMAC) tag(id string, secret []byte) tag {
 	// The length keeps ("ab", "c") apart from ("a", "bc").
 	mac.scratch = append(binary.AppendUvarint(mac.scratch[:0], uint64(len(id))), id...)
-	mac.Reset()
 	mac.Write(mac.scratch)
+	clear(mac.scratch)
 	mac.Write(secret)
 	mac.scratch = mac.Sum(mac.scratch[:0])
+	mac.Reset() // overwrites SHA-256's block buffer, which holds the end of the secret
 	return tag(mac.scratch)
 }

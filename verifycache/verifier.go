@@ -37,13 +37,15 @@ type Options struct {
 	// GuessRate is how often a second each id may miss the cache with a short
 	// secret that is not a generated token. A negative rate is no limit.
 	GuessRate int
-	// OnHash, if set, is told how long each hash took, from any goroutine.
+	// OnHash, if set, is told how long each hash took, from any goroutine. It
+	// runs in the hash's worker, so it must be quick.
 	OnHash func(scheme string, took time.Duration)
 }
 
 // A Verifier checks secrets against a store.
 type Verifier struct {
 	store     *shadow.Store
+	now       func() time.Time
 	cacheSize int
 	cache     atomic.Pointer[cache] // nil while disabled
 	queue     *queue
@@ -56,11 +58,16 @@ type Verifier struct {
 
 // New returns a verifier for store. It lasts as long as the store does.
 func New(store *shadow.Store, options Options) *Verifier {
+	return newVerifier(store, options, time.Now, runtime.GOMAXPROCS(0))
+}
+
+func newVerifier(store *shadow.Store, options Options, now func() time.Time, cores int) *Verifier {
 	v := &Verifier{
 		store:     store,
+		now:       now,
 		cacheSize: cmp.Or(max(options.CacheSize, 0), DefaultCacheSize),
-		queue:     newQueue(runtime.GOMAXPROCS(0), options.OnHash),
-		budget:    newBudget(cmp.Or(options.GuessRate, DefaultGuessRate)),
+		queue:     newQueue(cores, options.OnHash),
+		budget:    newBudget(cmp.Or(options.GuessRate, DefaultGuessRate), now),
 		ids:       newTagger(),
 		hits:      xsync.NewCounter(),
 	}
@@ -85,12 +92,12 @@ func (v *Verifier) Verify(ctx context.Context, id string, secret []byte, scopes 
 	if err != nil {
 		return Verdict{Reason: Unavailable}
 	}
-	now := time.Now()
+	now := v.now()
 	claim, worthChecking := v.claim(snapshot, id, secret, now)
 	if !worthChecking {
 		return claim.refuse(Invalid)
 	}
-	right, err := v.check(ctx, claim, secret, now)
+	right, err := v.check(ctx, claim, secret)
 	switch entry := claim.entry; {
 	case err != nil:
 		return claim.refuse(Busy)

@@ -1,0 +1,76 @@
+package verifycache
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// settle returns once the store trusts a stat of the file in place of reading
+// it. That takes real time, and shows from outside in that nothing is read.
+func (r *rig) settle() {
+	r.t.Helper()
+	const allocationsOfAStat = 1
+	r.await("allocations of a snapshot", allocationsOfAStat, func() int {
+		return max(int(testing.AllocsPerRun(10, func() { r.store.Snapshot(r.t.Context()) })), allocationsOfAStat)
+	})
+}
+
+// warmVerifier returns a verifier as New makes it, with secret cached as "ci".
+func warmVerifier(t testing.TB, secret []byte, cost shadow.Cost) (*Verifier, shadow.Hash) {
+	r := newRig(t, Options{})
+	credential, err := shadow.NewCredential(secret, cost)
+	r.must(err)
+	r.put(shadow.Token{ID: "ci", Current: credential, Scopes: []string{"deploy", "read"}, Expires: time.Now().AddDate(1, 0, 0)})
+	r.Verifier = New(r.store, Options{})
+	r.expect(Accepted, 1, "ci", string(secret))
+	r.settle()
+	return r.Verifier, credential.Hash
+}
+
+var hitKinds = []struct {
+	name   string
+	secret []byte
+}{{"generated", shadow.GenerateToken()}, {"chosen", []byte("correct horse")}}
+
+// BenchmarkHit times a cache hit, with its stat, and reports as x-argon2id how
+// many times faster that is than hashing at the default cost.
+func BenchmarkHit(b *testing.B) {
+	for _, kind := range hitKinds {
+		b.Run(kind.name, func(b *testing.B) {
+			v, hash := warmVerifier(b, kind.secret, shadow.DefaultCost())
+			// The fastest of several hashes, so that noise cannot flatter the cache.
+			hashTime := time.Hour
+			for range 10 {
+				began := time.Now()
+				hash.Verify(kind.secret)
+				hashTime = min(hashTime, time.Since(began))
+			}
+			b.ReportAllocs()
+			for b.Loop() {
+				if !v.Verify(context.Background(), "ci", kind.secret, "read").Accepted() {
+					b.Fatal("refused")
+				}
+			}
+			equal(b, "hashes", v.Stats().Hashes, 1)
+			b.ReportMetric(hashTime.Seconds()*1000, "argon2id-ms")
+			b.ReportMetric(hashTime.Seconds()*float64(b.N)/b.Elapsed().Seconds(), "x-argon2id")
+		})
+	}
+}
+
+func BenchmarkHitParallel(b *testing.B) {
+	token := shadow.GenerateToken()
+	v, _ := warmVerifier(b, token, cheap)
+	b.ReportAllocs()
+	b.ResetTimer()
+	b.RunParallel(func(pb *testing.PB) {
+		for pb.Next() {
+			if !v.Verify(context.Background(), "", token).Accepted() {
+				b.Error("refused")
+			}
+		}
+	})
+}

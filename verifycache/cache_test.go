@@ -1,0 +1,119 @@
+package verifycache
+
+import (
+	"fmt"
+	"maps"
+	"sync"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+func TestWrongSecretsCannotEvictRightOnes(t *testing.T) {
+	r := newRig(t, Options{CacheSize: 2, GuessRate: -1})
+	token, password := r.create("ci", generate()), r.create("mail", "hunter2")
+	r.expect(Accepted, 1, "", token)
+	r.expect(Accepted, 1, "mail", password)
+	for i := range wrongTableSize {
+		r.guess("mail", 1)
+		r.guess(fmt.Sprint("nobody", i), 1)
+	}
+	r.expect(Accepted, 0, "", token)
+	r.expect(Accepted, 0, "mail", password)
+	equal(t, "entries", r.Stats().Entries, 2)
+	equal(t, "evictions", r.Stats().Evictions, 0)
+}
+
+func TestWrongSecretMayBecomeRight(t *testing.T) {
+	eachKind(t, func(r *rig, secret, next string) {
+		r.create("ci", secret)
+		r.expect(Invalid, 1, "ci", next)
+		r.rotate("ci", next, 0)
+		r.expect(Accepted, 1, "ci", next)
+	})
+}
+
+func TestColdEntriesAreEvictedFirst(t *testing.T) {
+	const size, hot = 8, 4
+	r := newRig(t, Options{CacheSize: size})
+	secrets := r.createMany(100)
+	for i, secret := range secrets {
+		r.expect(Accepted, 1, "", secret)
+		equal(t, "entries", r.Stats().Entries, min(i+1, size))
+		for _, secret := range secrets[:min(i+1, hot)] {
+			r.expect(Accepted, 0, "", secret)
+		}
+	}
+	equal(t, "evictions", r.Stats().Evictions, uint64(len(secrets)-size))
+	r.expect(Accepted, 1, "", secrets[hot])
+}
+
+func TestFullTableOfHotEntriesStillTakesANewOne(t *testing.T) {
+	r := newRig(t, Options{CacheSize: 3})
+	for _, secret := range r.createMany(10) {
+		r.expect(Accepted, 1, "", secret)
+		r.expect(Accepted, 0, "", secret)
+	}
+	equal(t, "entries", r.Stats().Entries, 3)
+}
+
+func TestClockAndMapHoldTheSameRecords(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		table := newRightTable(rapid.IntRange(1, 5).Draw(t, "size"))
+		anySlot := func(t *rapid.T) slot { return slot{id: fmt.Sprint(rapid.IntRange(0, 7).Draw(t, "slot"))} }
+		t.Repeat(map[string]func(*rapid.T){
+			"insert": func(t *rapid.T) {
+				r := &record{slot: anySlot(t)}
+				r.used.Store(rapid.Bool().Draw(t, "used"))
+				if table.tryInsert(r); table.load(r.slot) != r {
+					t.Fatal("an insert was lost")
+				}
+			},
+			"remove": func(t *rapid.T) { table.remove(anySlot(t)) },
+			"": func(t *rapid.T) {
+				records := maps.Collect(table.records.Range)
+				if len(records) != len(table.clock) || len(records) > table.size {
+					t.Fatalf("%d records and %d on the clock, in a table of %d", len(records), len(table.clock), table.size)
+				}
+				for i, r := range table.clock {
+					if int(r.place) != i || records[r.slot] != r {
+						t.Fatalf("place %d holds a stray record", i)
+					}
+				}
+			},
+		})
+	})
+}
+
+// Mostly for the race detector: every writer of the cache at once.
+func TestVerdictsHoldWhileEverythingElseMoves(t *testing.T) {
+	r := newRig(t, Options{CacheSize: 3})
+	secrets := r.createMany(6)
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	stop := make(chan struct{})
+	defer close(stop)
+	for _, secret := range secrets {
+		callers.Go(func() {
+			for {
+				right, wrong := r.Verify(t.Context(), "", []byte(secret)), r.Verify(t.Context(), "", []byte(forge(secret)))
+				if right.Reason != Accepted || wrong.Reason != Invalid {
+					t.Errorf("the right secret is %s and a wrong one %s", right.Reason, wrong.Reason)
+					return
+				}
+				select {
+				case <-stop:
+					return
+				default:
+				}
+			}
+		})
+	}
+	steps := []func(){r.FlushCache, r.DisableCache, r.EnableCache, r.store.Reload}
+	for i := range 12 {
+		r.change(fmt.Sprint("t", i%len(secrets)), func(t *shadow.Token) { t.Comment = fmt.Sprint(i) })
+		steps[i%len(steps)]()
+	}
+}

@@ -1,0 +1,224 @@
+package verifycache
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+func TestConcurrentMissesShareOneHash(t *testing.T) {
+	eachKind(t, func(r *rig, secret, wrong string) {
+		r.create("ci", secret)
+		release := r.hold()
+		var rights, wrongs []<-chan Reason
+		for range 64 {
+			rights = append(rights, r.begin(r.t.Context(), "ci", secret))
+			wrongs = append(wrongs, r.begin(r.t.Context(), "ci", wrong))
+		}
+		r.awaitCallers(128)
+		release()
+		r.finish(Accepted, rights...)
+		r.finish(Invalid, wrongs...)
+		equal(r.t, "hashes", r.Stats().Hashes, 2)
+		equal(r.t, "flights left", len(r.cache.Load().flights), 0)
+	})
+}
+
+// Without the gate, callers arrive before, during and after the flight.
+func TestAColdStampedeCostsOneHash(t *testing.T) {
+	r := newRig(t, Options{})
+	for i, token := range r.createMany(50) {
+		requests := make([]<-chan Reason, 64)
+		for j := range requests {
+			requests[j] = r.begin(t.Context(), "", token)
+		}
+		r.finish(Accepted, requests...)
+		equal(t, "hashes", r.Stats().Hashes, uint64(i+1))
+	}
+}
+
+func TestNothingIsSharedWithTheCacheOff(t *testing.T) {
+	r := newRig(t, Options{NoCache: true})
+	token := r.create("ci", generate())
+	release := r.hold()
+	requests := make([]<-chan Reason, 64)
+	for i := range requests {
+		requests[i] = r.begin(t.Context(), "", token)
+	}
+	r.awaitQueued(64)
+	release()
+	r.finish(Accepted, requests...)
+	equal(t, "hashes", r.Stats().Hashes, 64)
+}
+
+func TestInsertThatMeetsTheLockGivesUp(t *testing.T) {
+	eachKind(t, func(r *rig, secret, _ string) {
+		r.create("ci", secret)
+		warm := r.create("warm", generate())
+		r.expect(Accepted, 1, "", warm)
+
+		lock := &r.cache.Load().right.mu
+		lock.Lock()
+		r.expect(Accepted, 1, "ci", secret)
+		r.expect(Accepted, 1, "ci", secret)
+		r.expect(Accepted, 0, "", warm)
+		lock.Unlock()
+		equal(r.t, "contended", r.Stats().Contended, 2)
+		equal(r.t, "entries", r.Stats().Entries, 1)
+
+		r.expect(Accepted, 1, "ci", secret)
+		r.expect(Accepted, 0, "ci", secret)
+	})
+}
+
+// insertLate has the hash of secret end only once edit has been made and its
+// token cleared. The request itself began before the edit, and is accepted.
+func (r *rig) insertLate(id, secret string, edit func()) {
+	r.t.Helper()
+	r.create(id, secret)
+	release := r.hold()
+	request := r.begin(r.t.Context(), id, secret)
+	r.awaitHeld(1)
+	r.letNewOnesPass()
+	edit()
+	r.store.Reload()
+	release()
+	r.finish(Accepted, request)
+	equal(r.t, "entries after the late insert", r.Stats().Entries, 1)
+}
+
+func TestHashThatEndsAfterADeletionAdmitsNobody(t *testing.T) {
+	eachKind(t, func(r *rig, secret, other string) {
+		r.insertLate("ci", secret, func() { r.delete("ci") })
+		r.expect(Invalid, 0, "ci", secret)
+		r.create("ci", other)
+		r.expect(Invalid, 1, "ci", secret)
+		r.expect(Accepted, 1, "ci", other)
+	})
+}
+
+func TestHashThatEndsAfterARotationAdmitsNobody(t *testing.T) {
+	eachKind(t, func(r *rig, secret, other string) {
+		r.insertLate("ci", secret, func() { r.rotate("ci", other, 0) })
+		r.expect(Invalid, 1, "ci", secret)
+		r.expect(Accepted, 1, "ci", other)
+	})
+}
+
+func TestHashThatEndsAfterAnEditOfStateAdmitsNobody(t *testing.T) {
+	for want, edit := range map[Reason]func(*shadow.Token){
+		Disabled:   func(t *shadow.Token) { t.Disabled = true },
+		Expired:    func(t *shadow.Token) { t.Expires = t.Expires.AddDate(2000, 0, 0) },
+		LacksScope: func(t *shadow.Token) { t.Scopes = []string{"read"} },
+	} {
+		r, token := newRig(t, Options{}), generate()
+		r.insertLate("ci", token, func() { r.change("ci", edit) })
+		r.expect(want, 0, "", token, "deploy")
+	}
+}
+
+func TestLateInsertDoesNotMakeADecoyCount(t *testing.T) {
+	r := newRig(t, Options{})
+	r.insertLate("old", "hunter2", func() { r.rewrite(`"old"`, `"new"`) })
+	r.expect(Invalid, 1, "old", "hunter2")
+}
+
+func TestRequestAfterARotationDoesNotJoinAnEarlierFlight(t *testing.T) {
+	eachKind(t, func(r *rig, secret, other string) {
+		r.insertLate("ci", secret, func() {
+			r.rotate("ci", other, 0)
+			r.expect(Invalid, 1, "ci", secret)
+		})
+	})
+}
+
+func TestHashThatEndsAfterAFlushIsForgotten(t *testing.T) {
+	r := newRig(t, Options{})
+	token := r.create("ci", generate())
+	release := r.hold()
+	request := r.begin(t.Context(), "", token)
+	r.awaitHeld(1)
+	r.FlushCache()
+	release()
+	r.finish(Accepted, request)
+	r.expect(Accepted, 1, "", token)
+}
+
+// occupyWorkers keeps every worker for generated tokens busy until release.
+func (r *rig) occupyWorkers() (release func()) {
+	r.t.Helper()
+	r.must(r.queue.tokens.workers.Acquire(r.t.Context(), rigCores))
+	return func() { r.queue.tokens.workers.Release(rigCores) }
+}
+
+// The first caller leaves and reuses its buffer before the hash has begun.
+func TestOneCallersLeavingDoesNotFailTheOthers(t *testing.T) {
+	r := newRig(t, Options{})
+	token := r.create("ci", generate())
+	release := r.occupyWorkers()
+	ctx, leave := context.WithCancel(t.Context())
+	buffer, first := []byte(token), make(chan Reason)
+	go func() { first <- r.Verify(ctx, "", buffer).Reason }()
+	r.awaitCallers(1)
+	second := r.begin(t.Context(), "", token)
+	r.awaitCallers(2)
+
+	leave()
+	r.finish(Busy, first)
+	equal(t, "the caller's buffer", string(buffer), token)
+	clear(buffer)
+	release()
+	r.finish(Accepted, second)
+	r.expect(Accepted, 0, "", token)
+}
+
+func TestAbandonedWorkIsDropped(t *testing.T) {
+	for _, noCache := range []bool{false, true} {
+		t.Run(fmt.Sprint("no cache: ", noCache), func(t *testing.T) {
+			r := newRig(t, Options{NoCache: noCache})
+			token := r.create("ci", generate())
+			release := r.occupyWorkers()
+			ctx, leave := context.WithCancel(t.Context())
+			request := r.begin(ctx, "", token)
+			r.awaitQueued(1)
+			leave()
+			r.finish(Busy, request)
+			r.awaitQueued(0)
+			release()
+			equal(t, "hashes", r.Stats().Hashes, 0)
+			r.expect(Accepted, 1, "", token)
+		})
+	}
+}
+
+func TestCallerWhoHasLeftStartsNoHash(t *testing.T) {
+	r := newRig(t, Options{})
+	r.create("mail", "hunter2")
+	r.settle()
+	gone, leave := context.WithCancel(t.Context())
+	leave()
+	for range budgetBurst {
+		r.finish(Busy, r.begin(gone, "mail", "hunter2"))
+		equal(t, "queued", r.Stats().QueuedOthers, 0)
+	}
+	equal(t, "hashes", r.Stats().Hashes, 0)
+	r.expect(Busy, 0, "mail", "hunter2") // each of them asked the cache, and paid
+}
+
+func TestNewCallerDoesNotInheritAnAbandonedFlight(t *testing.T) {
+	r := newRig(t, Options{})
+	token := r.create("ci", generate())
+	release := r.hold()
+	ctx, leave := context.WithCancel(t.Context())
+	first := r.begin(ctx, "", token)
+	r.awaitHeld(1)
+	leave()
+	r.finish(Busy, first)
+
+	r.letNewOnesPass()
+	r.expect(Accepted, 1, "", token)
+	release()
+	r.awaitQueued(0)
+}

@@ -1,0 +1,167 @@
+package verifycache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// A line drives a queue in a synctest bubble. A hash that has begun goes on until told.
+type line struct {
+	*queue
+	t    *testing.T
+	step chan struct{}
+	jobs sync.WaitGroup
+}
+
+func inLine(t *testing.T, cores int, test func(*line)) {
+	synctest.Test(t, func(t *testing.T) {
+		l := &line{t: t, step: make(chan struct{})}
+		l.queue = newQueue(cores, func(string, time.Duration) { <-l.step })
+		defer func() {
+			close(l.step)
+			l.jobs.Wait()
+			for _, lane := range []*lane{l.tokens, l.others} {
+				equal(t, "places and ids left", lane.places+len(lane.byID), 0)
+			}
+		}()
+		test(l)
+	})
+}
+
+func tokenClaim(id string) claim { return claim{slot: slot{id, "KEY"}} }
+func otherClaim(id string) claim { return claim{slot: slot{id: id}} }
+
+// add queues a hash, and returns once it runs or waits. The empty secret is
+// refused unhashed, so only the queue sees what the stored hash would cost.
+func (l *line) add(c claim) <-chan error {
+	l.t.Helper()
+	p, err := l.join(c)
+	if err != nil {
+		l.t.Fatal(err)
+	}
+	done := make(chan error, 1)
+	l.jobs.Go(func() {
+		_, err := p.hash(context.Background(), nil)
+		done <- err
+	})
+	synctest.Wait()
+	return done
+}
+
+func (l *line) endOne() {
+	l.step <- struct{}{}
+	synctest.Wait()
+}
+
+func (l *line) begun() int { return int(l.hashes.Load()) }
+
+func TestWorkersOfEachLane(t *testing.T) {
+	for _, c := range []struct{ cores, others, oneKey int }{{1, 1, 1}, {2, 1, 1}, {3, 1, 1}, {8, 4, 4}} {
+		inLine(t, c.cores, func(l *line) {
+			for i := range 20 {
+				l.add(otherClaim(fmt.Sprint(i)))
+			}
+			equal(l.t, "other secrets being hashed", l.begun(), c.others)
+			for range 20 {
+				l.add(tokenClaim("flooded"))
+			}
+			equal(l.t, "guesses at one KEY being hashed", l.begun()-c.others, c.oneKey)
+			for i := range 20 {
+				l.add(tokenClaim(fmt.Sprint(i)))
+			}
+			equal(l.t, "generated tokens being hashed", l.begun()-c.others, c.cores)
+		})
+	}
+}
+
+func TestPlacesAreBounded(t *testing.T) {
+	for _, c := range []struct {
+		claim         func(string) claim
+		length, perID int
+	}{{tokenClaim, tokenLaneLength, tokenPlacesPerID}, {otherClaim, otherLaneLength, otherPlacesPerID}} {
+		q := newQueue(2, nil)
+		take := func(id func(int) string) (n int) {
+			for i := range 2 * c.length {
+				if _, err := q.join(c.claim(id(i))); err == nil {
+					n++
+				}
+			}
+			return n
+		}
+		equal(t, "places of one id", take(func(int) string { return "flooded" }), c.perID)
+		equal(t, "places left for others", take(func(i int) string { return fmt.Sprint(i) }), c.length-c.perID)
+	}
+}
+
+func TestFloodAtOneIDDelaysAnotherByOneHash(t *testing.T) {
+	inLine(t, 1, func(l *line) {
+		for range otherPlacesPerID {
+			l.add(otherClaim("flooded"))
+		}
+		bystander := l.add(otherClaim("bystander"))
+		l.endOne()
+		l.endOne()
+		equal(l.t, "answers for the bystander", len(bystander), 1)
+	})
+}
+
+func TestWaitingTimeIsBounded(t *testing.T) {
+	inLine(t, 1, func(l *line) {
+		running := l.add(tokenClaim("a"))
+		began := time.Now()
+		for _, waiting := range []<-chan error{l.add(tokenClaim("a")), l.add(tokenClaim("b"))} {
+			equal(l.t, "timed out", errors.Is(<-waiting, context.DeadlineExceeded), true)
+			equal(l.t, "wait", time.Since(began), 5*time.Second)
+		}
+		l.endOne()
+		equal(l.t, "error of a slow hash that had begun", <-running, nil)
+		equal(l.t, "hashes", l.begun(), 1)
+	})
+}
+
+func TestMemoryIsBounded(t *testing.T) {
+	for mib, want := range map[int]int{19: 13, 100: 2, 256: 1} {
+		hash, err := shadow.ParseHash(fmt.Sprintf("$argon2id$v=19$m=%d,t=1,p=1$AAAAAAAAAAAAAAAAAAAAAA$AAAAAAAAAAAAAAAAAAAAAA", mib<<10))
+		if err != nil {
+			t.Fatal(err)
+		}
+		inLine(t, 64, func(l *line) {
+			for i := range 20 {
+				l.add(claim{slot: slot{id: fmt.Sprint(i)}, hash: hash})
+			}
+			equal(l.t, fmt.Sprint("hashes of ", mib, " MiB at once"), l.begun(), want)
+			l.endOne()
+			equal(l.t, "hashes begun once one has ended", l.begun(), want+1)
+			l.add(claim{slot: slot{"ci", "KEY"}, hash: hash})
+			equal(l.t, "hashes begun with one in the other lane", l.begun(), want+2)
+		})
+	}
+}
+
+func TestGuessingCannotStarveGeneratedTokens(t *testing.T) {
+	r := newRig(t, Options{})
+	token, password := r.create("ci", generate()), r.create("mail", "hunter2")
+	r.expect(Accepted, 1, "mail", password)
+	release := r.hold()
+	guesses := make([]<-chan Reason, otherLaneLength)
+	for i := range guesses {
+		guesses[i] = r.begin(t.Context(), fmt.Sprint("nobody", i), "guess")
+	}
+	r.awaitQueued(otherLaneLength)
+	r.awaitHeld(rigCores / 2)
+	r.letNewOnesPass()
+
+	r.expect(Busy, 0, "mail", "guess")
+	r.expect(Accepted, 0, "mail", password)
+	r.expect(Accepted, 1, "", token)
+	release()
+	r.finish(Invalid, guesses...)
+	r.expect(Invalid, 1, "mail", "guess") // "busy" was not remembered as "wrong"
+}
