@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/tokend/tokend/shadow/internal/token"
 )
 
@@ -112,8 +114,9 @@ func decodeTime(value string, t *time.Time) error {
 	if err := decodeString(value, &text); err != nil {
 		return err
 	}
+	// Package json is strict where package time takes offsets that it cannot write back.
 	// The zero time stands for "never" in Go and for "long ago" in the file.
-	if t.UnmarshalText([]byte(strings.ToUpper(text))) != nil || t.IsZero() {
+	if json.Unmarshal([]byte(`"`+strings.ToUpper(text)+`"`), t) != nil || t.IsZero() {
 		return errors.New("must be an RFC 3339 time, such as 2030-01-31T12:00:00Z")
 	}
 	return nil

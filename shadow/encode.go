@@ -1,18 +1,20 @@
 package shadow
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// oneLine is the layout of an entry.
+// oneLine is the layout of an entry. It passes on whatever "meta" or a locked entry holds.
 var oneLine = json.JoinOptions(
 	jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true),
-	jsontext.PreserveRawStrings(true), jsontext.AllowDuplicateNames(true),
+	jsontext.PreserveRawStrings(true), json.JoinOptions(lenient...),
 )
 
 type storedToken struct {
@@ -39,6 +41,9 @@ func encodeEntry(t Token) (*Entry, error) {
 	if err := CheckID(t.ID); err != nil {
 		return nil, err
 	}
+	if !utf8.ValidString(t.Comment) {
+		return nil, errors.New("a comment must be UTF-8")
+	}
 	stored := storedToken{
 		Key: t.Current.Key, Hash: t.Current.Hash.Text(), Scopes: t.Scopes, Comment: t.Comment,
 		Created: t.Created, Expires: t.Expires, Disabled: t.Disabled, Meta: t.Meta,
@@ -51,8 +56,8 @@ func encodeEntry(t Token) (*Entry, error) {
 		return nil, err
 	}
 	value, err := json.Marshal(stored, oneLine)
-	if err != nil {
-		return nil, err
+	if err != nil { // its message could quote the token's content
+		return nil, errors.New(`a time is past the year 9999, or "meta" is not JSON`)
 	}
 	return parseEntry(string(name), string(value)), nil
 }
@@ -74,7 +79,7 @@ func encodeFile(entries []*Entry) ([]byte, error) {
 			continue
 		}
 		var err error
-		if out, err = jsontext.AppendFormat(out, e.value, oneLine, jsontext.AllowInvalidUTF8(true)); err != nil {
+		if out, err = jsontext.AppendFormat(out, e.value, oneLine); err != nil {
 			return nil, fmt.Errorf("cannot lay out the entry %s", Quote(e.id))
 		}
 	}

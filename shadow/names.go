@@ -55,12 +55,14 @@ func outsideScope(r rune) bool {
 
 // Quote makes a name that someone typed fit for an error: quoted, with
 // unprintable characters escaped, and cut short where it may be a pasted token.
-func Quote(name string) string {
+func Quote(name string) string { return strconv.Quote(shorten(name)) }
+
+func shorten(name string) string {
 	if before, after, found := strings.Cut(name, token.Prefix); found && len(after) > 16 {
 		name = before + token.Prefix + "…"
 	}
 	if len(name) > maxIDLen {
 		name = name[:maxIDLen] + "…"
 	}
-	return strconv.Quote(name)
+	return name
 }

@@ -22,8 +22,9 @@ type reading struct {
 	stampSeen time.Time
 	settled   bool
 
-	err      error
-	badSince time.Time
+	err        error
+	badSince   time.Time
+	mountPoint bool
 
 	// The last good snapshot outlives a bad file, as the base of the next changes.
 	good     *Snapshot
@@ -71,7 +72,8 @@ func (s *Store) read() {
 	} else {
 		next.err = fileError(s.path, err)
 	}
-	if f != nil && s.file == nil && isMountPoint(f) {
+	next.mountPoint = f != nil && isMountPoint(f)
+	if next.mountPoint && !last.mountPoint {
 		s.log.Warn("the file is a mount point and will not see its replacements; mount its directory instead", "file", s.path)
 	}
 
@@ -104,7 +106,7 @@ func (s *Store) load(next *reading, data []byte) error {
 	for _, e := range snapshot.entries {
 		fault := e.Fault(next.loadedAt)
 		if old := earlier.byID[e.id]; fault != nil && (old == nil || old.value != e.value || old.fault == nil && e.fault != nil) {
-			s.log.Warn("entry locked", "id", e.id, "cause", fault.Error())
+			s.log.Warn("entry locked", "id", shorten(e.id), "cause", fault.Error())
 		}
 	}
 	return nil
@@ -120,11 +122,11 @@ func (s *Store) announce(list []Change) {
 	for _, c := range list {
 		switch {
 		case c.Old == nil:
-			s.log.Info("token added", "id", c.ID, "scopes", c.New.scopes)
+			s.log.Info("token added", "id", shorten(c.ID), "scopes", c.New.scopes)
 		case c.New == nil:
-			s.log.Info("token removed", "id", c.ID)
+			s.log.Info("token removed", "id", shorten(c.ID))
 		default:
-			s.log.Info("token changed", "id", c.ID, "fields", strings.Join(c.fields(), ","),
+			s.log.Info("token changed", "id", shorten(c.ID), "fields", strings.Join(c.fields(), ","),
 				"scopes", c.New.scopes, "disabled", c.New.disabled)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -68,7 +69,7 @@ func scopeSet(scopes []string) []string {
 func sameJSON(a, b []byte) bool {
 	canonical := func(text []byte) []byte {
 		value := jsontext.Value(text).Clone()
-		if value.Format(jsontext.ReorderRawObjects(true)) != nil {
+		if value.Format(jsontext.ReorderRawObjects(true), json.JoinOptions(lenient...)) != nil {
 			return text
 		}
 		return value

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
 )
 
 // rearmInterval is how often the watch is checked, and retried if it has failed.
@@ -28,7 +29,7 @@ func (s *Store) startWatching(interval time.Duration) {
 		tick := time.NewTicker(interval)
 		defer tick.Stop()
 		for failing := false; ctx.Err() == nil; {
-			err := s.watch(ctx, tick.C)
+			err := s.watch(ctx, tick.C, func() { failing = false })
 			if err != nil && !failing {
 				s.log.Warn("cannot watch the file and will keep trying; answers stay right meanwhile", "file", s.path, "error", err.Error())
 			}
@@ -45,8 +46,8 @@ func (s *Store) startWatching(interval time.Duration) {
 
 // watch follows events until ctx is done, or the path leads through other
 // directories, or the watcher fails. It watches directories because a watch on
-// the file ends with the first rename.
-func (s *Store) watch(ctx context.Context, tick <-chan time.Time) error {
+// the file ends with the first rename. It calls armed once they are watched.
+func (s *Store) watch(ctx context.Context, tick <-chan time.Time, armed func()) error {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
 		return err
@@ -60,6 +61,7 @@ func (s *Store) watch(ctx context.Context, tick <-chan time.Time) error {
 			return err
 		}
 	}
+	armed()
 	for route.equal(routeTo(s.path)) {
 		_, _ = s.current(ctx) // a bad file is logged where it is read
 		select {
@@ -84,7 +86,12 @@ func (s *Store) watch(ctx context.Context, tick <-chan time.Time) error {
 type route struct {
 	file string   // with symlinks resolved; empty if there is none
 	dirs []string // those of the path and of file, or their nearest parents that exist
+	// inodes tell dirs from new directories of the same names. No event does, if a
+	// parent is renamed or some process keeps a removed directory in use.
+	inodes []inode
 }
+
+type inode struct{ device, number uint64 }
 
 func routeTo(path string) route {
 	var r route
@@ -93,11 +100,16 @@ func routeTo(path string) route {
 		r.file = file
 		r.dirs = slices.Compact(append(r.dirs, filepath.Dir(file)))
 	}
+	for _, dir := range r.dirs {
+		var st unix.Stat_t
+		_ = unix.Stat(dir, &st) // one that has just gone counts as inode 0
+		r.inodes = append(r.inodes, inode{uint64(st.Dev), st.Ino})
+	}
 	return r
 }
 
 func (r route) equal(other route) bool {
-	return r.file == other.file && slices.Equal(r.dirs, other.dirs)
+	return r.file == other.file && slices.Equal(r.dirs, other.dirs) && slices.Equal(r.inodes, other.inodes)
 }
 
 func nearestDir(path string) string {
