@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"testing"
+	"time"
 )
 
 // rekeyedSCRAM makes a SCRAM-SHA-256 hash from a secret's raw bytes, as Kafka
@@ -45,21 +46,24 @@ func TestSCRAMNeverReducesASecretToNothing(t *testing.T) {
 	}
 }
 
-// BenchmarkSCRAM compares Verify with the same derivation re-keyed on each round.
+// BenchmarkSCRAM runs Verify and the same derivation re-keyed on each round, in
+// turn. x-faster is how many times as fast Verify is.
 func BenchmarkSCRAM(b *testing.B) {
 	const secret, rounds = "correct horse: battery", 4096
-	text := rekeyedSCRAM(secret, rounds)
-	b.Run("reused", func(b *testing.B) {
-		h := mustParse(b, text)
-		for b.Loop() {
-			if !h.Verify([]byte(secret)) {
-				b.Fatal("refused")
-			}
+	h := mustParse(b, rekeyedSCRAM(secret, rounds))
+	var reused, rekeyed time.Duration
+	for b.Loop() {
+		start := time.Now()
+		verified := h.Verify([]byte(secret))
+		between := time.Now()
+		text := rekeyedSCRAM(secret, rounds)
+		reused, rekeyed = reused+between.Sub(start), rekeyed+time.Since(between)
+		if !verified || text != h.Text() {
+			b.Fatal("the two derivations differ")
 		}
-	})
-	b.Run("rekeyed", func(b *testing.B) {
-		for b.Loop() {
-			rekeyedSCRAM(secret, rounds)
-		}
-	})
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(1000*reused.Seconds()/float64(b.N), "ms/reused")
+	b.ReportMetric(1000*rekeyed.Seconds()/float64(b.N), "ms/rekeyed")
+	b.ReportMetric(rekeyed.Seconds()/reused.Seconds(), "x-faster")
 }

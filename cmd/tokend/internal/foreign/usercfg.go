@@ -2,6 +2,7 @@ package foreign
 
 import (
 	"errors"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,13 @@ import (
 
 // lastExpiry is the end of the year 9999, past which RFC 3339 has no form.
 const lastExpiry = 253402300799
+
+// A section that is misread goes unnoticed, and root@pam is enabled without
+// one. So ids are held to Proxmox's forms, which leave no room for a quote or a remark.
+var idForms = map[string]*regexp.Regexp{
+	"user":  regexp.MustCompile(`^[^\s\pZ]+@[\w.-]+$`),
+	"token": regexp.MustCompile(`^[^\s\pZ]+@[\w.-]+![\w.-]+$`),
+}
 
 // A UserCfg holds the state of Proxmox Backup Server's users and tokens.
 type UserCfg struct {
@@ -63,13 +71,15 @@ func ParseUserCfg(data []byte) (UserCfg, error) {
 func parseHeader(line string) (header, bool) {
 	kind, id, found := strings.Cut(line, ":")
 	h := header{strings.TrimSpace(kind), strings.TrimSpace(id)}
-	return h, found && (h.kind == "user" || h.kind == "token")
+	return h, found && idForms[h.kind] != nil
 }
 
 func (cfg UserCfg) add(h header, s *section) error {
 	switch {
 	case strings.Contains(h.id, ":"):
 		return errors.New("this looks like Proxmox VE's user.cfg; only Proxmox Backup Server's can be read")
+	case !idForms[h.kind].MatchString(h.id):
+		return errors.New(`not of the form "user: NAME@REALM" or "token: NAME@REALM!TOKEN"`)
 	case cfg.sections[h] != nil:
 		return errors.New("this section is in the file twice")
 	case len(cfg.sections) == maxAccounts:

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -248,25 +249,42 @@ func TestCancelledImportWritesNothing(t *testing.T) {
 	}
 }
 
-// BenchmarkImport reads an htpasswd file of hashes and merges it into a new store.
+func TestUnreachableStoreFailsBeforeHashing(t *testing.T) {
+	s := store{t, filepath.Join(t.TempDir(), "missing", "token.shadow")}
+	if _, err := s.merge(Options{Progress: forbid(t, "hashing secrets")}, plain("a", "one")); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// BenchmarkImport reads htpasswd files of 10,000 and of 100,000 hashes, in turn,
+// and merges each into a new store. x-10k is how many times as long the larger takes.
 func BenchmarkImport(b *testing.B) {
 	hash := credential(b, "secret").Hash.Text()
-	for _, n := range []int{10_000, 100_000} {
+	importOf := func(n int) time.Duration {
 		var file []byte
 		for i := range n {
 			file = fmt.Appendf(file, "%08x:%s\n", uint32(i)*2654435761, hash) // distinct ids, out of order
 		}
-		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			for b.Loop() {
-				source, err := foreign.Htpasswd(file)
-				if err != nil {
-					b.Fatal(err)
-				}
-				summary, err := Import(b.Context(), filepath.Join(b.TempDir(), "token.shadow"), source.Accounts, Options{})
-				if err != nil || len(summary.Added) != n {
-					b.Fatalf("added %d, error %v", len(summary.Added), err)
-				}
-			}
-		})
+		path := filepath.Join(b.TempDir(), "token.shadow")
+		defer os.Remove(path)
+		runtime.GC() // or one size would inherit the other's heap
+		start := time.Now()
+		source, err := foreign.Htpasswd(file)
+		if err != nil {
+			b.Fatal(err)
+		}
+		if summary, err := Import(b.Context(), path, source.Accounts, Options{}); err != nil || len(summary.Added) != n {
+			b.Fatalf("added %d, error %v", len(summary.Added), err)
+		}
+		return time.Since(start)
 	}
+	var small, large time.Duration
+	for b.Loop() {
+		small += importOf(10_000)
+		large += importOf(100_000)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(1000*small.Seconds()/float64(b.N), "ms/10k")
+	b.ReportMetric(1000*large.Seconds()/float64(b.N), "ms/100k")
+	b.ReportMetric(large.Seconds()/small.Seconds(), "x-10k")
 }
