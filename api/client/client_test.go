@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -42,6 +43,16 @@ func answer(status int, body string) http.HandlerFunc {
 	}
 }
 
+// answerInHeaders replies as /v1/auth does, with the name, value pairs and no body.
+func answerInHeaders(status int, pairs ...string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		for pair := range slices.Chunk(pairs, 2) {
+			w.Header().Set(pair[0], pair[1])
+		}
+		w.WriteHeader(status)
+	}
+}
+
 func TestStrangeReplyIsNoVerdict(t *testing.T) {
 	for name, handler := range map[string]http.HandlerFunc{
 		"empty 200":      answer(200, ""),
@@ -55,6 +66,12 @@ func TestStrangeReplyIsNoVerdict(t *testing.T) {
 		"valid with 401": answer(401, accepted),
 		"gateway's 401":  answer(401, "who is hunter2?"),
 		"gateway's 403":  answer(403, `{"error": "forbidden\u001b[2J"}`),
+		"empty 401":      answer(401, ""),
+		"empty 403":      answer(403, ""),
+		"id alone":       answerInHeaders(200, "X-Token-Id", "ci"),
+		"scopes alone":   answerInHeaders(200, "X-Token-Scopes", "-"),
+		"bad expiry":     answerInHeaders(200, "X-Token-Id", "ci", "X-Token-Scopes", "-", "X-Token-Expires", "soon"),
+		"id with 401":    answerInHeaders(401, "X-Token-Id", "ci", "X-Token-Scopes", "-"),
 		"redirect": func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path == "/elsewhere" {
 				t.Error("a redirect was followed")

@@ -16,8 +16,8 @@ import (
 // exactly one Authorization or X-Api-Key header.
 //
 // The handler finds the token with [FromContext]. Its copy of the request has no
-// credential, and no X-Token-Id or X-Token-Scopes that the sender made up.
-// Middleware from one Client can be nested, and then asks the daemon once.
+// credential, and no X-Token-Id, X-Token-Scopes or X-Token-Expires that the sender
+// made up. Middleware from one Client can be nested, and then asks the daemon once.
 //
 // Other requests get 401 with a Bearer challenge, 403 for a lacking scope, 429
 // while the daemon is busy, or 503 if the token could not be checked. The cause
@@ -40,7 +40,7 @@ func FromContext(ctx context.Context) (Identity, bool) {
 
 // withheld matches the headers that a handler does not get. Any separator counts,
 // because CGI and PHP read X_Token_Id and X.Token.Id as X-Token-Id.
-var withheld = regexp.MustCompile(`(?i)^(authorization|x.api.key|x.token.(id|scopes))$`)
+var withheld = regexp.MustCompile(`(?i)^(authorization|x.api.key|x.token.(id|scopes|expires))$`)
 
 type admissionKey struct{}
 

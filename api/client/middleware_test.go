@@ -36,7 +36,7 @@ func TestHandlerGetsIdentityAndNoCredential(t *testing.T) {
 			}
 			io.WriteString(w, accepted)
 		})
-		header := http.Header{name: {value}, "Accept": {"*/*"}, "X-Token-Id": {"root"}, "X_token.scopes": {"admin"}}
+		header := http.Header{name: {value}, "Accept": {"*/*"}, "X-Token-Id": {"root"}, "X_token.scopes": {"admin"}, "X-Token-Expires": {"never"}}
 		_, r := through(header, c.Require("deploy"))
 		if r == nil {
 			t.Fatalf("%s: the handler did not run", name)
@@ -44,7 +44,7 @@ func TestHandlerGetsIdentityAndNoCredential(t *testing.T) {
 		if identity, ok := FromContext(r.Context()); !ok || identity.ID != "ci" {
 			t.Errorf("the identity is %v", identity)
 		}
-		if !reflect.DeepEqual(r.Header, http.Header{"Accept": {"*/*"}}) || len(header) != 4 {
+		if !reflect.DeepEqual(r.Header, http.Header{"Accept": {"*/*"}}) || len(header) != 5 {
 			t.Errorf("the handler's headers are %v, and the caller's %v", r.Header, header)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 type Identity struct {
 	ID      string
 	Scopes  []string  // all that the token holds, not only those required
-	Expires time.Time // zero if the daemon named no expiry
+	Expires time.Time // zero if it never expires
 }
 
 // A RefusedError says that a credential was judged and refused. Asking again
@@ -47,8 +47,7 @@ const (
 // Verify asks whether secret belongs to the token id, and whether that token
 // holds every one of scopes. The id may be empty for a generated token.
 //
-// A secret is bytes. One that is not UTF-8 verifies too, but by a route that
-// tells less: Expires is zero, and "invalid" stands for "expired" and "disabled".
+// A secret is bytes, and need not be UTF-8.
 func (c *Client) Verify(ctx context.Context, id, secret string, scopes ...string) (Identity, error) {
 	// No token matches these, and in transit they would turn into another
 	// credential, or into a fault of the request.
@@ -101,19 +100,22 @@ func (c *Client) askBasic(ctx context.Context, req wire.VerifyRequest) (reply, w
 	if err != nil || len(r.body) > 0 {
 		return r, wire.Verdict{}, err
 	}
-	var verdict wire.Verdict
-	switch r.status {
-	case http.StatusOK:
-		verdict = wire.Verdict{Valid: true, ID: r.header.Get("X-Token-Id"), Scopes: []string{}}
-		if held := r.header.Get("X-Token-Scopes"); held != "-" {
-			verdict.Scopes = strings.Fields(held)
-		}
-	case http.StatusUnauthorized:
-		verdict.Reason = "invalid"
-	case http.StatusForbidden:
-		verdict.Reason = "scope"
-	case http.StatusServiceUnavailable:
-		verdict.Reason = "unavailable"
+	return r, headerVerdict(r.header), nil
+}
+
+// headerVerdict returns the zero verdict unless h holds a whole one.
+func headerVerdict(h http.Header) wire.Verdict {
+	held := h.Get("X-Token-Scopes")
+	if held == "" {
+		return wire.Verdict{Reason: h.Get("X-Token-Reason")}
 	}
-	return r, verdict, nil
+	verdict := wire.Verdict{Valid: true, ID: h.Get("X-Token-Id"), Scopes: []string{}}
+	if held != "-" {
+		verdict.Scopes = strings.Fields(held)
+	}
+	// An expiry that cannot be read must not pass for none.
+	if text := h.Get("X-Token-Expires"); text != "" && verdict.Expires.UnmarshalText([]byte(text)) != nil {
+		return wire.Verdict{}
+	}
+	return verdict
 }
