@@ -1,0 +1,311 @@
+openapi: 3.0.3
+info:
+  title: tokend
+  version: "1"
+  description: |
+    Verifies API-token secrets, over HTTP/1.1 on a unix socket.
+
+    The socket serves every route. `--listen` serves those tagged `verify` and
+    `probe`; `--metrics-listen` serves those tagged `probe` and `metrics`. A path
+    that a listener does not serve gets 404, and a method that a path does not
+    take gets 405. No path is ever cleaned or redirected.
+
+    401 and 403 mean that a credential was judged and refused. 429 and 503 mean
+    that it could not be checked.
+tags:
+  - {name: verify, description: Judge a credential.}
+  - {name: probe, description: Liveness and readiness.}
+  - {name: metrics, description: Prometheus metrics.}
+  - {name: admin, description: On the unix socket alone.}
+
+paths:
+  /v1/auth:
+    get:
+      operationId: auth
+      tags: [verify]
+      summary: Judge the credential in a request's headers, for a proxy
+      description: |
+        Takes any method, and exactly one `Authorization` or `X-Api-Key` header.
+        Verdicts have no body. A request that announces a body is answered
+        without it, and its connection closed.
+      security: &credentials [{bearer: []}, {basic: []}, {proxmox: []}, {apiKey: []}]
+      parameters:
+        - name: scope
+          in: query
+          description: Scopes that the token must all hold, repeated or with commas. Any parameter but these two is a 400.
+          schema: {type: array, items: {$ref: "#/components/schemas/Scope"}}
+        - name: challenge
+          in: query
+          description: Makes a 401 ask for Basic in place of Bearer, as git and browsers need.
+          schema: {type: string, enum: [basic, bearer], default: bearer}
+      responses: &proxyVerdicts
+        "200":
+          description: Accepted.
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+            X-Token-Id: {required: true, schema: {$ref: "#/components/schemas/ID"}}
+            X-Token-Scopes:
+              required: true
+              description: All the token's scopes, with spaces between, or `-` for none.
+              schema: {type: string, pattern: "^[A-Za-z0-9._:-]+( [A-Za-z0-9._:-]+)*$"}
+            X-Token-Expires:
+              description: Absent if the token never expires.
+              schema: {type: string, format: date-time}
+        "400": {$ref: "#/components/responses/Malformed"}
+        "401":
+          description: No credential, more than one, an unknown id, a wrong secret, or an expired or disabled token.
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+            WWW-Authenticate: {$ref: "#/components/headers/Challenge"}
+            X-Token-Reason:
+              required: true
+              description: Only the right secret learns `expired` or `disabled`.
+              schema: {type: string, enum: [invalid, expired, disabled]}
+        "403":
+          description: The secret is right, but a required scope is lacking.
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+            X-Token-Reason: {required: true, schema: {type: string, enum: [scope]}}
+        "429":
+          description: The hash queue is full, or the id's guess budget is spent.
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+            Retry-After: {$ref: "#/components/headers/RetryAfter"}
+            X-Token-Reason: {required: true, schema: {type: string, enum: [busy]}}
+        "431": {$ref: "#/components/responses/HeadersTooLarge"}
+        "503":
+          description: The token file is bad.
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+            X-Token-Reason: {required: true, schema: {type: string, enum: [unavailable]}}
+
+  /v1/envoy/{scopes}/{path}:
+    get:
+      operationId: envoy
+      tags: [verify]
+      summary: The same as /v1/auth, for Envoy's ext_authz filter
+      security: *credentials
+      parameters:
+        - name: scopes
+          in: path
+          required: true
+          description: Scopes that the token must all hold, with commas, or `-` for none.
+          schema: {type: string}
+        - name: path
+          in: path
+          required: true
+          description: The client's own path, of any depth. It is ignored, and so is the query.
+          schema: {type: string}
+      responses: *proxyVerdicts
+
+  /v1/verify:
+    post:
+      operationId: verify
+      tags: [verify]
+      summary: Judge a secret, for a program
+      description: Takes no query, so that a misplaced `?scope=` is a 400 and not ignored.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [secret]
+              properties:
+                id: {type: string, description: May be empty or left out for a generated token.}
+                secret: {type: string, description: "One that is not UTF-8 has to go to /v1/auth, as Basic."}
+                scopes: {type: array, description: The token must hold them all., items: {$ref: "#/components/schemas/Scope"}}
+      responses:
+        "200":
+          description: Accepted.
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Acceptance"}
+        "400": {$ref: "#/components/responses/Malformed"}
+        "401":
+          description: An unknown id or a wrong secret (`invalid`), or the right secret of an `expired` or `disabled` token.
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+            WWW-Authenticate: {$ref: "#/components/headers/Challenge"}
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [invalid, expired, disabled]}}}]
+        "403":
+          description: The secret is right, but a required scope is lacking.
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [scope]}}}]
+        "404": {$ref: "#/components/responses/NotServed"}
+        "405": {$ref: "#/components/responses/WrongMethod"}
+        "408":
+          description: The request came too slowly.
+          content: &problem
+            application/json:
+              schema: {$ref: "#/components/schemas/Problem"}
+        "413":
+          description: The body is over 64 KiB.
+          content: *problem
+        "429":
+          description: The hash queue is full, or the id's guess budget is spent.
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+            Retry-After: {$ref: "#/components/headers/RetryAfter"}
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [busy]}}}]
+        "431": {$ref: "#/components/responses/HeadersTooLarge"}
+        "503":
+          description: The token file is bad.
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [unavailable]}}}]
+
+  /v1/status:
+    get:
+      operationId: status
+      tags: [admin]
+      summary: The file being served, and the counts so far
+      responses:
+        "200":
+          description: Also while the token file is bad; see `error`.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Status"}
+        "404": {$ref: "#/components/responses/NotServed"}
+
+  /v1/cache/{action}:
+    post:
+      operationId: cache
+      tags: [admin]
+      summary: Empty the cache, turn it on, or turn it off until a restart
+      parameters:
+        - {name: action, in: path, required: true, schema: {type: string, enum: [flush, enable, disable]}}
+      responses:
+        "200":
+          description: The cache afterwards.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/CacheStatus"}
+        "403":
+          description: The caller is neither root nor the daemon's own user.
+          content: *problem
+        "404": {$ref: "#/components/responses/NotServed"}
+        "405": {$ref: "#/components/responses/WrongMethod"}
+
+  /healthz:
+    get:
+      operationId: healthz
+      tags: [probe]
+      summary: Whether the daemon is alive
+      responses:
+        "200":
+          description: It is.
+          content: &text
+            text/plain:
+              schema: {type: string}
+
+  /readyz:
+    get:
+      operationId: readyz
+      tags: [probe]
+      summary: Whether the daemon can judge credentials
+      responses:
+        "200": {description: It can., content: *text}
+        "503": {description: The token file is bad., content: *text}
+
+  /metrics:
+    get:
+      operationId: metrics
+      tags: [metrics]
+      summary: Metrics, with no token id in any label
+      responses:
+        "200": {description: Prometheus's text format., content: *text}
+        "404": {$ref: "#/components/responses/NotServed"}
+
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer, description: "`TOKEN` or `ID:SECRET`."}
+    basic: {type: http, scheme: basic, description: The user is the id. It may be empty for a generated token.}
+    proxmox: {type: apiKey, in: header, name: Authorization, description: "`PBSAPIToken=ID:SECRET`, with SECRET percent-encoded."}
+    apiKey: {type: apiKey, in: header, name: X-Api-Key, description: "`TOKEN` or `ID:SECRET`."}
+
+  headers:
+    NoStore:
+      required: true
+      description: A cached verdict would outlive a revocation.
+      schema: {type: string, enum: [no-store]}
+    Challenge:
+      required: true
+      schema: {type: string, pattern: '^(Bearer|Basic) realm="tokend"'}
+    RetryAfter:
+      required: true
+      description: Seconds.
+      schema: {type: integer, minimum: 1}
+
+  responses:
+    Malformed: {description: "The request is malformed, as `error` says. No credential was judged.", content: *problem}
+    NotServed: {description: This listener does not serve the path., content: *problem}
+    WrongMethod:
+      description: The request used another method.
+      headers:
+        Allow: {required: true, schema: {type: string}}
+      content: *problem
+    HeadersTooLarge: {description: The headers are over 64 KiB., content: *problem}
+
+  schemas:
+    ID: {type: string, minLength: 1, maxLength: 255, pattern: "^[^:]+$"}
+    Scope: {type: string, pattern: "^[A-Za-z0-9._:-]{1,128}$", description: "Matched exactly. `-` alone is no scope."}
+    Acceptance:
+      type: object
+      required: [valid, id, scopes]
+      properties:
+        valid: {type: boolean, enum: [true]}
+        id: {$ref: "#/components/schemas/ID"}
+        scopes: {type: array, description: All that the token holds., items: {$ref: "#/components/schemas/Scope"}}
+        expires: {type: string, format: date-time, description: Absent if the token never expires.}
+    Denial:
+      type: object
+      required: [valid, reason]
+      properties:
+        valid: {type: boolean, enum: [false]}
+        reason: {type: string}
+    Problem:
+      type: object
+      required: [error]
+      properties:
+        error: {type: string, minLength: 1}
+    Status:
+      type: object
+      required: [version, file, digest, loaded_at, error, tokens, locked, hashes, reloads, cache]
+      properties:
+        version: {type: string}
+        file: {type: string}
+        digest: {type: string, pattern: "^(sha256:[0-9a-f]{64})?$", description: Of the file's bytes.}
+        loaded_at: {type: string, format: date-time}
+        error: {type: string, description: Why the file is bad. Empty while it is good.}
+        tokens: {type: integer, minimum: 0}
+        locked: {type: integer, minimum: 0, description: Entries with a fault. They accept nothing.}
+        hashes: {type: integer, minimum: 0, description: "Stored-hash checks so far, dummies too."}
+        reloads: {type: integer, minimum: 0}
+        cache: {$ref: "#/components/schemas/CacheStatus"}
+    CacheStatus:
+      type: object
+      required: [enabled, entries, hits, misses, contended, evictions]
+      properties:
+        enabled: {type: boolean}
+        entries: {type: integer, minimum: 0}
+        hits: {type: integer, minimum: 0}
+        misses: {type: integer, minimum: 0}
+        contended: {type: integer, minimum: 0, description: Inserts given up because the lock was held.}
+        evictions: {type: integer, minimum: 0}
