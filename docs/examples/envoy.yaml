@@ -48,7 +48,8 @@ static_resources:
                 route_config:
                   # The credential, and names that PHP would take for the identity's.
                   request_headers_to_remove:
-                    [authorization, x-api-key, x.token.id, x.token-id, x-token.id, x.token.scopes, x.token-scopes, x-token.scopes]
+                    [authorization, x-api-key, x.token.id, x.token-id, x-token.id, x.token.scopes, x.token-scopes, x-token.scopes,
+                     x-token-expires, x.token.expires, x.token-expires, x-token.expires]
                   virtual_hosts:
                     - name: guarded
                       domains: ["*"]

@@ -53,6 +53,7 @@ http:
           # {{range $a := list "-" "_" "."}}{{range $b := list "-" "_" "."}}
           X{{$a}}Token{{$b}}Id: ""
           X{{$a}}Token{{$b}}Scopes: ""
+          X{{$a}}Token{{$b}}Expires: ""
           # {{end}}{{end}}
     drop-credential:
       headers:

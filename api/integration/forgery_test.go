@@ -1,0 +1,127 @@
+//go:build integration
+
+package integration
+
+import (
+	"net/url"
+	"path"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func TestClientCannotChooseItsIdentity(t *testing.T) {
+	throughEachProxy(t, func(t *testing.T, s *stack) {
+		for _, forged := range [][]string{
+			{"X-Token-Id: forged", "X-Token-Scopes: forged"},
+			{"x-token-id: forged", "X-TOKEN-ID: forged", "x-token-scopes: forged", "X-TOKEN-SCOPES: forged"},
+			{"X_Token_Id: forged", "X-Token_Id: forged", "x_token-id: forged", "X_TOKEN_SCOPES: forged"},
+			{"X.Token.Id: forged", "X-Token.Scopes: forged", "X_Token.Id: forged"},
+			{"X-Token-Expires: forged", "X_Token_Expires: forged", "X.Token-Expires: forged"},
+			// A proxy removes the headers that Connection names.
+			{"Connection: X-Token-Id, X-Token-Scopes"},
+			{"Connection: keep-alive", "Connection: x-token-id"},
+			{"Connection: Upgrade, X-Token-Id", "Upgrade: websocket"},
+		} {
+			s.passed(s.front.get(t, "/public/", forged...), "", "")
+			s.passed(s.front.get(t, "/", append(forged, bearer(s.plain))...), "plain", "-")
+			s.passed(s.front.get(t, "/admin", append(forged, bearer(s.admin))...), "root", "admin read")
+			s.stopped(s.front.get(t, "/", forged...), 401)
+			s.stopped(s.front.get(t, "/admin", append(forged, bearer(s.plain))...), 403)
+		}
+	})
+}
+
+func TestClientCannotChooseItsScopes(t *testing.T) {
+	throughEachProxy(t, func(t *testing.T, s *stack) {
+		// tokend would refuse each of these queries or act on it, were it passed on.
+		for _, query := range []string{"?", "?scope=", "?scope=other", "?challenge=basic", "?page=2&next=//a/../b;c%2f"} {
+			s.stopped(s.front.get(t, "/admin"+query, bearer(s.plain)), 403)
+			s.passed(s.front.get(t, "/admin"+query, bearer(s.admin)), "root", "admin read")
+			s.passed(s.front.get(t, "/"+query, bearer(s.plain)), "plain", "-")
+		}
+		for _, header := range []string{"X-Forwarded-Uri", "X-Original-Uri", "X-Forwarded-Prefix", "X-Replaced-Path"} {
+			s.stopped(s.front.get(t, "/admin", bearer(s.plain), header+": /public/"), 403)
+		}
+		for _, method := range []string{"HEAD", "POST", "OPTIONS", "DELETE", "PROPFIND"} {
+			s.stopped(s.front.send(t, method, "/admin", "", bearer(s.plain), contentLength("")), 403)
+		}
+		s.stopped(s.front.get(t, "/_tokend/"), 401, 404)
+	})
+}
+
+// Whatever path gets through must need no more than its sender had, however the
+// service reads it.
+func TestClientCannotDisguiseAPath(t *testing.T) {
+	targets := []string{
+		"/admin", "/admin/", "/admin.json", "/ADMIN/x", "/%61dmin/x", "/%41DMIN", "/%2561dmin", "/admin;x/y", "/admin%2fx", "/admin#/x",
+		"/PUBLIC/x", "/public", "/publicx", "/public%2fx", "/public;/x", "/x?/public/", "/x#/../public/",
+		"http://service.example/admin", "http://service.example/public/../admin", "http://service.example//admin",
+	}
+	for _, slash := range []string{"/", "//", "%2f", "%2F", "%252f", `\`, "%5c"} {
+		targets = append(targets, "/"+slash+"admin", "/."+slash+"admin", "/;x"+slash+"admin")
+		for _, up := range []string{"..", "%2e%2e", ".%2E", "%252e%252e", "..;", "..%3b", "..%00", ".%09.", "..%20"} {
+			targets = append(targets,
+				"/public/"+up+slash+"admin", "/public"+slash+up+slash+"admin", "/public/"+up+slash+"x", "/public/"+up,
+				"/x"+slash+up+slash+"admin", "/admin"+slash+up+slash+"public/x", "/admin/"+up+slash+"x", `/public/"`+slash+up+slash+up+slash+"admin")
+		}
+	}
+	throughEachProxy(t, func(t *testing.T, s *stack) {
+		for _, target := range targets {
+			s.front.get(t, target)
+			if v, arrived := s.arrival(); arrived {
+				for _, reading := range readings(v.target) {
+					if !strings.HasPrefix(reading+"/", "/public/") {
+						t.Errorf("with no token, %s arrived as %s, which can mean %s", target, v.target, reading)
+					}
+				}
+			}
+			s.front.get(t, target, bearer(s.plain))
+			if v, arrived := s.arrival(); arrived {
+				for _, reading := range readings(v.target) {
+					if strings.HasPrefix(strings.ToLower(reading), "/admin") {
+						t.Errorf("with no scope, %s arrived as %s, which can mean %s", target, v.target, reading)
+					}
+				}
+			}
+		}
+
+		for _, honest := range []string{"/public/a%20b.tar.gz", "/public/.well-known/x", "/public/caf%C3%A9", "/public/ann%40example.org/", "/public/v1..v2"} {
+			if v := s.passed(s.front.get(t, honest), "", ""); v.target != honest {
+				t.Errorf("%s arrived as %s", honest, v.target)
+			}
+		}
+	})
+}
+
+// readings returns the paths that services make of target, by any sequence of the
+// steps that one framework or another takes.
+func readings(target string) []string {
+	remove := func(pattern string) func(string) string {
+		re := regexp.MustCompile(pattern)
+		return func(p string) string { return re.ReplaceAllString(p, "") }
+	}
+	steps := []func(string) string{
+		path.Clean,
+		func(p string) string { return strings.ReplaceAll(p, `\`, "/") },
+		func(p string) string {
+			if decoded, err := url.PathUnescape(p); err == nil {
+				return decoded
+			}
+			return p
+		},
+		remove(`;[^/]*`),
+		remove(`#.*`),
+		remove(`[\x00-\x20]`),
+	}
+	raw, _, _ := strings.Cut(target, "?")
+	all, seen := []string{raw}, map[string]bool{raw: true}
+	for i := 0; i < len(all); i++ {
+		for _, step := range steps {
+			if next := step(all[i]); !seen[next] {
+				all, seen[next] = append(all, next), true
+			}
+		}
+	}
+	return all
+}

@@ -1,0 +1,150 @@
+package integration
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"net"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/tokend/tokend/api/client"
+)
+
+func TestTCPServesOnlyVerdictsAndProbes(t *testing.T) {
+	s := newSite(t)
+	token := s.run("create", "ci")
+	_, address := s.serveTCP()
+	tcp, unix := endpoint{"tcp", address}, endpoint{"unix", s.Socket}
+
+	for _, target := range []string{"/v1/auth", "/v1/envoy/-/", "/healthz", "/readyz"} {
+		tcp.get(t, target, bearer(token)).want(t, 200)
+	}
+	c := client.NewPlaintext(address)
+	defer c.Close()
+	_, err := c.Verify(t.Context(), "", token)
+	must(t, err)
+
+	for target, method := range map[string]string{
+		"/v1/status": "GET", "/metrics": "GET", "/v1/cache/flush": "POST", "/v1/cache/enable": "POST", "/v1/cache/disable": "POST",
+	} {
+		for _, prefix := range []string{"", "/", "/healthz/..", "http://localhost"} {
+			tcp.send(t, method, prefix+target, "", bearer(token), contentLength("")).want(t, 404)
+		}
+		tcp.send(t, method, "/v1/envoy/-/../../.."+target, "", contentLength("")).want(t, 401)
+		unix.send(t, method, target, "", contentLength("")).want(t, 200)
+	}
+}
+
+// The test holds its port on loopback, so a daemon that goes on to bind it on every
+// address fails there. Nothing listens beyond loopback, even if the check is broken.
+func TestPublicAddressNeedsTLSOrPlaintext(t *testing.T) {
+	s := newSite(t)
+	held, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer held.Close()
+	port := strconv.Itoa(held.Addr().(*net.TCPAddr).Port)
+	s.certify()
+
+	for _, host := range []string{"0.0.0.0", "", "::"} {
+		for _, want := range []struct {
+			flags []string
+			code  int
+			text  string
+		}{
+			{nil, 2, "give --tls-cert and --tls-key, or --plaintext"},
+			{[]string{"--plaintext=false"}, 2, "not loopback"},
+			{[]string{"--tls-cert", s.certPath()}, 2, "--tls-key"},
+			{[]string{"--tls-cert", s.certPath(), "--tls-key", s.certPath()}, 3, "cannot load the TLS certificate"},
+			{[]string{"--tls-cert", s.certPath(), "--tls-key", s.keyPath()}, 3, "address already in use"},
+			{[]string{"--plaintext"}, 3, "address already in use"},
+		} {
+			cmd := s.Command(append([]string{"serve", "--listen", net.JoinHostPort(host, port)}, want.flags...)...)
+			out, err := cmd.CombinedOutput()
+			if cmd.ProcessState.ExitCode() != want.code || !strings.Contains(string(out), want.text) {
+				t.Errorf("%s: got %v, %q; want exit %d and %q", cmd.Args[1:], err, out, want.code, want.text)
+			}
+		}
+	}
+}
+
+func TestSIGHUPReloadsTheCertificate(t *testing.T) {
+	s := newSite(t)
+	token := s.run("create", "ci")
+	first := s.certify()
+	daemon, address := s.serveTCP("--tls-cert", s.certPath(), "--tls-key", s.keyPath())
+
+	verify := func(c *client.Client) error {
+		defer c.Close()
+		_, err := c.Verify(t.Context(), "", token)
+		return err
+	}
+	must(t, verify(client.NewTLS(address, first)))
+	if verify(client.NewPlaintext(address)) == nil {
+		t.Error("the TLS port verified a token sent in plain text")
+	}
+
+	second := s.certify()
+	must(t, verify(client.NewTLS(address, first)))
+	must(t, daemon.Signal(syscall.SIGHUP))
+	eventually(t, "the new certificate is served", func() bool { return verify(client.NewTLS(address, second)) == nil })
+	if err := verify(client.NewTLS(address, first)); !errors.As(err, new(*tls.CertificateVerificationError)) {
+		t.Errorf("a client that trusts only the old certificate got %v", err)
+	}
+
+	// A renewal that went wrong is logged, and leaves the last good pair in use.
+	before := len(daemon.Log())
+	s.write(filepath.Base(s.keyPath()), "not a key")
+	must(t, daemon.Signal(syscall.SIGHUP))
+	eventually(t, "the bad key is logged", func() bool { return strings.Contains(daemon.Log()[before:], "PEM") })
+	must(t, verify(client.NewTLS(address, second)))
+}
+
+func TestSocketModeAndGroup(t *testing.T) {
+	gid := os.Getgid()
+	if os.Getuid() == 0 {
+		gid = 1 // root may pick a group that a new file would not have anyway
+	}
+	group, err := user.LookupGroupId(strconv.Itoa(gid))
+	must(t, err)
+	s := newSite(t)
+	s.serve("--socket-mode", "0620", "--socket-group", group.Name)
+	endpoint{"unix", s.Socket}.get(t, "/healthz").want(t, 200)
+	info, err := os.Stat(s.Socket)
+	must(t, err)
+	if got := int(info.Sys().(*syscall.Stat_t).Gid); info.Mode().Perm() != 0o620 || got != gid {
+		t.Errorf("the socket is %v, with group %d", info.Mode(), got)
+	}
+}
+
+func (s site) certPath() string { return filepath.Join(s.Dir, "tls.crt") }
+func (s site) keyPath() string  { return filepath.Join(s.Dir, "tls.key") }
+
+// certify writes a new self-signed pair for 127.0.0.1, and returns a client's
+// configuration that trusts it alone.
+func (s site) certify() *tls.Config {
+	s.t.Helper()
+	public, private, err := ed25519.GenerateKey(nil)
+	must(s.t, err)
+	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	must(s.t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	must(s.t, err)
+
+	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
+	must(s.t, os.WriteFile(s.certPath(), certPEM, 0o600))
+	must(s.t, os.WriteFile(s.keyPath(), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(certPEM)
+	return &tls.Config{RootCAs: roots}
+}

@@ -1,0 +1,32 @@
+//go:build integration
+
+package integration
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestPythonExample(t *testing.T) {
+	s := newSite(t)
+	token := s.run("create", "ci", "--scope", "deploy")
+	daemon := s.serve()
+	script := s.write("verify.py", example(t, "verify.py", docSocket, s.Socket))
+
+	check := func(secret, scope string, code int, output string) {
+		t.Helper()
+		cmd := s.command("python3", script, scope)
+		cmd.Stdin = strings.NewReader(secret + "\n")
+		out, err := cmd.CombinedOutput()
+		if cmd.ProcessState.ExitCode() != code || !strings.HasPrefix(string(out), output) {
+			t.Errorf("got %v, %q; want exit %d, %q", err, out, code, output)
+		}
+	}
+	check(token, "deploy", 0, "ci\n")
+	check(token, "admin", 1, "refused: scope\n")
+	check("wrong", "deploy", 1, "refused: invalid\n")
+	s.breakStore()
+	check(token, "deploy", 3, "could not check: tokend answered 503")
+	must(t, daemon.Stop())
+	check(token, "deploy", 3, "could not check")
+}

@@ -1,0 +1,111 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tokend/tokend/api/internal/rig"
+)
+
+// A stack is a proxy in front of a service that notes what reaches it.
+type stack struct {
+	site
+	front        endpoint
+	daemon       *rig.Process
+	flags        []string // the daemon's, to start it again
+	plain, admin string   // the tokens "plain", with no scope, and "root", with "admin" and "read"
+	visits       chan visit
+}
+
+// A visit is a request as the service got it.
+type visit struct {
+	target string
+	header http.Header
+	body   string
+}
+
+func newStack(t *testing.T, start proxy) *stack {
+	s := &stack{site: newSite(t), visits: make(chan visit, 1)}
+	s.plain, s.admin = s.run("create", "plain"), s.run("create", "root", "--scope", "admin,read")
+	listen := freePort(t)
+	s.flags = []string{"--listen", listen, "--guess-rate", "1", "--client-address-header", "X-Forwarded-For"}
+	s.daemon = s.serve(s.flags...)
+	must(t, s.daemon.WaitListening("tcp", listen))
+
+	service := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			t.Error(err)
+		}
+		select {
+		case s.visits <- visit{r.RequestURI, r.Header, string(body)}:
+		default:
+			t.Errorf("an extra request for %s reached the service", r.RequestURI)
+		}
+	}))
+	t.Cleanup(service.Close)
+	s.front = start(s.site, listen, service.Listener.Addr().String())
+	return s
+}
+
+// arrival returns what the last request showed the service, if it got there. It
+// fails the test if that included a credential.
+func (s *stack) arrival() (v visit, arrived bool) {
+	s.t.Helper()
+	select {
+	case v = <-s.visits:
+	default:
+		return visit{}, false
+	}
+	if seen := fmt.Sprint(v.target, v.header); strings.Contains(seen, "tkd_") || v.cgi("AUTHORIZATION") != nil || v.cgi("X_API_KEY") != nil {
+		s.t.Errorf("the service saw a credential: %s", seen)
+	}
+	return v, true
+}
+
+// passed checks that a request reached the service as id, or as nobody if that is empty.
+func (s *stack) passed(r response, id, scopes string) visit {
+	s.t.Helper()
+	r.want(s.t, http.StatusOK)
+	v, arrived := s.arrival()
+	if !arrived {
+		s.t.Fatal("200 came from the proxy, not the service")
+	}
+	wantID, wantScopes := []string{id}, []string{scopes}
+	if id == "" {
+		wantID, wantScopes = nil, nil
+	}
+	if !slices.Equal(v.cgi("X_TOKEN_ID"), wantID) || !slices.Equal(v.cgi("X_TOKEN_SCOPES"), wantScopes) || v.cgi("X_TOKEN_EXPIRES") != nil {
+		s.t.Errorf("%s: want id %q and scopes %q, but the service saw %v", v.target, id, scopes, v.header)
+	}
+	return v
+}
+
+// stopped checks that a request got one of statuses and never reached the service.
+func (s *stack) stopped(r response, statuses ...int) response {
+	s.t.Helper()
+	if v, arrived := s.arrival(); arrived || !slices.Contains(statuses, r.status) {
+		s.t.Errorf("got %d, want one of %v; the service saw %q", r.status, statuses, v.target)
+	}
+	return r
+}
+
+var punctuation = regexp.MustCompile(`[-_.]`)
+
+// cgi returns every value that a CGI or PHP program could find under name.
+func (v visit) cgi(name string) (values []string) {
+	for key, each := range v.header {
+		if strings.ToUpper(punctuation.ReplaceAllString(key, "_")) == name {
+			values = append(values, each...)
+		}
+	}
+	return values
+}
