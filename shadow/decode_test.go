@@ -79,7 +79,7 @@ var lockedEntries = []struct{ member, cause string }{
 	{`"x": {"hash": "SHA1", "previous": [{"hash": "SHA256", "until": "PAST"}]}`, `needs its "key"`},
 	{`"x": {"hash": "SHA1", "previous": [{"hash": "SHA1", "until": "PAST", "scopes": []}]}`, `"previous": "scopes": unknown field`},
 	{`"x": {"hash": "SHA1", "previous": [{"hash": "SHA1", "until": "FUTURE"}]}`, "more than one of its live secrets"},
-	{`"x": {"hash": "SHA1", "previous": [` + strings.Repeat(ended+",", 4) + ended + `]}`, "more than 4 earlier secrets"},
+	{`"x": {"hash": "SHA1", "previous": [` + strings.Repeat(ended+", ", 4) + ended + `]}`, "more than 4 earlier secrets"},
 	{`"x": {"key": "KEY1", "hash": "SHA256", "previous": [{"key": "KEY1", "hash": "SHA256", "until": "PAST"}]}`, "one KEY"},
 }
 
@@ -123,7 +123,7 @@ var soundEntries = []string{
 	`"x": {"hash": "SHA1", "expires": "2030-01-01t00:00:00.123456789z", "created": "1969-12-31T23:59:59-08:00"}`,
 	`"x": {"hash": "SHA1", "comment": "two\nlines \ud83d\udd11 <&>"}`,
 	`"x": {"hash": "SHA1", "meta": {"a": null, "a": [1e999, 12345678901234567890], "disabled": true, "half": "\ud800"}}`,
-	`"x": {"hash": "SHA1", "previous": [` + strings.Repeat(ended+",", 3) + ended + `]}`,
+	`"x": {"hash": "SHA1", "previous": [` + strings.Repeat(ended+", ", 3) + ended + `]}`,
 	`"x": {"key": "KEY1", "hash": "SHA256", "previous": [{"hash": "SHA1", "until": "FUTURE"}]}`,
 }
 
