@@ -139,7 +139,7 @@ _tokend() {
 			{{template "flag" .}}{{end}}
 		{{- if words .}} ':argument:({{words . | join " "}})'
 		{{- else if takesFile .}} ':file:_files'
-		{{- else if .Arguments}} '*:id: '{{end}}
+		{{- else if .Arguments}} '*:id:()'{{end}}
 		;;
 {{- end}}
 	esac

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/diff"
+)
+
+func TestCLIReferenceIsCurrent(t *testing.T) {
+	t.Setenv("TOKEND_FILE", "/the/builder's/own")
+	m, err := fullManual()
+	if err != nil {
+		t.Fatal(err)
+	}
+	saved, err := os.ReadFile("../../docs/cli.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if changes := diff.Diff("docs/cli.md", saved, "the definitions", []byte(m.Markdown())); changes != nil {
+		t.Errorf("docs/cli.md is stale; run `make docs`\n%s", changes)
+	}
+}
+
+// mandoc is what sets the page on some systems, and has the stricter checks.
+func TestManPageKeepsExamplesAsTyped(t *testing.T) {
+	if _, err := exec.LookPath("mandoc"); err != nil {
+		t.Skip("mandoc is not installed")
+	}
+	m, err := fullManual()
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.Date = "2020-01-31" // a test binary has no commit
+	mandoc := func(args ...string) string {
+		cmd := exec.Command("mandoc", args...)
+		cmd.Stdin = strings.NewReader(m.Man())
+		out, _ := cmd.CombinedOutput() // its findings are in the output
+		return string(out)
+	}
+	if findings := mandoc("-T", "lint", "-W", "warning"); findings != "" {
+		t.Error(findings)
+	}
+	text := mandoc("-T", "utf8")
+	for _, verb := range m.Verbs {
+		for _, example := range verb.Examples {
+			if !strings.Contains(text, example+"\n") {
+				t.Errorf("the man page lacks %q", example)
+			}
+		}
+	}
+}
