@@ -1,14 +1,14 @@
 #!/bin/sh
-# Usage: install.sh install DESTDIR PREFIX BINARY
+# Usage: install.sh install DESTDIR PREFIX BINARY NATIVE
 #        install.sh uninstall DESTDIR PREFIX
 #
 # The one list of what tokend installs, for "make install" and for the package.
 # It runs at the top of the checkout. The manual and the completions come from
-# build/tokend, since BINARY may be for another architecture.
+# the tokend at NATIVE, since BINARY may be for another architecture.
 set -eu
 umask 022
 
-verb=$1 destdir=$2 prefix=${3%/} binary=${4-}
+verb=$1 destdir=$2 prefix=${3%/} binary=${4-} native=${5-}
 root=$destdir$prefix
 store=/etc/tokend/token.shadow
 sockets='tokend.socket tokend-saslauthd.socket tokend-metrics.socket'
@@ -37,10 +37,10 @@ each_file() {
 	done
 	$1 644 lib/sysusers.d/tokend.conf cat systemd/sysusers.conf
 	$1 644 lib/tmpfiles.d/tokend.conf cat systemd/tmpfiles.conf
-	$1 644 share/man/man1/tokend.1 build/tokend manual man
-	$1 644 share/bash-completion/completions/tokend build/tokend completion bash
-	$1 644 "share/zsh/$zsh/_tokend" build/tokend completion zsh
-	$1 644 share/fish/vendor_completions.d/tokend.fish build/tokend completion fish
+	$1 644 share/man/man1/tokend.1 "$native" manual man
+	$1 644 share/bash-completion/completions/tokend "$native" completion bash
+	$1 644 "share/zsh/$zsh/_tokend" "$native" completion zsh
+	$1 644 share/fish/vendor_completions.d/tokend.fish "$native" completion fish
 	for file in systemd/drop-ins/*.conf; do
 		$1 644 "share/tokend/${file#systemd/}" cat "$file"
 	done

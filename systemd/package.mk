@@ -11,21 +11,26 @@ DEB_MAINTAINER ?= The tokend authors <root@localhost>
 DEB_VERSION ?= $(shell echo '$(VERSION)' | sed -E 's/^v//; /^[0-9]+\./!s/^/0.0.0+$(shell git rev-list --count HEAD 2>/dev/null || echo 0)./; s/-([0-9]+-g)/+\1/; s/-dirty/+dirty/; s/-/~/g')
 NFPM ?= $(GO) run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
-.PHONY: install uninstall package test-systemd $(DEB_ARCHES:%=package-%)
+.PHONY: install uninstall package docs test-systemd test-metrics build/deb/tokend $(DEB_ARCHES:%=package-%)
 
 install: build/tokend
-	systemd/install.sh install '$(DESTDIR)' '$(PREFIX)' build/tokend
+	systemd/install.sh install '$(DESTDIR)' '$(PREFIX)' build/tokend build/tokend
 
 uninstall:
 	systemd/install.sh uninstall '$(DESTDIR)' '$(PREFIX)'
 
 package: $(DEB_ARCHES:%=package-%)
 
-$(DEB_ARCHES:%=package-%): package-%: build/tokend
+# A package takes nothing from build/tokend, which may be of another version.
+# This one, for the host, prints the manual and the completions.
+build/deb/tokend:
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o $@ ./cmd/tokend
+
+$(DEB_ARCHES:%=package-%): package-%: build/deb/tokend
 	rm -rf build/deb/$* build/tokend_*_$*.deb
 	mkdir -p build/deb/$*
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o build/deb/$*/tokend ./cmd/tokend
-	systemd/install.sh install build/deb/$*/root /usr build/deb/$*/tokend
+	systemd/install.sh install build/deb/$*/root /usr build/deb/$*/tokend build/deb/tokend
 	gzip -9n build/deb/$*/root/usr/share/man/man1/tokend.1
 	cp systemd/deb/* build/deb/$*/
 	cd build/deb/$* && DEB_ARCH=$* DEB_VERSION='$(DEB_VERSION)' DEB_MAINTAINER='$(DEB_MAINTAINER)' \
@@ -36,3 +41,11 @@ build/boot/root.img: systemd/boot/image.sh systemd/boot/boot-test.service
 
 test-systemd: package-amd64 build/boot/root.img
 	systemd/boot/run.sh build/boot
+
+test-metrics: build/tokend
+	systemd/test-metrics.sh build/tokend
+
+docs:
+	mkdir -p build
+	$(GO) run ./cmd/tokend manual markdown >build/cli.md
+	mv build/cli.md docs/cli.md

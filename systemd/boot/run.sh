@@ -11,7 +11,9 @@ disk=$dir/disk.img
 trap 'rm -f "$disk" "$dir/payload.tar"' EXIT
 
 cp --sparse=always "$dir/root.img" "$disk"
-tar -cf "$dir/payload.tar" --owner=0 --group=0 Makefile systemd docs build/tokend build/tokend_*_amd64.deb
+# The guest has no Go, so its "make install" gets the package's binary as build/tokend.
+tar -cf "$dir/payload.tar" --owner=0 --group=0 --transform='s|^build/deb/amd64/|build/|' \
+	Makefile systemd docs build/deb/amd64/tokend build/tokend_*_amd64.deb
 
 passed=0 failed=0
 for checks in systemd/boot/checks/*.sh; do

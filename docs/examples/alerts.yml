@@ -1,0 +1,66 @@
+# Prometheus alert rules for tokend. They take its scrape job to be named "tokend".
+groups:
+  - name: tokend
+    rules:
+      - alert: TokendDown
+        expr: up{job="tokend"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: tokend on {{ $labels.instance }} does not answer
+          description: See "systemctl status tokend".
+
+      - alert: TokendBadFile
+        expr: tokend_file_healthy == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: tokend on {{ $labels.instance }} refuses every request
+          description: Its store is bad, and "tokend status" says why.
+
+      - alert: TokendBusy
+        expr: rate(tokend_verdicts_total{reason="busy"}[5m]) > 0.1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: tokend on {{ $labels.instance }} leaves secrets unchecked
+          description: The hash queue is full or a guess budget is spent. The log names the callers.
+
+      - alert: TokendManyWrongSecrets
+        expr: rate(tokend_verdicts_total{reason="invalid"}[5m]) > 10
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: tokend on {{ $labels.instance }} refuses over 10 requests a second as invalid
+          description: Someone is guessing, or a client still sends a revoked token. The log names the callers.
+
+      - alert: TokendLockedEntries
+        expr: tokend_tokens_locked > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: tokend on {{ $labels.instance }} has entries that accept nothing
+          description: Run "tokend check".
+
+      - alert: TokendCacheDisabled
+        expr: tokend_cache_enabled == 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: tokend on {{ $labels.instance }} hashes on every request
+          description: Run "tokend cache enable".
+
+      - alert: TokendTokensExpiring
+        expr: tokend_tokens_expiring > 0
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: Tokens on {{ $labels.instance }} expire within 14 days
+          description: Run "tokend list --expiring 14d".

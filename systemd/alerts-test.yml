@@ -1,0 +1,28 @@
+# For "promtool test rules": no alert fires for a healthy daemon, and each one for a sick one.
+rule_files:
+  - ../docs/examples/alerts.yml
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="tokend",instance="well"}', values: 1x70}
+      - {series: 'tokend_file_healthy{instance="well"}', values: 1x70}
+      - {series: 'tokend_verdicts_total{reason="accepted",instance="well"}', values: 0+60000x70}
+      - {series: 'tokend_verdicts_total{reason="busy",instance="well"}', values: 5x70}
+      - {series: 'tokend_verdicts_total{reason="invalid",instance="well"}', values: 0+60x70}
+      - {series: 'tokend_tokens_locked{instance="well"}', values: 0x70}
+      - {series: 'tokend_cache_enabled{instance="well"}', values: 1x70}
+      - {series: 'tokend_tokens_expiring{instance="well"}', values: 0x70}
+
+      - {series: 'up{job="tokend",instance="sick"}', values: 0x70}
+      - {series: 'tokend_file_healthy{instance="sick"}', values: 0x70}
+      - {series: 'tokend_verdicts_total{reason="busy",instance="sick"}', values: 0+60x70}
+      - {series: 'tokend_verdicts_total{reason="invalid",instance="sick"}', values: 0+6000x70}
+      - {series: 'tokend_tokens_locked{instance="sick"}', values: 1x70}
+      - {series: 'tokend_cache_enabled{instance="sick"}', values: 0x70}
+      - {series: 'tokend_tokens_expiring{instance="sick"}', values: 1x70}
+    promql_expr_test:
+      - expr: count by (instance) (count by (instance, alertname) (ALERTS{alertstate="firing"}))
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{instance="sick"}', value: 7}
