@@ -1,0 +1,61 @@
+package main
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/urfave/cli/v2"
+)
+
+func TestHelpHasAnExampleForEachVerb(t *testing.T) {
+	for _, verb := range newApp().VisibleCommands() {
+		out, err := exec.Command(binary, verb.Name, "--help").Output()
+		_, examples, _ := strings.Cut(string(out), "Examples:\n")
+		if err != nil || !strings.Contains(examples, "tokend "+verb.Name) {
+			t.Errorf("%s: %v, and no example in:\n%s", verb.Name, err, out)
+		}
+	}
+}
+
+// A flag may come before its verb, so its name alone must tell whether a value follows.
+func TestAFlagIsOfOneKindInEveryVerb(t *testing.T) {
+	app := newApp()
+	for _, verb := range app.Commands {
+		for _, flag := range verb.Flags {
+			if name := flag.Names()[0]; flag.(cli.DocGenerationFlag).TakesValue() != takesValue(app, name) {
+				t.Errorf("--%s takes no value in %s, but does in another verb", name, verb.Name)
+			}
+		}
+	}
+}
+
+func TestEveryFlagWorksInEveryPosition(t *testing.T) {
+	app := newApp()
+	for _, verb := range app.Commands {
+		for _, f := range verb.Flags {
+			flag := []string{"--" + f.Names()[0]}
+			if takesValue(app, f.Names()[0]) {
+				flag = append(flag, "list") // a value that is also a verb
+			}
+			want := []string{verb.Name, strings.Join(flag, "="), "--", "a", "b"}
+			words := []string{verb.Name, "a", "b"}
+			for i := range len(words) + 1 {
+				args := slices.Concat(words[:i], flag, words[i:])
+				if got, err := arrange(app, args); err != nil || !slices.Equal(got, want) {
+					t.Errorf("arrange(%q) = %q, %v; want %q", args, got, err, want)
+				}
+			}
+		}
+	}
+}
+
+func TestEveryFlagOfServeHasAVariable(t *testing.T) {
+	for _, flag := range newApp().Command("serve").Flags {
+		want := "TOKEND_" + strings.ToUpper(strings.ReplaceAll(flag.Names()[0], "-", "_"))
+		if got := flag.(cli.DocGenerationFlag).GetEnvVars(); !slices.Equal(got, []string{want}) {
+			t.Errorf("--%s has the variables %q, want %s", flag.Names()[0], got, want)
+		}
+	}
+}
