@@ -8,7 +8,7 @@ STATICCHECK = $(GO) run honnef.co/go/tools/cmd/staticcheck@v0.8.2
 all: build/tokend
 
 # Rebuilt only when a source is newer, since "sudo make install" often finds no Go.
-build/tokend: go.mod go.sum $(shell find cmd api shadow verifycache lockfile -name '*.go' ! -name '*_test.go')
+build/tokend: go.mod go.sum $(shell find cmd api shadow verifycache lockfile -name testdata -prune -o -type f ! -name '*_test.go' -print)
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o $@ ./cmd/tokend
 	@touch $@
 
@@ -37,7 +37,8 @@ soak:
 	TOKEND_PROOF=long $(GO) test -count=1 -timeout 30m -v -run TestSoak ./api/proof
 
 bench:
-	$(GO) run ./api/bench $(BENCH_FLAGS)
+	@mkdir -p build
+	$(GO) run ./api/bench -chart build/benchmark.svg $(BENCH_FLAGS)
 
 clean:
 	rm -rf build

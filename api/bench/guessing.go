@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+)
+
+func (b *bench) guessing(ctx context.Context) ([]row, error) {
+	// Each flooded round, and the one that warms up, needs a token that is still cold.
+	const warmTokens, kinds = 8, 2
+	d, err := b.startDaemon(ctx, warmTokens+kinds*(b.rounds+1), defaultArgon2id)
+	if err != nil {
+		return nil, err
+	}
+	// In a store of generated tokens alone, guesses would cost no hash at all.
+	if _, err := d.Run("a chosen secret", "create", "legacy", "--secret-stdin"); err != nil {
+		return nil, err
+	}
+	warm, cold := d.accounts[:warmTokens], d.accounts[warmTokens:]
+	if err := d.warm(ctx, warm); err != nil {
+		return nil, err
+	}
+	valid := b.rateOf(ctx, httpLoad(d.Socket, authPath, 32, warm...))
+
+	var coldWaits series
+	guesses := 0
+	flooded := func(victim func() string) measure {
+		flood := load{socket: d.Socket, connections: 200, check: httpStatus("401", "429"), request: func(buf []byte, _ int) []byte {
+			guesses++
+			return httpRequest(buf, authPath, account{victim(), "guess-" + strconv.Itoa(guesses)})
+		}}
+		return func() (rate float64, err error) {
+			_, err = flood.during(ctx, func() (err error) {
+				time.Sleep(b.span / 10) // for the queue to fill
+				if rate, err = valid(); err != nil {
+					return err
+				}
+				wait, err := httpLoad(d.Socket, authPath, 1, cold[0]).once()
+				cold, coldWaits = cold[1:], append(coldWaits, wait.Seconds())
+				return err
+			})
+			return rate, err
+		}
+	}
+	rates, err := b.interleave(valid,
+		flooded(func() string { return "user-" + strconv.Itoa(guesses) }),
+		flooded(func() string { return "legacy" }))
+	if err != nil {
+		return nil, err
+	}
+	memory, err := d.peakMemory("peak memory")
+	return []row{
+		ratioRow("warm tokens' rate, each guess at another id", rates[1], rates[0], 0.4),
+		ratioRow("warm tokens' rate, all guesses at one id", rates[2], rates[0], 0.4),
+		{what: "longest wait of a cold generated token", value: slices.Max(coldWaits), unit: "s", atMost: 1, detail: fmt.Sprintf("of %d", len(coldWaits))},
+		memory,
+	}, err
+}

@@ -1,0 +1,114 @@
+// Command bench measures tokend beside the programs that people would use
+// instead. docs/benchmark.md has the method and the figures.
+//
+// Every server runs on a scratch unix socket, every reply is checked, and each
+// result is a ratio within one run. A wrong reply or a missing peer is an error;
+// a missed target is only printed, since a busy machine can miss any.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/tokend/tokend/api/internal/rig"
+)
+
+// A bench is what every scenario shares.
+type bench struct {
+	binary string
+	rounds int
+	span   time.Duration // of one server's turn in a round
+	chart  string
+
+	dir      string   // the present scenario's
+	cleanups []func() // likewise
+}
+
+var scenarios = []struct {
+	name, title string
+	run         func(*bench, context.Context) ([]row, error)
+}{
+	{"cached", "Cached /v1/auth, 32 connections", (*bench).cached},
+	{"cache-off", "Cache on beside cache off, default argon2id, 8 connections with a token each", (*bench).cacheOff},
+	{"saslauthd", "The saslauthd protocol, 8 clients", (*bench).saslauthd},
+	{"edits", "50 creates and 50 deletes by the CLI, idle and under 64 connections of valid requests", (*bench).edits},
+	{"guessing", "200 connections of fresh wrong secrets beside 32 of valid ones", (*bench).guessing},
+	{"scale", "100,000 tokens beside 10,000, all in use", (*bench).scale},
+	{"random", "Making salts and secrets, 10 goroutines", (*bench).random},
+}
+
+func main() {
+	var b bench
+	flag.IntVar(&b.rounds, "rounds", 9, "how many rounds give each median")
+	flag.DurationVar(&b.span, "span", time.Second, "how long each server runs in a round")
+	flag.StringVar(&b.chart, "chart", "", "write the first scenario's chart to this SVG `file`")
+	only := flag.String("only", "", "run only these `scenarios`, with commas between")
+	echo := flag.String("echo", "", "be the echo server, on this `socket`")
+	flag.Parse()
+
+	var err error
+	if *echo != "" {
+		err = serveEcho(*echo)
+	} else {
+		err = b.run(strings.FieldsFunc(*only, func(r rune) bool { return r == ',' }))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func (b *bench) run(only []string) error {
+	var names []string
+	for _, s := range scenarios {
+		names = append(names, s.name)
+	}
+	if b.rounds < 1 || b.span <= 0 || slices.ContainsFunc(only, func(name string) bool { return !slices.Contains(names, name) }) {
+		return fmt.Errorf("-rounds and -span must be positive, and the scenarios are %s", strings.Join(names, ", "))
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	scratch, err := os.MkdirTemp("", "tokend-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	if b.binary, err = rig.Build(scratch); err != nil {
+		return err
+	}
+
+	fmt.Printf("%d cores, %s; medians of %d interleaved rounds of %v\n", runtime.NumCPU(), runtime.Version(), b.rounds, b.span)
+	var failures []error
+	for _, s := range scenarios {
+		if len(only) > 0 && !slices.Contains(only, s.name) || ctx.Err() != nil {
+			continue
+		}
+		if b.dir, err = os.MkdirTemp(scratch, ""); err != nil {
+			return err
+		}
+		rows, err := s.run(b, ctx)
+		b.cleanUp()
+		if err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", s.name, err))
+			continue
+		}
+		printRows(s.title, rows)
+	}
+	return errors.Join(failures...)
+}
+
+func (b *bench) cleanUp() {
+	for _, cleanup := range slices.Backward(b.cleanups) {
+		cleanup()
+	}
+	b.cleanups = nil
+}
