@@ -2,14 +2,15 @@
 //
 // A [Tracker] counts in memory and saves to one JSON file; a [History] is that
 // file read back. No verdict depends on either. A history never claims more
-// than was seen: it vouches for a token only from that token's Since until Saved.
+// than was seen: it vouches for a token only from that token's Since until Saved,
+// and not for the pauses in between.
 package lastuse
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -18,6 +19,10 @@ import (
 const (
 	fileName      = "last-use.json"
 	formatVersion = 1
+
+	// pauseShare is the largest part of a span, one in so many, that may have
+	// gone untracked if a token is to count as unused for that span.
+	pauseShare = 100
 )
 
 // A History is what a daemon saved about the use of its tokens.
@@ -28,11 +33,26 @@ type History struct {
 	// Final marks the save at shutdown, after which nothing was accepted.
 	Final  bool           `json:"final"`
 	Tokens map[string]Use `json:"tokens"`
+
+	pauses []pause // oldest first
+}
+
+// A pause is a time in which nothing was tracked. The daemon was down, or ran
+// without this state folder; there is no telling which.
+type pause struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+}
+
+// stateFile is a History as it is on disk.
+type stateFile struct {
+	History
+	Pauses []pause `json:"pauses,omitempty"`
 }
 
 // A Use is the history of one id. The zero Use knows nothing.
 type Use struct {
-	// Since is when the unbroken tracking of this id began.
+	// Since is when the tracking of this id began, or last began again.
 	Since time.Time `json:"since"`
 	// Last is the last acceptance of any secret, be it one that has since ended.
 	Last time.Time `json:"last,omitzero"`
@@ -63,20 +83,51 @@ func Read(dir string) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
-	var h History
-	if json.Unmarshal(data, &h) != nil || h.Version < 1 {
+	// The version is read alone, since a newer one may have another shape.
+	var head struct {
+		Version int `json:"version"`
+	}
+	if json.Unmarshal(data, &head) == nil && head.Version > formatVersion {
+		return nil, fmt.Errorf("%s is from a newer tokend", path)
+	}
+	var state stateFile
+	if json.Unmarshal(data, &state) != nil || state.Version != formatVersion || state.Saved.IsZero() {
 		return nil, fmt.Errorf("%s is damaged", path)
 	}
-	if h.Version > formatVersion {
-		return nil, errors.New(path + " is from a newer tokend")
-	}
-	return &h, nil
+	state.pauses = state.Pauses
+	return &state.History, nil
 }
 
-// Unused reports whether a token is known to have gone unused for the whole
-// span before the history was saved. One created within the span has not.
+func (h *History) encode() ([]byte, error) {
+	return json.Marshal(stateFile{*h, h.pauses}, json.Deterministic(true))
+}
+
+// Unused reports whether a token is known to have gone unused for the whole of
+// the latest span. One created within the span has not.
+//
+// Only tracked time counts towards the span. Nothing is claimed if more than a
+// hundredth of it went untracked, or if the history is that far out of date.
 func (h *History) Unused(id string, created time.Time, span time.Duration) bool {
-	use, start := h.Tokens[id], h.Saved.Add(-span)
+	return h.unusedAt(time.Now(), id, created, span)
+}
+
+func (h *History) unusedAt(now time.Time, id string, created time.Time, span time.Duration) bool {
+	allowed := span / pauseShare
+	if now.Sub(h.Saved) > max(allowed, overdue) {
+		return false
+	}
+	start := h.Saved.Add(-span)
+	for _, p := range slices.Backward(h.pauses) {
+		if !p.To.After(start) {
+			break
+		}
+		length := p.To.Sub(p.From)
+		if allowed -= length; allowed < 0 {
+			return false
+		}
+		start = start.Add(-length)
+	}
+	use := h.Tokens[id]
 	// Uses are kept to the second, so one may be up to a second later than it says.
 	return !use.Since.IsZero() && !use.Since.After(start) && !created.After(start) && !use.Last.Add(time.Second).After(start)
 }
