@@ -72,9 +72,10 @@ func (s *Server) disableCache(ctx *fasthttp.RequestCtx) {
 
 // cacheCommand is not for every client, since an empty cache slows them all down.
 func (s *Server) cacheCommand(ctx *fasthttp.RequestCtx, name string, run func()) {
-	caller, err := credentialsOf(ctx.Conn())
+	from := s.peerOf(ctx)
+	caller, err := credentialsOf(from.socket)
 	if err != nil || caller.Uid != 0 && int(caller.Uid) != os.Geteuid() {
-		s.refusals.denied(s.peerOf(ctx), name)
+		s.refusals.denied(from, name)
 		writeJSON(ctx, fasthttp.StatusForbidden, wire.Problem{Error: "only root and the daemon's own user may control the cache"})
 		return
 	}

@@ -9,7 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"syscall"
-	"time"
+
+	"github.com/tokend/tokend/verifycache"
 )
 
 // The names of inherited listeners that mean something.
@@ -41,7 +42,7 @@ func (s *Server) openEndpoints() error {
 	c := s.config
 	for name, listeners := range c.Inherited {
 		for _, l := range listeners {
-			s.addEndpoint(inheritedRole(name, l), l)
+			s.endpoints = append(s.endpoints, endpoint{inheritedRole(name, l), l})
 		}
 	}
 	if slices.ContainsFunc(s.endpoints, func(e endpoint) bool { return e.role == localRole }) {
@@ -61,7 +62,32 @@ func (s *Server) openEndpoints() error {
 		if err != nil {
 			return err
 		}
-		s.addEndpoint(wanted.role, l)
+		s.endpoints = append(s.endpoints, endpoint{wanted.role, l})
+	}
+	return s.addGates()
+}
+
+func (s *Server) addGates() error {
+	var descriptors syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors); err != nil {
+		return fmt.Errorf("cannot read the limit on open files: %w", err)
+	}
+	places := placesFor(len(s.endpoints), descriptors.Cur)
+	if places < maxConnections {
+		s.log.Warn("the limit on open files leaves room for fewer connections than usual",
+			"open_files", descriptors.Cur, "connections_per_listener", places)
+	}
+	for i, e := range s.endpoints {
+		g := &gate{
+			Listener: e.listener, places: places, full: fullReply, refusals: s.refusals,
+			turningAway: make(chan struct{}, maxTurningAway), held: make(map[*conn]struct{}),
+		}
+		if e.role == saslauthdRole {
+			g.full = saslauthdReply(verifycache.Busy)
+		} else if e.role == networkRole && s.certificate != nil {
+			g.tls = &tls.Config{GetCertificate: s.certificate.get, MinVersion: tls.VersionTLS12}
+		}
+		s.endpoints[i].listener = g
 	}
 	return nil
 }
@@ -94,33 +120,6 @@ func (c Config) listen(r role, address string) (net.Listener, error) {
 		return nil, err
 	}
 	return net.ListenTCP("tcp", resolved)
-}
-
-func (s *Server) addEndpoint(r role, l net.Listener) {
-	l = patientListener{l, s.refusals}
-	if r == networkRole && s.certificate != nil {
-		l = tls.NewListener(l, &tls.Config{GetCertificate: s.certificate.get, MinVersion: tls.VersionTLS12})
-	}
-	s.endpoints = append(s.endpoints, endpoint{r, l})
-}
-
-// A patientListener outlasts a shortage of descriptors, which a flood of
-// connections can cause and which would otherwise end the daemon.
-type patientListener struct {
-	net.Listener
-	refusals *refusalLog
-}
-
-func (l patientListener) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.Listener.Accept()
-		errno, _ := errors.AsType[syscall.Errno](err)
-		if errno != syscall.EMFILE && errno != syscall.ENFILE && errno != syscall.ENOBUFS && errno != syscall.ENOMEM {
-			return conn, err
-		}
-		l.refusals.dropped(peer{}, "cannot accept a connection: "+errno.Error())
-		time.Sleep(50 * time.Millisecond)
-	}
 }
 
 // A certificate is a TLS key pair that can be replaced while it is in use.

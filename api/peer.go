@@ -15,22 +15,22 @@ import (
 // A peer is who sent a request. It is cheap to make; the work of describing it
 // is done only for a line that is logged.
 type peer struct {
-	conn    net.Conn
+	socket  net.Conn
 	headers *fasthttp.RequestHeader // nil without HTTP
 	// addressHeader names the header in which a proxy gives its client's address.
 	addressHeader string
 }
 
 func (s *Server) peerOf(ctx *fasthttp.RequestCtx) peer {
-	return peer{ctx.Conn(), &ctx.Request.Header, s.config.ClientAddressHeader}
+	return peer{ctx.Conn().(*conn).socket, &ctx.Request.Header, s.config.ClientAddressHeader}
 }
 
 func (p peer) attrs() []slog.Attr {
 	var attrs []slog.Attr
-	if caller, err := credentialsOf(p.conn); err == nil {
+	if caller, err := credentialsOf(p.socket); err == nil {
 		attrs = append(attrs, slog.Uint64("uid", uint64(caller.Uid)), slog.Int("pid", int(caller.Pid)))
-	} else if p.conn != nil {
-		attrs = append(attrs, slog.String("peer", p.conn.RemoteAddr().String()))
+	} else if p.socket != nil {
+		attrs = append(attrs, slog.String("peer", p.socket.RemoteAddr().String()))
 	}
 	if client, ok := p.clientAddress(); ok {
 		attrs = append(attrs, slog.String("client", client.String()))
@@ -53,12 +53,12 @@ func (p peer) clientAddress() (netip.Addr, bool) {
 }
 
 // credentialsOf asks the kernel who is at the other end of a unix socket.
-func credentialsOf(conn net.Conn) (caller *syscall.Ucred, err error) {
-	socket, ok := conn.(*net.UnixConn)
+func credentialsOf(socket net.Conn) (caller *syscall.Ucred, err error) {
+	local, ok := socket.(*net.UnixConn)
 	if !ok {
 		return nil, errors.ErrUnsupported
 	}
-	raw, err := socket.SyscallConn()
+	raw, err := local.SyscallConn()
 	if err != nil {
 		return nil, err
 	}

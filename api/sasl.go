@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,61 +10,56 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/tokend/tokend/api/internal/saslauthd"
 	"github.com/tokend/tokend/verifycache"
 )
 
-// serveSaslauthd answers on listener until ctx is done, then waits for the connections that it took.
+// serveSaslauthd answers at a gate until ctx is done, then waits for the connections that it took.
 func (s *Server) serveSaslauthd(ctx context.Context, listener net.Listener) error {
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 	var answering sync.WaitGroup
 	defer answering.Wait()
-	room := semaphore.NewWeighted(maxConnections)
+	defer listener.Close()
 	for {
-		conn, err := listener.Accept()
+		c, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if !room.TryAcquire(1) {
-			s.refusals.dropped(peer{conn: conn}, "too many connections")
-			replySaslauthd(conn, verifycache.Busy)
-			conn.Close()
-			continue
-		}
 		answering.Go(func() {
-			defer room.Release(1)
-			defer conn.Close()
-			s.answerSaslauthd(conn)
+			defer c.Close()
+			s.answerSaslauthd(c.(*conn))
 		})
 	}
 }
 
-func (s *Server) answerSaslauthd(conn net.Conn) {
-	if conn.SetReadDeadline(time.Now().Add(ioTimeout)) != nil {
+func (s *Server) answerSaslauthd(c *conn) {
+	if c.SetReadDeadline(time.Now().Add(ioTimeout)) != nil {
 		return
 	}
-	request, err := saslauthd.ReadRequest(conn)
+	from := peer{socket: c.socket}
+	request, err := saslauthd.ReadRequest(c.socket)
 	if err != nil {
-		if !errors.Is(err, io.EOF) {
-			s.refusals.dropped(peer{conn: conn}, "saslauthd: "+err.Error())
+		if !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) { // the gate logs those that it closes
+			s.refusals.dropped(from, "saslauthd: "+err.Error())
 		}
 		return
 	}
+	c.answer()
 	// The service is always required as a scope. One that is empty or no valid
 	// scope is held by no token.
-	verdict := s.judge(peer{conn: conn}, string(request.ID()), request.Password, []string{string(request.Service)})
-	replySaslauthd(conn, verdict.Reason)
+	verdict := s.judge(from, string(request.ID()), request.Password, []string{string(request.Service)})
+	// The one short reply always fits the socket's buffer, and a client that has left needs none.
+	_, _ = c.socket.Write(saslauthdReply(verdict.Reason))
 }
 
-// replySaslauthd needs no deadline: the one short reply always fits the socket's buffer.
-func replySaslauthd(conn net.Conn, reason verifycache.Reason) {
+func saslauthdReply(reason verifycache.Reason) []byte {
 	refusal := cmp.Or(string(reason), string(verifycache.Unavailable)) // an empty one would mean OK
 	if reason == verifycache.Accepted {
 		refusal = ""
 	}
-	_ = saslauthd.WriteReply(conn, refusal) // a client that has left needs no answer
+	var reply bytes.Buffer
+	_ = saslauthd.WriteReply(&reply, refusal) // a Buffer takes all
+	return reply.Bytes()
 }

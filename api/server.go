@@ -25,6 +25,7 @@ import (
 const (
 	maxConnections = 4096
 	maxHeaderBytes = 64 << 10
+	maxHeaderLines = 1024
 	maxBodyBytes   = 64 << 10
 	ioTimeout      = 10 * time.Second // to send a request, and to take its reply
 	idleTimeout    = 75 * time.Second // longer than nginx's 60, so that the proxy hangs up first

@@ -81,6 +81,12 @@ func (p *Process) WaitListening(network, address string) error {
 	}
 }
 
+// Wait returns how the process ended, once it has.
+func (p *Process) Wait() error {
+	<-p.exited
+	return p.err
+}
+
 // Stop sends SIGTERM, then SIGKILL to the whole group if that is not enough,
 // and returns how the process ended. It may be called more than once.
 func (p *Process) Stop() error {
