@@ -10,6 +10,9 @@ DEB_MAINTAINER ?= The tokend authors <root@localhost>
 # tree with no release tag is therefore numbered by its count of commits.
 DEB_VERSION ?= $(shell echo '$(VERSION)' | sed -E 's/^v//; /^[0-9]+\./!s/^/0.0.0+$(shell git rev-list --count HEAD 2>/dev/null || echo 0)./; s/-([0-9]+-g)/+\1/; s/-dirty/+dirty/; s/-/~/g')
 NFPM ?= $(GO) run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+# Dates the man page and the package's files, so that one commit gives one package.
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
+export SOURCE_DATE_EPOCH
 
 .PHONY: install uninstall package docs test-systemd test-metrics build/deb/tokend $(DEB_ARCHES:%=package-%)
 
@@ -35,6 +38,7 @@ $(DEB_ARCHES:%=package-%): package-%: build/deb/tokend
 	cp systemd/deb/* build/deb/$*/
 	cd build/deb/$* && DEB_ARCH=$* DEB_VERSION='$(DEB_VERSION)' DEB_MAINTAINER='$(DEB_MAINTAINER)' \
 		$(NFPM) package --packager deb --target ../..
+	rm -rf build/deb/$*/root
 
 build/boot/root.img: systemd/boot/image.sh systemd/boot/boot-test.service
 	systemd/boot/image.sh build/boot

@@ -25,7 +25,7 @@ daemon=$!
 trap 'kill "$daemon" && wait "$daemon"; rm -rf "$dir"' EXIT
 token=$("$tokend" create ci --scope deploy --expires 1d)
 until "$tokend" status >/dev/null 2>&1; do
-	kill -0 "$daemon" && ((SECONDS < 60)) || fail "the daemon did not start: $(<"$dir/log")"
+	((SECONDS < 60)) || fail "the daemon did not start: $(<"$dir/log")"
 	sleep 0.1
 done
 

@@ -3,10 +3,9 @@ package main
 import (
 	"fmt"
 	"os"
-	"runtime/debug"
 	"slices"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -58,7 +57,7 @@ func fullManual() (manual.Manual, error) {
 		m.Verbs[i].Report = report
 	}
 
-	m.Version, m.Date = version, commitDate()
+	m.Version, m.Date = version, buildDate()
 	m.Introduction = []string{
 		"tokend checks the secrets of API tokens against the hashes in one file, the store. `tokend serve` is the daemon " +
 			"that proxies and programs ask. The other verbs edit the store, with the daemon up or down, or ask the daemon. " +
@@ -87,14 +86,11 @@ func fullManual() (manual.Manual, error) {
 	return m, nil
 }
 
-// commitDate dates the man page, so that two builds of one commit are alike.
-func commitDate() (date string) {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, setting := range info.Settings {
-			if setting.Key == "vcs.time" {
-				date, _, _ = strings.Cut(setting.Value, "T")
-			}
-		}
+// buildDate heeds SOURCE_DATE_EPOCH, so that two builds of one commit are alike.
+func buildDate() string {
+	date := time.Now()
+	if seconds, err := strconv.ParseInt(os.Getenv("SOURCE_DATE_EPOCH"), 10, 64); err == nil {
+		date = time.Unix(seconds, 0)
 	}
-	return date
+	return date.UTC().Format(time.DateOnly)
 }

@@ -24,16 +24,15 @@ func TestCLIReferenceIsCurrent(t *testing.T) {
 	}
 }
 
-// mandoc is what sets the page on some systems, and has the stricter checks.
 func TestManPageKeepsExamplesAsTyped(t *testing.T) {
 	if _, err := exec.LookPath("mandoc"); err != nil {
 		t.Skip("mandoc is not installed")
 	}
+	t.Setenv("SOURCE_DATE_EPOCH", "1580428800")
 	m, err := fullManual()
 	if err != nil {
 		t.Fatal(err)
 	}
-	m.Date = "2020-01-31" // a test binary has no commit
 	mandoc := func(args ...string) string {
 		cmd := exec.Command("mandoc", args...)
 		cmd.Stdin = strings.NewReader(m.Man())
@@ -44,6 +43,9 @@ func TestManPageKeepsExamplesAsTyped(t *testing.T) {
 		t.Error(findings)
 	}
 	text := mandoc("-T", "utf8")
+	if !strings.Contains(text, "2020-01-31") {
+		t.Error("the man page is not dated by SOURCE_DATE_EPOCH")
+	}
 	for _, verb := range m.Verbs {
 		for _, example := range verb.Examples {
 			if !strings.Contains(text, example+"\n") {

@@ -9,7 +9,7 @@ import (
 func (m Manual) Man() string {
 	var p manPage
 	fmt.Fprintf(&p, ".TH TOKEND 1 \"%s\" \"tokend %s\"\n", m.Date, roffCode(m.Version))
-	p.WriteString(".nh\n.ad l\n") // a hyphen added to a flag would read as part of it
+	p.WriteString(".nr HY 0\n.nh\n.ad l\n") // a hyphen added to a flag would read as part of it
 	p.section("Name")
 	p.text(`tokend \- ` + roff(m.Summary))
 	m.write(&p)
