@@ -114,9 +114,11 @@ func decodeTime(value string, t *time.Time) error {
 	if err := decodeString(value, &text); err != nil {
 		return err
 	}
+	// RFC 3339 allows lower case, and a space for the T as `date --rfc-3339` prints.
+	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
 	// Package json is strict where package time takes offsets that it cannot write back.
 	// The zero time stands for "never" in Go and for "long ago" in the file.
-	if json.Unmarshal([]byte(`"`+strings.ToUpper(text)+`"`), t) != nil || t.IsZero() {
+	if json.Unmarshal([]byte(`"`+text+`"`), t) != nil || t.IsZero() {
 		return errors.New("must be an RFC 3339 time, such as 2030-01-31T12:00:00Z")
 	}
 	return nil

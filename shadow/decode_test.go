@@ -52,6 +52,7 @@ var lockedEntries = []struct{ member, cause string }{
 	{`"x": {"hash": "SHA1", "expires": "2030-01-01T1:00:00Z"}`, "RFC 3339"},
 	{`"x": {"hash": "SHA1", "expires": "2030-01-01T00:00:00+24:00"}`, "RFC 3339"},
 	{`"x": {"hash": "SHA1", "expires": "0001-01-01T00:00:00Z"}`, "RFC 3339"},
+	{`"x": {"hash": "SHA1", "expires": "2030-01-01T00:00:00+0200"}`, "RFC 3339"},
 	{`"x": {"hash": "SHA1", "expires": "FUTURE\""}`, "RFC 3339"},
 	{`"x": {"hash": "SHA1", "expires": ""}`, "RFC 3339"},
 	{`"x": {"hash": "SHA1", "expires": 1893456000}`, "must be a string"},

@@ -119,6 +119,7 @@ func layouts(t testing.TB, text string) map[string]string {
 		"CRLF":            crlf,
 		"padded":          "\n\n " + strings.ReplaceAll(text, "\n", " \t\n\n"),
 		"escaped":         strings.NewReplacer("/", `\/`, "é", `\u00e9`, "$", `\u0024`).Replace(text),
+		"other times":     strings.NewReplacer("T10:00:00Z", " 15:30:00+05:30", "T11:00:00Z", "t11:00:00.000z").Replace(text),
 		"UTF-8 with mark": "\ufeff" + text,
 		"UTF-16LE":        inUTF16(binary.LittleEndian, crlf),
 		"UTF-16BE":        inUTF16(binary.BigEndian, text),

@@ -32,7 +32,7 @@ func TestSampleOpensWhole(t *testing.T) {
 	}
 	ci := snapshot.ByID("ci").Token()
 	if !slices.Equal(ci.Scopes, []string{"deploy", "repo:read"}) || ci.Comment != `builds for café "main"` ||
-		!ci.Created.Equal(sampleCreated) || !ci.Expires.Equal(sampleCreated.AddDate(0, 3, 0)) {
+		!ci.Created.Equal(sampleCreated) || !snapshot.ByID("ci").Expires().Equal(sampleCreated.AddDate(0, 3, 0)) {
 		t.Errorf("ci is %+v", ci)
 	}
 	if meta := snapshot.ByID("mirror").Token().Meta; string(meta) != `{"owner": "storage team", "racks": [4, 7]}` {
