@@ -8,9 +8,11 @@ package lastuse
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -19,6 +21,7 @@ import (
 const (
 	fileName      = "last-use.json"
 	formatVersion = 1
+	maxFileSize   = 512 << 20
 
 	// pauseShare is the largest part of a span, one in so many, that may have
 	// gone untracked if a token is to count as unused for that span.
@@ -79,7 +82,7 @@ func (u Use) Secret(key string) time.Time {
 // Read reads the history that is saved in dir.
 func Read(dir string) (*History, error) {
 	path := filepath.Join(dir, fileName)
-	data, err := os.ReadFile(path)
+	data, err := readRegular(path)
 	if err != nil {
 		return nil, err
 	}
@@ -96,6 +99,28 @@ func Read(dir string) (*History, error) {
 	}
 	state.pauses = state.Pauses
 	return &state.History, nil
+}
+
+// readRegular takes care because root reads from a folder that the daemon's
+// user owns, where a link could lead anywhere and a FIFO would never end.
+func readRegular(path string) ([]byte, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular():
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	case info.Size() > maxFileSize:
+		return nil, fmt.Errorf("%s is larger than 512 MiB", path)
+	}
+	data := make([]byte, info.Size())
+	_, err = io.ReadFull(f, data)
+	return data, err
 }
 
 func (h *History) encode() ([]byte, error) {

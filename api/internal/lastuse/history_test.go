@@ -2,9 +2,13 @@ package lastuse
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"reflect"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -35,6 +39,25 @@ func TestFormatVersion1OpensWhole(t *testing.T) {
 	sample, _ := os.ReadFile("testdata/" + fileName)
 	if written, err := got.encode(); !bytes.Equal(written, bytes.TrimSpace(sample)) {
 		t.Errorf("version 1 is now written as %s (%v)", written, err)
+	}
+}
+
+func TestReadTakesOnlyARegularFileOfBoundedSize(t *testing.T) {
+	sample, _ := filepath.Abs("testdata/" + fileName)
+	for cause, plant := range map[string]func(path string) error{
+		"symbolic links":     func(path string) error { return os.Symlink(sample, path) },
+		"not a regular file": func(path string) error { return syscall.Mkfifo(path, 0o600) },
+		"larger than 512 MiB": func(path string) error {
+			return errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, maxFileSize+1))
+		},
+	} {
+		dir := t.TempDir()
+		if err := plant(filepath.Join(dir, fileName)); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := Read(dir); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want an error with %q", err, cause)
+		}
 	}
 }
 
