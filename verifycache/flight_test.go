@@ -8,6 +8,19 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
+// Without the gate, callers arrive before, during and after the flight.
+func TestAColdStampedeCostsOneHash(t *testing.T) {
+	r := newRig(t, Options{})
+	for i, token := range r.createMany(50) {
+		requests := make([]<-chan Reason, 64)
+		for j := range requests {
+			requests[j] = r.begin(t.Context(), "", token)
+		}
+		r.finish(Accepted, requests...)
+		equal(t, "hashes", r.Stats().Hashes, uint64(i+1))
+	}
+}
+
 func TestConcurrentMissesShareOneHash(t *testing.T) {
 	eachKind(t, func(r *rig, secret, wrong string) {
 		r.create("ci", secret)
@@ -24,19 +37,6 @@ func TestConcurrentMissesShareOneHash(t *testing.T) {
 		equal(r.t, "hashes", r.Stats().Hashes, 2)
 		equal(r.t, "flights left", len(r.cache.Load().flights), 0)
 	})
-}
-
-// Without the gate, callers arrive before, during and after the flight.
-func TestAColdStampedeCostsOneHash(t *testing.T) {
-	r := newRig(t, Options{})
-	for i, token := range r.createMany(50) {
-		requests := make([]<-chan Reason, 64)
-		for j := range requests {
-			requests[j] = r.begin(t.Context(), "", token)
-		}
-		r.finish(Accepted, requests...)
-		equal(t, "hashes", r.Stats().Hashes, uint64(i+1))
-	}
 }
 
 func TestNothingIsSharedWithTheCacheOff(t *testing.T) {
@@ -174,17 +174,23 @@ func TestOneCallersLeavingDoesNotFailTheOthers(t *testing.T) {
 	r.expect(Accepted, 0, "", token)
 }
 
+// abandon makes a request, and leaves once its hash has got as far as await waits for.
+func (r *rig) abandon(token string, await func(hashes int)) {
+	r.t.Helper()
+	ctx, leave := context.WithCancel(r.t.Context())
+	request := r.begin(ctx, "", token)
+	await(1)
+	leave()
+	r.finish(Busy, request)
+}
+
 func TestAbandonedWorkIsDropped(t *testing.T) {
 	for _, noCache := range []bool{false, true} {
 		t.Run(fmt.Sprint("no cache: ", noCache), func(t *testing.T) {
 			r := newRig(t, Options{NoCache: noCache})
 			token := r.create("ci", generate())
 			release := r.occupyWorkers()
-			ctx, leave := context.WithCancel(t.Context())
-			request := r.begin(ctx, "", token)
-			r.awaitQueued(1)
-			leave()
-			r.finish(Busy, request)
+			r.abandon(token, r.awaitQueued)
 			r.awaitQueued(0)
 			release()
 			equal(t, "hashes", r.Stats().Hashes, 0)
@@ -211,11 +217,7 @@ func TestNewCallerDoesNotInheritAnAbandonedFlight(t *testing.T) {
 	r := newRig(t, Options{})
 	token := r.create("ci", generate())
 	release := r.hold()
-	ctx, leave := context.WithCancel(t.Context())
-	first := r.begin(ctx, "", token)
-	r.awaitHeld(1)
-	leave()
-	r.finish(Busy, first)
+	r.abandon(token, r.awaitHeld)
 
 	r.letNewOnesPass()
 	r.expect(Accepted, 1, "", token)
