@@ -1,0 +1,221 @@
+package api
+
+import (
+	"encoding/base64"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/verifycache"
+)
+
+func basic(pair string) string {
+	return "Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(pair))
+}
+
+// forge returns a well-formed token with the KEY of token and another secret.
+func forge(token string) string {
+	const digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+	text, check := token[:17]+string(shadow.GenerateToken()[17:60]), ""
+	for sum := crc32.ChecksumIEEE([]byte(text)); len(check) < 6; sum /= 62 {
+		check = string(digits[sum%62]) + check
+	}
+	return text + check
+}
+
+// checkVerdict asks all three verifying routes, and checks every header and the body.
+func (d *daemon) checkVerdict(id, secret, scope string, status int, body string, shared, forProxies map[string]string) {
+	d.t.Helper()
+	check := func(request, body string, more map[string]string) {
+		d.t.Helper()
+		reply := d.want(status, request)
+		want := http.Header{"Cache-Control": {"no-store"}, "Content-Length": {fmt.Sprint(len(body))}}
+		for _, headers := range []map[string]string{shared, more} {
+			for name, value := range headers {
+				want.Set(name, value)
+			}
+		}
+		reply.Header.Del("Date")
+		if reply.Body != body || reply.Close || !maps.EqualFunc(reply.Header, want, slices.Equal) {
+			d.t.Errorf("%q:\n got %v %q\nwant %v %q", request, reply.Header, reply.Body, want, body)
+		}
+	}
+	check(request("GET /v1/auth?scope="+scope, bearer(id+":"+secret)), "", forProxies)
+	check(request("GET /v1/envoy/"+scope+"/page", bearer(id+":"+secret)), "", forProxies)
+	check(rig.Post("/v1/verify", fmt.Sprintf(`{"id": %q, "secret": %q, "scopes": [%q]}`, id, secret, scope)),
+		body+"\n", map[string]string{"Content-Type": "application/json"})
+}
+
+func (d *daemon) checkRefusal(id, secret, scope string, status int, reason string) {
+	d.t.Helper()
+	shared := map[int]map[string]string{401: {"WWW-Authenticate": `Bearer realm="tokend"`}, 429: {"Retry-After": "1"}}
+	d.checkVerdict(id, secret, scope, status, `{"valid":false,"reason":"`+reason+`"}`, shared[status], map[string]string{"X-Token-Reason": reason})
+}
+
+func TestVerdicts(t *testing.T) {
+	d := newDaemon(t)
+	read := []string{"read"}
+	ci := d.put(shadow.Token{ID: "jürgen's ci", Scopes: []string{"deploy", "read"}, Expires: time.Date(2099, 1, 2, 3, 4, 5, 0, time.UTC)}, "")
+	late := d.put(shadow.Token{ID: "late", Scopes: read, Expires: time.Unix(1e9, 0)}, "")
+	off := d.put(shadow.Token{ID: "off", Scopes: read, Disabled: true}, "")
+	bare := d.create("bare")
+	d.serve(Config{})
+
+	for range 2 { // cold, then warm
+		d.checkVerdict("", ci, "read", 200, `{"valid":true,"id":"jürgen's ci","scopes":["deploy","read"],"expires":"2099-01-02T03:04:05Z"}`, nil,
+			map[string]string{"X-Token-Id": "jürgen's ci", "X-Token-Scopes": "deploy read", "X-Token-Expires": "2099-01-02T03:04:05Z"})
+		d.checkRefusal("", ci, "admin", 403, "scope")
+		d.checkRefusal("", ci, "Read", 403, "scope")
+		d.checkRefusal("bare", ci, "read", 401, "invalid")
+		d.checkRefusal("", string(shadow.GenerateToken()), "read", 401, "invalid")
+		d.checkRefusal("nobody", "guess", "read", 401, "invalid")
+		d.checkRefusal("", "", "read", 401, "invalid")
+		d.checkRefusal("late", late, "read", 401, "expired")
+		d.checkRefusal("off", off, "admin", 401, "disabled")
+		for _, token := range []string{ci, late, off} { // the state is told only to who has the secret
+			d.checkRefusal("", forge(token), "admin", 401, "invalid")
+		}
+	}
+	if h := d.want(200, auth(bare)).Header; h.Get("X-Token-Scopes") != "-" || h.Values("X-Token-Expires") != nil {
+		t.Errorf("a token with no scope or expiry has the headers %v", h)
+	}
+	if body := d.want(200, rig.Post("/v1/verify", `{"secret": "`+bare+`"}`)).Body; body != `{"valid":true,"id":"bare","scopes":[]}`+"\n" {
+		t.Errorf("a token with no scope or expiry has the body %q", body)
+	}
+	must(t, d.Write("{"))
+	d.checkRefusal("", ci, "read", 503, "unavailable")
+}
+
+func TestSpentGuessBudgetIsBusy(t *testing.T) {
+	d := newDaemon(t)
+	d.put(shadow.Token{ID: "ann", Scopes: []string{"read"}}, "short")
+	token := d.create("ci")
+	d.serve(Config{Verifier: verifycache.Options{GuessRate: 1}})
+	d.want(200, auth("ann:short"))
+
+	// A guess comes back each second, so all are spent again before each request.
+	c, guesses := d.dial(), 0
+	refusedWith := func(request string) rig.Reply {
+		for ; guesses < 1000; guesses++ {
+			_, err := c.Ask(auth(fmt.Sprint("ann:guess", guesses)))
+			must(t, err)
+			if reply, err := c.Ask(request); err == nil && reply.Status != 200 {
+				return reply
+			}
+		}
+		return rig.Reply{}
+	}
+	if reply := refusedWith(auth("ann:short")); reply.Status != 429 || reply.Header.Get("Retry-After") != "1" ||
+		reply.Header.Get("X-Token-Reason") != "busy" || reply.Body != "" || guesses < 99 {
+		t.Errorf("after %d guesses: %v", guesses, reply)
+	}
+	if reply := refusedWith(rig.Post("/v1/verify", `{"id": "ann", "secret": "short"}`)); reply.Status != 429 ||
+		reply.Header.Get("Retry-After") != "1" || reply.Body != `{"valid":false,"reason":"busy"}`+"\n" {
+		t.Errorf("/v1/verify: %v", reply)
+	}
+	d.want(200, auth(token))
+}
+
+func TestCredentials(t *testing.T) {
+	d := newDaemon(t)
+	token := d.create("ci")
+	const id, secret = "ann@pbs!job", "a:b c%"
+	d.put(shadow.Token{ID: id}, secret)
+	d.serve(Config{})
+
+	for header, want := range map[string]string{
+		bearer(token): "ci", bearer("ci:" + token): "ci", bearer(":" + token): "ci", bearer(id + ":" + secret): id,
+		basic("ci:" + token): "ci", basic(":" + token): "ci", basic(id + ":" + secret): id,
+		"authorization: bEARER   " + token + " ":                           "ci",
+		strings.Replace(basic(id+":"+secret), "Basic", "BASIC", 1):         id,
+		"Authorization: PBSAPIToken=" + id + ":a%3Ab%20c%25":               id,
+		"Authorization: pbsapitoken " + id + ":a:b%20c%25":                 id,
+		"X-Api-Key: " + token:                                              "ci",
+		"x-api-KEY:ci:" + token:                                            "ci",
+		"X-Api-Key: " + id + ":" + secret:                                  id,
+		bearer(token) + "\r\nX-Token-Id: root\r\nX-Token-Scopes: admin":    "ci",
+		bearer(token) + "\r\nProxy-Authorization: Bearer x\r\nCookie: a=b": "ci",
+	} {
+		if h := d.want(200, request("GET /v1/auth", header)).Header; !slices.Equal(h.Values("X-Token-Id"), []string{want}) || h.Get("X-Token-Scopes") != "-" {
+			t.Errorf("%q: got %v, want %s", header, h, want)
+		}
+	}
+	for _, headers := range [][]string{
+		{}, {"Authorization:"}, {"Authorization: Bearer"}, {"Authorization: " + token}, {"Authorization: Token " + token},
+		{"Authorization: Basic " + token}, {basic(token)}, {basic(token + ":")}, {bearer("CI:" + token)}, {bearer(secret)},
+		{bearer(token + "x")}, {bearer(token + ", Bearer " + token)}, {"X-Api-Key: Bearer " + token},
+		{"Proxy-" + bearer(token)}, {"X_Api_Key: " + token}, {"Cookie: token=" + token},
+		// More than one, even if each alone is right or one is empty.
+		{bearer(token), bearer(token)}, {bearer(token), strings.ToLower("Authorization") + ": Bearer " + token},
+		{bearer(token), "X-Api-Key: " + token}, {"X-Api-Key: " + token, "X-Api-Key: " + token},
+		{"Authorization:", "X-Api-Key: " + token}, {bearer(token), "X-Api-Key:"}, {"Authorization: Digest x", bearer(token)},
+	} {
+		if reason := d.want(401, request("GET /v1/auth", headers...)).Header.Get("X-Token-Reason"); reason != "invalid" {
+			t.Errorf("%q: the reason is %q", headers, reason)
+		}
+	}
+
+	c := d.dial() // nothing carries over from one request to the next
+	d.wantOn(c, 200, auth(token))
+	if h := d.wantOn(c, 401, request("GET /v1/auth")).Header; h.Get("X-Token-Id") != "" {
+		t.Errorf("a refusal has the headers %v", h)
+	}
+}
+
+func TestQuery(t *testing.T) {
+	d := newDaemon(t)
+	credential := bearer(d.create("ci", "a", "b", "repo:read"))
+	d.serve(Config{})
+
+	for query, status := range map[string]int{
+		"": 200, "scope=a": 200, "scope=a,b": 200, "scope=a&scope=b": 200, "scope=a%2Cb": 200, "scope=repo%3Aread&": 200,
+		"scope=a,c": 403, "scope=c&scope=a": 403, "scope=a&scope=c": 403, "scope=repo": 403, "challenge=basic&scope=c": 403,
+	} {
+		d.want(status, request("GET /v1/auth?"+query, credential))
+	}
+	for query, cause := range map[string]string{
+		"scope": "empty", "scope=": "empty", "scope=a,": "empty", "scope=,a": "empty", "scope=a&scope=": "empty", "scope=-": `"-"`,
+		"scope=a+b": `"scope"`, "scope=a;scope=c": `"scope"`, "scope=a#c": `"scope"`, "scope=a?c": `"scope"`, "scope=%zz": "percent",
+		"scopes=c": `"scopes"`, "Scope=c": `"Scope"`, "scope[]=c": `"scope[]"`, "scope=a&x": `"x"`, "=c": "unknown parameter",
+		"%73cope=c": "unknown parameter", "challenge=digest": `"challenge"`, "challenge": `"challenge"`,
+	} {
+		d.wantProblem(400, cause, request("GET /v1/auth?"+query, credential))
+	}
+	for query, want := range map[string]string{"": "Bearer", "challenge=bearer": "Bearer", "challenge=basic": "Basic"} {
+		if got := d.want(401, request("GET /v1/auth?"+query)).Header.Get("WWW-Authenticate"); got != want+` realm="tokend"` {
+			t.Errorf("%q: the challenge is %q", query, got)
+		}
+	}
+}
+
+func TestPathsAreTakenAsSent(t *testing.T) {
+	d := newDaemon(t)
+	credential := bearer(d.create("ci", "a"))
+	d.serve(Config{})
+
+	for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PROPFIND"} {
+		d.want(200, request(method+" /v1/auth", credential, "Connection: close"))
+	}
+	for _, path := range []string{
+		"/", "/v1/auth/", "/v1/auth/x", "//v1/auth", "/v1/./auth", "/v1/%61uth", "/V1/auth", "/v1/auth#x", "/x/../v1/auth",
+		"/v1/envoy", "http://tokend/v1/auth",
+	} {
+		d.wantProblem(404, "no such route", request("GET "+path, credential))
+	}
+	for rest, status := range map[string]int{
+		"a/": 200, "-/x?scope=b&y=%zz": 200, "a/../../cache/disable": 200, "a,b/": 403, "b/../-/": 403, "b/%2e%2e/-/": 403,
+		"b/../../../healthz": 403, "/a/": 400, "a,/": 400, "-,a/": 400,
+	} {
+		d.want(status, request("POST /v1/envoy/"+rest, credential))
+	}
+	if !d.status().Cache.Enabled {
+		t.Error("a client's path reached another route")
+	}
+}

@@ -1,0 +1,139 @@
+package api
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tokend/tokend/api/internal/rig"
+)
+
+func TestAnnouncedBodyIsNeitherAwaitedNorRead(t *testing.T) {
+	d := newDaemon(t)
+	token := d.create("ci")
+	d.serve(Config{})
+	smuggled := request("POST /v1/cache/disable")
+
+	for _, target := range []string{"POST /v1/auth", "GET /v1/auth?challenge=basic", "PUT /v1/envoy/-/upload", "GET /healthz"} {
+		for _, announcement := range []string{
+			fmt.Sprint("Content-Length: ", len(smuggled)), "content-length: 9999999999", "Content-Length: 9\r\nExpect: 100-continue",
+			"Transfer-Encoding: chunked", "transfer-encoding:identity", "Content-Length: 0\r\nTransfer-Encoding: chunked",
+			"Content-Length: 9\r\nConnection: keep-alive",
+		} {
+			// The last is more than the socket holds, so it is still being sent when the reply is.
+			for _, body := range []string{"", smuggled, strings.Repeat(smuggled, 10_000)} {
+				c := d.dial()
+				if reply := d.wantOn(c, 200, request(target, bearer(token), announcement)+body); !reply.Close {
+					t.Errorf("%s with %q: the connection stays open", target, announcement)
+				}
+				d.wantClosed(c)
+				c.Close()
+			}
+		}
+	}
+	c := d.dial()
+	d.wantOn(c, 400, request("POST /v1/verify", "Transfer-Encoding: identity")+smuggled)
+	d.wantClosed(c)
+	if !d.status().Cache.Enabled {
+		t.Error("a body was read as a request")
+	}
+}
+
+func TestConnectionsAreKeptAlive(t *testing.T) {
+	d := newDaemon(t)
+	token := d.create("ci")
+	d.serve(Config{})
+	body := `{"secret": "` + token + `"}`
+	chunked := request("POST /v1/verify", "Transfer-Encoding: chunked") + fmt.Sprintf("1\r\n{\r\n%x\r\n%s\r\n0\r\n\r\n", len(body)-1, body[1:])
+
+	c := d.dial()
+	d.wantOn(c, 200, request("POST /v1/auth", bearer(token), "Content-Length: 0"))
+	d.wantOn(c, 200, "GET /v1/auth HTTP/1.0\r\nConnection: keep-alive\r\n"+bearer(token)+"\r\n\r\n")
+	d.wantOn(c, 200, chunked)
+	d.wantOn(c, 100, request("POST /v1/verify", fmt.Sprint("Content-Length: ", len(body)), "Expect: 100-continue"))
+	d.wantOn(c, 200, body)
+	d.wantOn(c, 404, request("GET /"))
+
+	// Together they have far more lines than one request may, and pass many renewals of the buffers.
+	const pairs = 1000
+	go c.Send(strings.Repeat(auth(token)+auth("wrong"), pairs))
+	for i := range 2 * pairs {
+		if reply, err := c.Receive(); err != nil || reply.Status != []int{200, 401}[i%2] {
+			t.Fatalf("pipelined reply %d: %v, %v", i, reply, err)
+		}
+	}
+}
+
+func TestMalformedRequests(t *testing.T) {
+	d := newDaemon(t)
+	credential := bearer(d.create("ci"))
+	d.serve(Config{})
+
+	for _, text := range []string{
+		"hello\r\n\r\n", "GET /v1/auth HTTP/1.1\r\n" + credential + "\r\n\r\n", request("GET /v1/auth?a b", credential),
+		request("GET /v1/auth", credential, "no colon"), request("GET /v1/auth", credential, "Content-Length : 5"),
+		request("GET /v1/auth", credential, "Content-Length: -1"), request("GET /v1/auth", credential, "Content-Length: 0", "Content-Length: 5"),
+		request("GET /v1/auth", credential, "Transfer-Encoding: gzip"), request("GET /v1/auth", credential+"\x00"),
+		request("POST /v1/verify", "Transfer-Encoding: chunked") + "zz\r\n",
+	} {
+		c := d.dial()
+		d.wantOn(c, 400, text+request("GET /healthz"))
+		d.wantClosed(c)
+		c.Close()
+	}
+}
+
+func TestHeaderLines(t *testing.T) {
+	d := newDaemon(t)
+	token := d.create("ci")
+	d.serve(Config{})
+
+	filler := slices.Repeat([]string{"X: " + strings.Repeat(":", 50)}, maxHeaderLines-2)
+	d.want(200, request("GET /v1/auth", append(filler, bearer(token))...))
+	d.want(200, rig.Post("/v1/verify", strings.Repeat("\n", 60_000)+`{"secret": "`+token+`"}`))
+	lines := strings.Repeat("a:\r\n", 4000)
+	d.wantProblem(431, "1,024 header lines", "GET /v1/auth HTTP/1.1\r\n"+lines)
+	d.wantProblem(431, "1,024 header lines", request("POST /v1/verify", "Transfer-Encoding: chunked")+"0\r\n"+lines)
+}
+
+func TestOneConnectionHoldsLittleMemory(t *testing.T) {
+	d := newDaemon(t)
+	d.serve(Config{})
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // empties the pools
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	c, before := d.dial(), heap()
+	for line := range 400 { // 24 MB, were each line's buffer kept
+		d.wantOn(c, 200, request("GET /healthz", strings.Repeat("a:\r\n", line)+"Long: "+strings.Repeat("x", 60_000)))
+	}
+	if held := heap() - before; held > 2<<20 {
+		t.Errorf("the connection holds %d bytes", held)
+	}
+}
+
+// fasthttp writes these two replies without setting a deadline for them.
+func TestRepliesAfterALongPause(t *testing.T) {
+	d := newDaemon(t)
+	var g *gate
+	d.serve(Config{}, func(only *gate) { g = only })
+
+	for status, text := range map[int]string{
+		400: "hello\r\n\r\n",
+		100: request("POST /v1/verify", "Content-Length: 2", "Expect: 100-continue"),
+	} {
+		c := d.dial()
+		d.wantOn(c, 200, request("GET /healthz"))
+		for _, held := range g.holders() {
+			_ = held.SetWriteDeadline(time.Unix(1, 0)) // as a pause longer than ioTimeout leaves it
+		}
+		d.wantOn(c, status, text)
+		c.Close()
+	}
+}

@@ -1,0 +1,206 @@
+package api
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/shadow"
+)
+
+// misplacements are requests with a secret wherever one can be put. It stands for each §.
+func misplacements() []string {
+	requests := []string{"§\r\n\r\n", "GET /v1/auth §\r\n\r\n", "GET /v1/auth HTTP/1.1\r\nHost: §%\r\n\r\n", "GET /v1/auth HTTP/1.1\r\nAuthorization: Bearer §"}
+	for _, line := range []string{
+		"§ /v1/verify", "§( /v1/auth", "GET §", "GET /§", "GET http://§@x/", "GET /v1/auth/§", "GET /v1/auth?§", "GET /v1/auth?§=1",
+		"GET /v1/auth?token=§", "GET /v1/auth?scope=§", "GET /v1/auth?scope=§!", "GET /v1/auth?scope=%§", "GET /v1/auth?challenge=§",
+		"GET /v1/envoy/§/", "GET /v1/envoy/§!/", "GET /v1/envoy/-/§?§", "POST /v1/verify?§", "POST /v1/cache/§", "GET /metrics?name[]=§&%§",
+	} {
+		requests = append(requests, request(line, bearer("§")))
+	}
+	for _, header := range []string{
+		"Authorization: §", "Authorization: § §", "Authorization: Basic §", bearer("§"), bearer("ann:§"), bearer("§:§"), bearer("§:"),
+		"Authorization: PBSAPIToken=§:%§", "X-Api-Key: §:x", bearer("§") + "\r\nX-Api-Key: §", bearer("§\x00"), "Authorization : §", "§", " §",
+		"Content-Length: §", "Transfer-Encoding: §", "Expect: §", "User-Agent: §", "X-Forwarded-For: §", "X-Forwarded-For: fe80::1%§",
+		"Cookie: " + strings.Repeat("§", 3000),
+	} {
+		requests = append(requests, request("GET /v1/auth", header))
+	}
+	for _, body := range []string{
+		`§`, `"§"`, `{"§": 1}`, `{"§": 1, "§": 2}`, `{"secret": "§"`, `{"secret": §}`, `{"secret": "\§"}`, `{"secret": "§"} §`, `{"secret": {"§": 1}}`,
+		`{"secret": "§"}`, `{"id": "ann", "secret": "§"}`, `{"id": "§", "secret": "§"}`, `{"secret": "§", "scopes": ["§"]}`,
+		`{"secret": "§", "scopes": ["§ "]}`, `{"secret": "§", "scopes": "§"}`,
+	} {
+		requests = append(requests, request("POST /v1/verify", "Content-Length: 400")+body+strings.Repeat(" ", 400))
+	}
+	return append(requests, request("POST /v1/verify", "Transfer-Encoding: chunked")+"§\r\n")
+}
+
+// exchangeAll sends text, half-closes, and returns every byte that comes back.
+func exchangeAll(t *testing.T, socket, text string) string {
+	t.Helper()
+	c, err := rig.Dial("unix", socket)
+	must(t, err)
+	defer c.Close()
+	must(t, c.Send(text))
+	must(t, c.Conn.(*net.UnixConn).CloseWrite())
+	reply, _ := io.ReadAll(c) // a reset after the reply loses nothing
+	return string(reply)
+}
+
+func counted(fields ...string) string {
+	var text []byte
+	for _, field := range fields {
+		text = append(binary.BigEndian.AppendUint16(text, uint16(len(field))), field...)
+	}
+	return string(text)
+}
+
+func TestNoSecretIsShown(t *testing.T) {
+	d := newDaemon(t)
+	token := d.create("ci", "smtp")
+	chosen := d.put(shadow.Token{ID: "ann"}, "Quokka7Lantern9Velvet3Orbit")
+	secrets := []string{token, chosen, forge(token), string(shadow.GenerateToken()), "Wrong5Marble2Thistle8Canyon"}
+	mux := filepath.Join(d.Dir, "mux")
+
+	var shown strings.Builder
+	for _, secret := range secrets {
+		var attempts [][2]string
+		for _, text := range append(misplacements(), request("GET /v1/auth", basic("ann:"+secret)), request("GET /v1/auth", basic(secret+":"))) {
+			attempts = append(attempts, [2]string{d.Socket, strings.ReplaceAll(text, "§", secret)})
+		}
+		for _, text := range []string{secret, counted("ci", secret, "smtp", ""), counted(secret, secret, secret, secret), counted(secret, secret)} {
+			attempts = append(attempts, [2]string{mux, text})
+		}
+		// A new daemon before the log's limit is met, so that no line is left out.
+		for len(attempts) > 0 {
+			p := d.run("--saslauthd-socket", mux, "--client-address-header", "X-Forwarded-For")
+			batch := attempts[:min(len(attempts), refusalLineBurst/2)]
+			for _, attempt := range batch {
+				shown.WriteString(exchangeAll(t, attempt[0], attempt[1]))
+			}
+			attempts = attempts[len(batch):]
+			shown.WriteString(d.want(200, request("GET /metrics")).Body + d.want(200, request("GET /v1/status")).Body)
+			must(t, p.Stop())
+		}
+	}
+
+	// The same secrets, pasted into the file.
+	p := d.run()
+	for _, text := range []string{`{"version": 1, "tokens": {"a": {"hash": "§"}, "b": {"hash": "x", "expires": "§"}}}`, `{"version": "§"}`, `{"tokens": §}`} {
+		for _, secret := range secrets[:2] {
+			must(t, d.Write(strings.ReplaceAll(text, "§", secret)))
+			shown.WriteString(d.want(200, request("GET /v1/status")).Body)
+		}
+	}
+	d.awaitLog("bad file")
+	must(t, p.Stop())
+
+	state, err := filepath.Glob(d.StateDir + "/*")
+	must(t, err)
+	for _, path := range state {
+		text, err := os.ReadFile(path)
+		must(t, err)
+		shown.Write(text)
+	}
+	all := shown.String() + d.log()
+	for _, sign := range []string{"X-Token-Id: ci", "X-Token-Id: ann", "\x02OK", "reason=invalid", "reason=scope", "status=400", "status=431", "entry locked", `"final"`} {
+		if !strings.Contains(all, sign) {
+			t.Errorf("nothing that was searched holds %q", sign)
+		}
+	}
+	if strings.Contains(all, "left out") {
+		t.Error("some lines were left out of the log")
+	}
+	for _, secret := range secrets {
+		if shadow.TokenShaped([]byte(secret)) {
+			secret = secret[17:] // the KEY is no secret
+		}
+		for _, form := range []string{secret, base64.StdEncoding.EncodeToString([]byte("ann:" + secret))} {
+			for i := 0; i+10 <= len(form); i++ { // a library may quote only a part
+				if at := strings.Index(all, form[i:i+10]); at >= 0 {
+					t.Fatalf("a secret is shown: %q", all[max(at-200, 0):min(at+80, len(all))])
+				}
+			}
+		}
+	}
+}
+
+func TestAuditTrail(t *testing.T) {
+	d := newDaemon(t)
+	p := d.run("--client-address-header", "X-Forwarded-For")
+	caller := fmt.Sprintf("uid=%d pid=%d", os.Geteuid(), os.Getpid())
+	logs := func(want string, do func()) {
+		t.Helper()
+		before := len(d.log())
+		do()
+		d.await(want, func() bool { return strings.Contains(d.log()[before:], want+"\n") })
+	}
+	refusal := func(want string, headers ...string) {
+		t.Helper()
+		logs("msg=refused "+caller+want, func() { d.want(401, request("GET /v1/auth", headers...)) })
+	}
+
+	var token string
+	logs(`msg="token added" id="my ci" scopes=read`, func() { token = d.create("my ci", "read") })
+	logs(`msg="token changed" id="my ci" fields=disabled scopes=read disabled=true`, func() { d.cli("disable", "my ci") })
+	refusal(` reason=disabled id="my ci"`, bearer(token))
+	refusal(` reason=invalid id="my ci"`, bearer("my ci:guess"))
+	refusal(` reason=invalid`, bearer("not-in-the-store:guess"))
+	logs(`msg="token removed" id="my ci"`, func() { d.cli("delete", "my ci") })
+	logs(`msg="cache command" command=flush `+caller, func() { d.want(200, request("POST /v1/cache/flush")) })
+	logs(`msg="bad request" `+caller+" status=404", func() { d.want(404, request("GET /")) })
+
+	refusal(" client=192.0.2.1 reason=invalid", "x-forwarded-for: 192.0.2.1")
+	refusal(" client=192.0.2.3 reason=invalid", "X-Forwarded-For: 192.0.2.1", "X-Forwarded-For: 192.0.2.2, 192.0.2.3")
+	refusal(" client=2001:db8::1 reason=invalid", "X-Forwarded-For: [2001:db8::1]:443")
+	refusal(" reason=invalid", `X-Forwarded-For: 192.0.2.1 id=root`)
+	must(t, p.Stop())
+
+	d.run()
+	refusal(" reason=invalid", "X-Forwarded-For: 192.0.2.1")
+}
+
+func TestRefusalsAddBoundedLog(t *testing.T) {
+	const refusals, batch = 100_000, 100
+	d := newDaemon(t)
+	began := time.Now()
+	p := d.run("--log-format", "json")
+	c := d.dial()
+	for range refusals / batch {
+		must(t, c.Send(strings.Repeat(auth("guess")+request("GET /nowhere"), batch/2)))
+		for range batch {
+			_, err := c.Receive()
+			must(t, err)
+		}
+	}
+	must(t, p.Stop())
+
+	logged, leftOut, lines := 0, 0, 0
+	for text := range strings.Lines(d.log()) {
+		var line struct {
+			Msg   string
+			Count int
+		}
+		must(t, json.Unmarshal([]byte(text), &line))
+		lines, leftOut = lines+1, leftOut+line.Count
+		if line.Msg == "refused" || line.Msg == "bad request" {
+			logged++
+		}
+	}
+	if logged < 50 || logged+leftOut != refusals {
+		t.Errorf("%d are logged and %d counted as left out, of %d", logged, leftOut, refusals)
+	}
+	if most := 60 + int(2.1*time.Since(began).Seconds()); lines > most {
+		t.Errorf("the log has %d lines, want at most %d", lines, most)
+	}
+}

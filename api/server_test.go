@@ -1,0 +1,149 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/verifycache"
+)
+
+func TestSIGTERMDrains(t *testing.T) {
+	d := newDaemon(t)
+	body := `{"secret": "` + d.create("ci") + `"}`
+	p := d.run()
+	idle, underWay := d.dial(), d.dial()
+	d.wantOn(idle, 200, request("GET /healthz"))
+	d.wantOn(underWay, 100, request("POST /v1/verify", fmt.Sprint("Content-Length: ", len(body)), "Expect: 100-continue"))
+
+	must(t, p.Signal(syscall.SIGTERM))
+	d.wantClosed(idle)
+	if _, err := d.Ask(request("GET /healthz")); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("a new connection while draining: %v", err)
+	}
+	if reply := d.wantOn(underWay, 200, body); !reply.Close {
+		t.Error("the last reply does not say that the connection ends")
+	}
+	must(t, p.Wait())
+	if state, err := os.ReadFile(d.StateDir + "/last-use.json"); !strings.Contains(string(state), `"last"`) {
+		t.Errorf("the use made while draining is not saved: %s, %v", state, err)
+	}
+}
+
+func TestStoppingWaitsForAHash(t *testing.T) {
+	d := newDaemon(t)
+	token := d.create("ci")
+	hashing, release := make(chan bool), make(chan bool)
+	stop := d.serve(Config{Verifier: verifycache.Options{OnHash: func(string, time.Duration) {
+		hashing <- true
+		<-release
+	}}})
+	idle, waiting := d.dial(), d.dial()
+	d.wantOn(idle, 200, request("GET /healthz"))
+	must(t, waiting.Send(auth(token)))
+	<-hashing
+	go func() {
+		d.wantClosed(idle) // so the drain has begun
+		close(release)
+	}()
+	stop()
+	if reply, err := waiting.Receive(); reply.Status != 200 {
+		t.Errorf("got %v, %v", reply, err)
+	}
+}
+
+func TestSIGHUPRereadsAndFlushes(t *testing.T) {
+	d := newDaemon(t)
+	token := d.create("ci", "aaaa")
+	p := d.run()
+	c := d.dial()
+	d.wantOn(c, 200, auth(token))
+
+	// A store through a mapping that is already dirty moves no time and raises no
+	// event, so only a forced reading finds it.
+	f, err := os.OpenFile(d.File, os.O_RDWR, 0)
+	must(t, err)
+	defer f.Close()
+	text, err := os.ReadFile(d.File)
+	must(t, err)
+	mapped, err := syscall.Mmap(int(f.Fd()), 0, len(text), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
+	must(t, err)
+	defer syscall.Munmap(mapped)
+	scope := mapped[strings.Index(string(text), `"aaaa"`)+1:]
+	copy(scope, "aaaa")
+	for began := time.Now(); time.Since(began) < 100*time.Millisecond; { // until the store trusts its stamp
+		d.wantOn(c, 200, auth(token))
+	}
+	copy(scope, "bbbb")
+
+	must(t, p.Signal(syscall.SIGHUP))
+	d.awaitLog("reloaded, and flushed the cache")
+	d.wantOn(c, 200, request("GET /v1/auth?scope=bbbb", bearer(token)))
+
+	must(t, p.Signal(syscall.SIGHUP))
+	d.await("the second reload", func() bool { return strings.Count(d.log(), "flushed the cache") == 2 })
+	d.costs(1, "an unchanged token after SIGHUP", d.asks(2, 200, token))
+}
+
+func TestStartsOnABadFile(t *testing.T) {
+	for cause, spoil := range map[string]func(*rig.Site) error{
+		"no such file":   func(s *rig.Site) error { return os.Remove(s.File) },
+		"empty":          func(s *rig.Site) error { return s.Write("") },
+		"line 2":         func(s *rig.Site) error { return s.Write("{\n]") },
+		"version":        func(s *rig.Site) error { return s.Write(`{"version": 2, "tokens": {}}`) },
+		"world-writable": func(s *rig.Site) error { return os.Chmod(s.File, 0o666) },
+		"not a regular":  func(s *rig.Site) error { return errors.Join(os.Remove(s.File), syscall.Mkfifo(s.File, 0o600)) },
+	} {
+		t.Run(cause, func(t *testing.T) {
+			t.Parallel()
+			d := newDaemon(t)
+			token := d.create("ci")
+			good, err := os.ReadFile(d.File)
+			must(t, err)
+			must(t, spoil(d.Site))
+			d.run()
+
+			d.want(200, request("GET /healthz"))
+			if body := d.want(503, request("GET /readyz")).Body; body != "unavailable\n" {
+				t.Errorf("/readyz says %q", body)
+			}
+			d.want(503, auth(token))
+			d.want(503, request("GET /v1/auth"))
+			d.want(200, request("GET /metrics"))
+			if s := d.status(); !strings.Contains(s.Error, cause) || s.Digest != "" || s.Tokens != 0 {
+				t.Errorf("the status is %+v", s)
+			}
+			d.awaitLog("bad file")
+
+			must(t, d.Write(string(good)))
+			d.want(200, auth(token))
+			d.want(200, request("GET /readyz"))
+			must(t, spoil(d.Site))
+			d.want(503, auth(token))
+			must(t, d.Write(string(good)))
+			d.costs(0, "a token that was warm before the gap", d.asks(1, 200, token))
+		})
+	}
+}
+
+func TestConfigCheck(t *testing.T) {
+	for _, c := range []struct {
+		config Config
+		cause  string
+	}{
+		{Config{Listen: "127.0.0.1:1"}, ""}, {Config{Listen: "[::1]:1"}, ""}, {Config{Listen: ":1", Plaintext: true}, ""},
+		{Config{Listen: ":1", TLSCert: "c", TLSKey: "k"}, ""},
+		{Config{Listen: ":1"}, "not loopback"}, {Config{Listen: "0.0.0.0:1"}, "not loopback"}, {Config{Listen: "1"}, "HOST:PORT"},
+		{Config{MetricsListen: "1"}, "HOST:PORT"}, {Config{Listen: ":1", TLSCert: "c"}, "go together"},
+		{Config{TLSCert: "c", TLSKey: "k"}, "needs --listen"}, {Config{Listen: ":1", TLSCert: "c", TLSKey: "k", Plaintext: true}, "contradicts"},
+	} {
+		if err := c.config.Check(); (err == nil) != (c.cause == "") || err != nil && !strings.Contains(err.Error(), c.cause) {
+			t.Errorf("%+v: got %v, want %q", c.config, err, c.cause)
+		}
+	}
+}
