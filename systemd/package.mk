@@ -35,6 +35,7 @@ $(DEB_ARCHES:%=package-%): package-%: build/deb/tokend
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o build/deb/$*/tokend ./cmd/tokend
 	systemd/install.sh install build/deb/$*/root /usr build/deb/$*/tokend build/deb/tokend
 	gzip -9n build/deb/$*/root/usr/share/man/man1/tokend.1
+	find build/deb/$*/root -exec touch -d @$(SOURCE_DATE_EPOCH) {} +
 	cp systemd/deb/* build/deb/$*/
 	cd build/deb/$* && DEB_ARCH=$* DEB_VERSION='$(DEB_VERSION)' DEB_MAINTAINER='$(DEB_MAINTAINER)' \
 		$(NFPM) package --packager deb --target ../..
