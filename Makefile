@@ -15,11 +15,12 @@ build/tokend: go.mod go.sum $(shell find cmd api shadow verifycache lockfile -na
 run: build/tokend
 	@sh docs/examples/try.sh build/tokend
 
+# -count=1, because Go's test cache cannot see into the binary that some tests build.
 test:
-	$(GO) test ./...
+	$(GO) test -count=1 ./...
 
 race:
-	$(GO) test -race ./...
+	$(GO) test -count=1 -race ./...
 
 lint:
 	@unformatted=$$(gofmt -l api cmd docs lockfile shadow verifycache) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }

@@ -89,7 +89,7 @@ func EditOrCreate(ctx context.Context, path string, change func(*Draft) error) e
 }
 
 func edit(ctx context.Context, path string, create bool, change func(*Draft) error) error {
-	return lockfile.Update(ctx, path, func(f *os.File) ([]byte, error) {
+	return update(ctx, path, func(f *os.File) ([]byte, error) {
 		before, err := readForEdit(f)
 		if create && f == nil {
 			before, err = &Snapshot{byID: map[string]*Entry{}}, nil
@@ -110,7 +110,7 @@ func edit(ctx context.Context, path string, create bool, change func(*Draft) err
 // Init writes a file without tokens where path is missing or empty, and reports
 // whether it did. It changes no other file, and fails if that is unusable.
 func Init(ctx context.Context, path string) (written bool, err error) {
-	err = lockfile.Update(ctx, path, func(f *os.File) ([]byte, error) {
+	err = update(ctx, path, func(f *os.File) ([]byte, error) {
 		if _, err := readForEdit(f); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errEmpty) {
 			return nil, fileError(path, err)
 		}
@@ -126,7 +126,7 @@ func Replace(ctx context.Context, path string, base, next *Snapshot) error {
 	if next.proxmox {
 		return ErrProxmox
 	}
-	return lockfile.Update(ctx, path, func(f *os.File) ([]byte, error) {
+	return update(ctx, path, func(f *os.File) ([]byte, error) {
 		current, err := readForEdit(f)
 		if err == nil && current.digest != base.digest {
 			err = lockfile.ErrChanged
@@ -144,6 +144,30 @@ func (s *Snapshot) Bytes() ([]byte, error) {
 		return nil, ErrProxmox
 	}
 	return encodeFile(s.entries)
+}
+
+// update refuses Proxmox's file before it takes the lock. Proxmox has a lock
+// file of the same name, whose owner and mode must stay as they are.
+func update(ctx context.Context, path string, change func(*os.File) ([]byte, error)) error {
+	if isProxmox(path) {
+		return fileError(path, ErrProxmox)
+	}
+	return lockfile.Update(ctx, path, change)
+}
+
+// isProxmox leaves every fault of the file to the reading under the lock.
+func isProxmox(path string) bool {
+	f, err := open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	start := make([]byte, len(fileStart))
+	if _, err := f.ReadAt(start, 0); err == nil && string(start) == fileStart {
+		return false // tokend wrote it, and a large one should be parsed only once
+	}
+	snapshot, err := readSnapshot(f)
+	return err == nil && snapshot.proxmox
 }
 
 func readForEdit(f *os.File) (*Snapshot, error) {

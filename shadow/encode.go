@@ -11,6 +11,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+const fileStart = "{\n  \"version\": "
+
 // oneLine is the layout of an entry. It passes on whatever "meta" or a locked entry holds.
 var oneLine = json.JoinOptions(
 	jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true),
@@ -68,7 +70,7 @@ func encodeFile(entries []*Entry) ([]byte, error) {
 	for _, e := range entries {
 		size += len(e.name) + len(e.value) + 8
 	}
-	out := fmt.Appendf(make([]byte, 0, size), "{\n  \"version\": %d,\n  \"tokens\": {", formatVersion)
+	out := fmt.Appendf(make([]byte, 0, size), fileStart+"%d,\n  \"tokens\": {", formatVersion)
 	for i, e := range entries {
 		if i > 0 {
 			out = append(out, ',')

@@ -67,8 +67,11 @@ func (r *checkReport) checkEntries(snapshot *shadow.Snapshot, now time.Time) {
 		}
 		// A generated token cannot be guessed, whatever its hash, and an earlier secret is on its way out.
 		if c, found := e.Credential("", now); found && c.Until.IsZero() && c.Hash.Weak() {
-			r.Warnings = append(r.Warnings, finding{e.ID(), fmt.Sprintf(
-				"its %s hash is weak; to move to a generated token: %s", c.Hash.Scheme(), commandFor("rotate --grace 7d", e.ID()))})
+			cure := "to move to a generated token: " + commandFor("rotate --grace 7d", e.ID())
+			if snapshot.Proxmox() {
+				cure = "replace the token in Proxmox or, after `tokend import`, with `tokend rotate --grace 7d`"
+			}
+			r.Warnings = append(r.Warnings, finding{e.ID(), fmt.Sprintf("its %s hash is weak; %s", c.Hash.Scheme(), cure)})
 		}
 	}
 }
