@@ -12,6 +12,10 @@ info:
 
     401 and 403 mean that a credential was judged and refused. 429 and 503 mean
     that it could not be checked.
+
+    Two answers belong to no route, and have a `Problem` for a body. A listener
+    that has too many connections answers 503, with `Retry-After`, whatever the
+    request. A request that comes too slowly gets 408.
 tags:
   - {name: verify, description: Judge a credential.}
   - {name: probe, description: Liveness and readiness.}
@@ -261,7 +265,7 @@ components:
       headers:
         Allow: {required: true, schema: {type: string}}
       content: *problem
-    HeadersTooLarge: {description: The headers are over 64 KiB., content: *problem}
+    HeadersTooLarge: {description: "The headers are over 64 KiB, or over 1,024 lines.", content: *problem}
 
   schemas:
     ID: {type: string, minLength: 1, maxLength: 255, pattern: "^[^:]+$"}

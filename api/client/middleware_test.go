@@ -87,6 +87,7 @@ func TestDenials(t *testing.T) {
 		{answer(403, `{"reason": "scope"}`), 403, "Content-Type"},
 		{answer(429, `{"reason": "busy"}`), 429, "Retry-After"},
 		{answer(503, `{"reason": "unavailable"}`), 503, "Content-Type"},
+		{answer(503, `{"error": "too many connections"}`), 503, "Content-Type"},
 		{answer(200, "hunter2"), 503, "Content-Type"},
 	} {
 		logged.Reset()

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"bufio"
-	"encoding/base64"
 	"fmt"
 	"io"
 	"net"
@@ -60,9 +59,5 @@ func (r response) want(t *testing.T, status int) response {
 }
 
 func bearer(token string) string { return "Authorization: Bearer " + token }
-
-func basic(id, secret string) string {
-	return "Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(id+":"+secret))
-}
 
 func contentLength(body string) string { return fmt.Sprint("Content-Length: ", len(body)) }

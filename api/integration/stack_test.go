@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
@@ -96,6 +97,10 @@ func (s *stack) stopped(r response, statuses ...int) response {
 		s.t.Errorf("got %d, want one of %v; the service saw %q", r.status, statuses, v.target)
 	}
 	return r
+}
+
+func basic(id, secret string) string {
+	return "Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(id+":"+secret))
 }
 
 var punctuation = regexp.MustCompile(`[-_.]`)
