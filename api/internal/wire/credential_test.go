@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"net/http"
 	"net/url"
+	"runtime"
 	"strings"
 	"testing"
 )
@@ -96,7 +97,13 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, parse := range []func([]byte) ([]byte, []byte, bool){ParseAuthorization, ParseAPIKey} {
 			value := []byte(text)
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
 			id, secret, ok := parse(value)
+			runtime.ReadMemStats(&after)
+			if used := after.TotalAlloc - before.TotalAlloc; used > 1<<20+4*uint64(len(text)) {
+				t.Fatalf("allocated %d bytes for %d", used, len(text))
+			}
 			if string(value) != text {
 				t.Fatal("the input was changed")
 			}
