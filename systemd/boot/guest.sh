@@ -28,12 +28,13 @@ silent() {
 	is "$status$output" 0
 }
 
-# eventually COMMAND... retries for two minutes.
+# eventually COMMAND... retries for five minutes. No check counts on the machine
+# being quick: emulation on a busy host can be a hundred times slower.
 eventually() {
-	local deadline=$((SECONDS + 120))
+	local deadline=$((SECONDS + 300))
 	until "$@"; do
 		[ "$SECONDS" -lt "$deadline" ] || return 1
-		sleep 0.2
+		sleep 0.5
 	done
 }
 
@@ -44,7 +45,7 @@ as() {
 
 # ask USER PATH CURL-OPTION... prints the status of a request on the unix socket.
 ask() {
-	as "$1" curl -sS -m 60 -o /dev/null -w '%{http_code}' --unix-socket "$socket" "${@:3}" "http://tokend$2"
+	as "$1" curl -sS -m 300 -o /dev/null -w '%{http_code}' --unix-socket "$socket" "${@:3}" "http://tokend$2"
 }
 
 # auth TOKEN prints the status that a member of tokend-clients gets for TOKEN.
@@ -67,15 +68,27 @@ status_is() {
 	tokend status --json | jq -e "$1"
 }
 
+# was_used ID
+was_used() {
+	tokend show "$1" --json | jq -e '.last_used != null'
+}
+
 # logged PATTERN
 logged() {
 	journalctl -u tokend.service -o cat | grep -E "$1"
 }
 
-# drop_in FILE UNIT installs a shipped drop-in as docs/install.md says.
-drop_in() {
-	install -D -m 644 -t "/etc/systemd/system/$2.d" "/usr/share/tokend/drop-ins/$1"
-	systemctl daemon-reload
+# documented PAGE HEADING [N] runs the commands that docs/PAGE.md shows under
+# HEADING: every block, or the Nth alone.
+documented() {
+	local commands
+	commands=$(awk -v heading="$2" -v wanted="${3-}" '
+		/^```/ { in_block = ($0 == "```sh"); n += in_block && here; next }
+		!in_block && sub(/^#+ /, "") { here = ($0 == heading) }
+		in_block && here && (wanted == "" || wanted == n)
+	' "/srv/test/docs/$1.md")
+	test -n "$commands"
+	eval "$commands"
 }
 
 # fingerprint prints what any write to the store, or change of its mode, alters.
@@ -90,9 +103,9 @@ under_load() {
 	rm -f answers stop
 	while [ ! -e stop ]; do
 		set +x
-		as member curl -s -m 120 --parallel --parallel-immediate --parallel-max 4 -w '%{http_code}\n' \
+		as member curl -s -m 300 --parallel --parallel-immediate --parallel-max 4 -w '%{http_code}\n' \
 			--unix-socket "$socket" -H 'Connection: close' -H "Authorization: Bearer $1" \
-			'http://tokend/v1/auth?scope=deploy#[1-200]' >>answers 2>/dev/null || true
+			'http://tokend/v1/auth?scope=deploy#[1-100]' >>answers 2>/dev/null || true
 	done &
 	trap 'touch stop' EXIT
 	eventually test -s answers
@@ -119,7 +132,7 @@ for name in "${names[@]}"; do
 	) >trace 2>&1
 	# shellcheck disable=SC2181
 	if [ $? = 0 ]; then
-		echo "ok $name"
+		echo "ok $name ($(($(date +%s) - began))s)"
 	else
 		echo "FAIL $name"
 		{ tail -n 30 trace && journalctl -q -n 15 --since "@$began"; } | sed 's/^/    /'

@@ -32,10 +32,11 @@ chmod 755 "$tree"
 # and not installed, and the image needs neither an initrd nor udev.
 # shellcheck disable=SC1091,SC2016 # $1 is the hook's own argument.
 mmdebstrap --quiet --mode=root --variant=apt --architectures=amd64 \
-	--include=systemd-sysv,dbus,curl,jq,make,sasl2-bin,libsasl2-modules,postfix \
+	--include=systemd-sysv,dbus,curl,jq,make,man-db,sudo,sasl2-bin,libsasl2-modules,postfix \
 	--aptopt="Acquire::Languages \"none\"; $options" \
 	--essential-hook='echo "postfix postfix/main_mailer_type select Local only" | chroot "$1" debconf-set-selections' \
 	--essential-hook='echo "postfix postfix/mailname string guest.test" | chroot "$1" debconf-set-selections' \
+	--essential-hook='echo "man-db man-db/auto-update boolean false" | chroot "$1" debconf-set-selections' \
 	--customize-hook='cd "$1/tmp" && export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" &&
 		apt-get -qq download $(apt-cache depends linux-image-cloud-amd64 | sed -n "s/^ *Depends: //p") &&
 		dpkg-deb --extract linux-image-*.deb kernel && mv kernel/boot/vmlinuz-* ../vmlinuz && rm -r kernel ./*.deb' \

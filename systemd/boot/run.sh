@@ -15,13 +15,16 @@ cp --sparse=always "$dir/root.img" "$disk"
 tar -cf "$dir/payload.tar" --owner=0 --group=0 --transform='s|^build/deb/amd64/|build/|' \
 	Makefile systemd docs build/deb/amd64/tokend build/tokend_*_amd64.deb
 
+# A busy host stalls the guest, which must not take that for broken hardware.
+slow_host='no_timer_check nosoftlockup nvme_core.io_timeout=600 nvme_core.admin_timeout=600'
+
 passed=0 failed=0
 for checks in systemd/boot/checks/*.sh; do
 	boot=$(basename "$checks" .sh)
 	echo "# boot $boot (console: $dir/$boot.console)"
-	timeout --foreground 900 qemu-system-x86_64 -nodefaults -display none -no-reboot -nic none \
+	timeout --foreground 1800 qemu-system-x86_64 -nodefaults -display none -no-reboot -nic none \
 		-machine q35,accel=tcg -cpu qemu64,+rdrand -smp 2 -m 1G \
-		-kernel "$dir/vmlinuz" -append "root=/dev/nvme0n1 rootwait rw console=ttyS0 panic=-1 quiet mitigations=off CHECKS=$boot" \
+		-kernel "$dir/vmlinuz" -append "root=/dev/nvme0n1 rootwait rw console=ttyS0 panic=-1 quiet mitigations=off $slow_host CHECKS=$boot" \
 		-drive "if=none,id=root,format=raw,cache=unsafe,file=$disk" \
 		-drive "if=none,id=payload,format=raw,file=$dir/payload.tar" \
 		-device nvme,serial=test -device nvme-ns,drive=root -device nvme-ns,drive=payload \
@@ -29,7 +32,7 @@ for checks in systemd/boot/checks/*.sh; do
 		stdbuf -oL tr -d '\r' | tee "$dir/$boot.report" || echo "# qemu failed or ran out of time"
 
 	while read -r name; do
-		if grep -qx "ok $name" "$dir/$boot.report"; then
+		if grep -q "^ok $name " "$dir/$boot.report"; then
 			passed=$((passed + 1))
 		else
 			failed=$((failed + 1))

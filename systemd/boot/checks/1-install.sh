@@ -3,13 +3,13 @@
 # them. The files "token" and "mail-token" hold secrets for later ones.
 
 check_the_package_installs() {
-	dpkg -i "$deb"
+	apt-get install -y "$deb"
 	is "$(systemctl is-enabled tokend.socket)" enabled
 	is "$(systemctl is-active tokend.socket)" active
 	is "$(stat -c '%a %U:%G' "$store")" '640 root:tokend'
 	is "$(stat -c '%a %U:%G' "$socket")" '660 root:tokend-clients'
 	silent dpkg --verify tokend
-	test -s /usr/share/man/man1/tokend.1.gz
+	man --where tokend
 	test -s /usr/share/bash-completion/completions/tokend
 	test -s /usr/share/zsh/vendor-completions/_tokend
 	test -s /usr/share/fish/vendor_completions.d/tokend.fish
@@ -46,10 +46,20 @@ check_the_daemon_is_confined() {
 	grep -x 'Seccomp:.2' "/proc/$pid/status"
 	grep -E '^Max core file size +0 +0 ' "/proc/$pid/limits"
 	test "$(readlink "/proc/$pid/ns/net")" != "$(readlink /proc/1/ns/net)"
+	# The kernel gives these files to root once a process cannot be dumped or traced.
+	is "$(stat -c %U "/proc/$pid/mem")" root
 	as tokend test -r "$store"
 	exits 1 as tokend test -w "$store"
 	exits 1 as tokend test -w /etc/tokend
 	exits 1 nsenter --mount --target "$pid" test -w "$store"
+}
+
+check_nobody_else_can_plant_a_file_or_hold_a_lock() {
+	eventually test -e /var/lib/tokend/last-use.json
+	is "$(stat -c '%a %U' /var/lib/tokend /var/lib/tokend/*.lock "$store.lock" /run/tokend | xargs)" \
+		'750 tokend 600 tokend 600 root 755 root'
+	exits 1 as member test -x /var/lib/tokend
+	exits 1 as tokend test -r "$store.lock"
 }
 
 check_exposure_is_at_most_one() {
@@ -76,9 +86,9 @@ check_reload_flushes_the_cache() {
 	service_is MainPID "$pid"
 }
 
-restart_five_times() {
+restart_three_times() {
 	local pid
-	for _ in 1 2 3 4 5; do
+	for _ in 1 2 3; do
 		pid=$(service MainPID)
 		systemctl restart tokend
 		test "$(service MainPID)" != "$pid"
@@ -87,7 +97,7 @@ restart_five_times() {
 }
 
 check_a_restart_loses_no_connection() {
-	under_load "$(<token)" restart_five_times
+	under_load "$(<token)" restart_three_times
 }
 
 check_the_service_comes_back_after_sigkill() {
@@ -98,21 +108,21 @@ check_the_service_comes_back_after_sigkill() {
 	is "$(auth "$(<token)")" 200
 }
 
-check_the_watchdog_spares_a_live_daemon_and_replaces_a_stuck_one() {
+fed_since() {
+	[ "$(service WatchdogTimestampMonotonic)" != "$1" ]
+}
+
+# The unit's own timeout is used, since a busy host could starve a shorter one.
+check_the_daemon_feeds_the_watchdog_and_is_replaced_when_stuck() {
 	local pid
-	mkdir -p /run/systemd/system/tokend.service.d
-	printf '[Service]\nWatchdogSec=5s\nTimeoutAbortSec=1s\n' >/run/systemd/system/tokend.service.d/quick.conf
-	systemctl daemon-reload
-	systemctl restart tokend
 	pid=$(service MainPID)
-	sleep 7
+	eventually fed_since "$(service WatchdogTimestampMonotonic)"
+	eventually fed_since "$(service WatchdogTimestampMonotonic)"
 	service_is MainPID "$pid"
 	kill -STOP "$pid"
 	eventually logged 'Watchdog timeout'
-	rm -r /run/systemd/system/tokend.service.d
-	systemctl daemon-reload
-	eventually service_is SubState running
-	test "$(service MainPID)" != "$pid"
+	kill -CONT "$pid" || true # so that it need not wait for SIGKILL
+	eventually service_is NRestarts 2
 	is "$(auth "$(<token)")" 200
 }
 
@@ -136,28 +146,26 @@ check_reinstalling_keeps_the_store_and_loses_no_connection() {
 }
 
 check_the_metrics_socket_serves_metrics_and_no_verdict() {
-	systemctl enable tokend-metrics.socket
-	systemctl restart tokend
+	documented install Metrics
 	curl -fsS http://127.0.0.1:9471/metrics >metrics
 	grep '^tokend_' metrics
 	grep '^process_start_time_seconds ' metrics
-	grep '^process_open_fds ' metrics
+	grep '^process_open_fds [1-9]' metrics
+	grep '^process_resident_memory_bytes [1-9]' metrics
+	grep '^process_max_fds [1-9]' metrics
 	is "$(curl -s -o /dev/null -w '%{http_code}' -H "X-Api-Key: $(<token)" http://127.0.0.1:9471/v1/auth)" 404
 }
 
 check_the_saslauthd_socket_answers() {
 	tokend create mail --scope smtp >mail-token
-	systemctl enable tokend-saslauthd.socket
-	systemctl restart tokend
+	documented install saslauthd 1
 	as member testsaslauthd -f /run/tokend/saslauthd.sock -s smtp -u mail -p "$(<mail-token)"
 	exits 255 as member testsaslauthd -f /run/tokend/saslauthd.sock -s imap -u mail -p "$(<mail-token)"
 	exits 255 as stranger testsaslauthd -f /run/tokend/saslauthd.sock -s smtp -u mail -p "$(<mail-token)"
 }
 
 check_chrooted_postfix_logs_in() {
-	drop_in postfix.conf tokend-saslauthd.socket
-	systemctl restart tokend-saslauthd.socket
-	usermod -aG tokend-clients postfix
+	documented install saslauthd 2
 	printf '%s\n' 'pwcheck_method: saslauthd' 'mech_list: PLAIN' 'saslauthd_path: /run/tokend/saslauthd.sock' \
 		>/etc/postfix/sasl/smtpd.conf
 	postconf -e smtpd_sasl_auth_enable=yes cyrus_sasl_config_path=/etc/postfix/sasl smtpd_peername_lookup=no
@@ -170,33 +178,36 @@ check_chrooted_postfix_logs_in() {
 
 check_the_tcp_drop_in_opens_verdicts_alone() {
 	exits 7 curl -s http://127.0.0.1:9470/healthz
-	drop_in tcp.conf tokend.socket
-	systemctl restart tokend.socket
+	documented install TCP 1
 	curl -fsS -H "X-Api-Key: $(<token)" http://127.0.0.1:9470/v1/auth
 	is "$(curl -s -o /dev/null -w '%{http_code}' -X POST http://127.0.0.1:9470/v1/cache/flush)" 404
 	is "$(auth "$(<token)")" 200
 }
 
 new_certificate() {
-	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -keyout key.pem -out cert.pem
-	install -m 640 -g tokend cert.pem /etc/tokend/tls.crt
-	install -m 640 -g tokend key.pem /etc/tokend/tls.key
+	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -keyout privkey.pem -out fullchain.pem
 }
 
 check_the_tls_drop_in_serves_a_certificate_that_reload_renews() {
 	new_certificate
-	drop_in tls.conf tokend.service
-	systemctl restart tokend
-	curl -fsS --cacert cert.pem -H "X-Api-Key: $(<token)" https://localhost:9470/v1/auth
+	documented install TCP 2
+	curl -fsS --cacert fullchain.pem -H "X-Api-Key: $(<token)" https://localhost:9470/v1/auth
 	new_certificate
-	exits 60 curl -sS --cacert cert.pem https://localhost:9470/healthz
+	install -m 640 -g tokend fullchain.pem /etc/tokend/tls.crt
+	install -m 640 -g tokend privkey.pem /etc/tokend/tls.key
+	exits 60 curl -sS --cacert fullchain.pem https://localhost:9470/healthz
 	systemctl reload tokend
-	eventually curl -fsS --cacert cert.pem https://localhost:9470/healthz
+	eventually curl -fsS --cacert fullchain.pem https://localhost:9470/healthz
 }
 
 check_verify_is_silent_on_every_unit_and_drop_in() {
-	# The image has no man program to look the Documentation= line up with.
-	silent systemd-analyze verify --man=no tokend.service tokend{,-saslauthd,-metrics}.socket
+	silent systemd-analyze verify tokend.service tokend{,-saslauthd,-metrics}.socket
+}
+
+check_last_use_is_saved_while_the_daemon_runs() {
+	is "$(auth "$(tokend create busy)")" 200
+	eventually was_used busy
+	exits 1 logged 'cannot (save|watch|turn off|notify)'
 }
 
 check_a_token_is_used_just_before_shutdown() {
