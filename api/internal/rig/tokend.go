@@ -9,33 +9,16 @@ import (
 	"strings"
 )
 
-const mainPackage = "github.com/tokend/tokend/cmd/tokend"
-
 // Build compiles tokend into dir, as it is shipped, and returns the binary's
 // path. The working directory must be inside the module.
 func Build(dir string) (string, error) {
 	binary := filepath.Join(dir, "tokend")
-	cmd := exec.Command("go", "build", "-o", binary, mainPackage)
+	cmd := exec.Command("go", "build", "-o", binary, "github.com/tokend/tokend/cmd/tokend")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building tokend: %w\n%s", err, out)
 	}
-	return binary, noteSources()
-}
-
-// noteSources opens the binary's source folders. "go test" reuses a passing
-// result until something that the test itself opened has changed.
-func noteSources() error {
-	dirs, err := exec.Command("go", "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}", mainPackage).Output()
-	if err != nil {
-		return fmt.Errorf("listing tokend's sources: %w", err)
-	}
-	for dir := range strings.Lines(string(dirs)) {
-		if _, err := os.ReadDir(strings.TrimSuffix(dir, "\n")); err != nil {
-			return err
-		}
-	}
-	return nil
+	return binary, nil
 }
 
 // A Site is a tokend binary with a scratch store, socket and state folder.
