@@ -207,7 +207,7 @@ check_verify_is_silent_on_every_unit_and_drop_in() {
 check_last_use_is_saved_while_the_daemon_runs() {
 	is "$(auth "$(tokend create busy)")" 200
 	eventually was_used busy
-	exits 1 logged 'cannot (save|watch|turn off|notify)'
+	exits 1 logged 'cannot (save|watch|turn off|notify)|limit on open files'
 }
 
 check_a_token_is_used_just_before_shutdown() {
