@@ -15,6 +15,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/tokend/tokend/api/internal/lastuse"
 	"github.com/tokend/tokend/shadow"
@@ -32,6 +33,13 @@ const (
 	drainTimeout   = 20 * time.Second
 )
 
+// So many "busy" answers go out at once; each further one waits for busyPause.
+const (
+	promptBusyPerSecond = 1000
+	promptBusyBurst     = 5000
+	busyPause           = 50 * time.Millisecond
+)
+
 // A Server is a daemon with its sockets open.
 type Server struct {
 	config   Config
@@ -41,6 +49,8 @@ type Server struct {
 	metrics  *metrics
 	refusals *refusalLog
 	lastUse  *lastuse.Tracker // nil without a state folder
+
+	promptBusy *rate.Limiter
 
 	certificate *certificate // nil without TLS
 	endpoints   []endpoint
@@ -72,6 +82,7 @@ func newServer(store *shadow.Store, config Config) *Server {
 	if s.log == nil {
 		s.log = slog.New(slog.DiscardHandler)
 	}
+	s.promptBusy = rate.NewLimiter(promptBusyPerSecond, promptBusyBurst)
 	s.refusals = newRefusalLog(s.log)
 	s.metrics = newMetrics(s)
 	options := config.Verifier
@@ -141,8 +152,19 @@ func (s *Server) judge(from peer, id string, secret []byte, scopes []string) ver
 	s.metrics.count(verdict.Reason)
 	if !verdict.Accepted() {
 		s.refusals.refused(from, verdict)
+		s.pace(verdict.Reason)
 	} else if s.lastUse != nil {
 		s.lastUse.Touch(verdict.Entry.ID(), verdict.Key)
 	}
 	return verdict
+}
+
+// pace slows a flood of callers who retry at once when they are told "busy".
+// That answer costs them nothing, so they would take the cores from cache hits.
+// It waits before the reply, not after: a proxy would send another client's
+// request down a connection that looks free.
+func (s *Server) pace(reason verifycache.Reason) {
+	if reason == verifycache.Busy && !s.promptBusy.Allow() {
+		time.Sleep(busyPause)
+	}
 }

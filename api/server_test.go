@@ -7,7 +7,10 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/tokend/tokend/api/internal/rig"
 	"github.com/tokend/tokend/verifycache"
@@ -146,4 +149,24 @@ func TestConfigCheck(t *testing.T) {
 			t.Errorf("%+v: got %v, want %q", c.config, err, c.cause)
 		}
 	}
+}
+
+func TestOnlyAFloodOfBusyIsPaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &Server{promptBusy: rate.NewLimiter(promptBusyPerSecond, promptBusyBurst)}
+		wantPause := func(reason verifycache.Reason, want time.Duration) {
+			t.Helper()
+			began := time.Now()
+			if s.pace(reason); time.Since(began) != want {
+				t.Fatalf("%s waited %v, want %v", reason, time.Since(began), want)
+			}
+		}
+		for range promptBusyBurst {
+			wantPause(verifycache.Busy, 0)
+		}
+		wantPause(verifycache.Accepted, 0)
+		wantPause(verifycache.Invalid, 0)
+		wantPause(verifycache.Busy, busyPause)
+		wantPause(verifycache.Busy, 0)
+	})
 }

@@ -19,3 +19,18 @@ func (s *Store) Readings() uint64 { return s.begun.Load() }
 
 // Settled reports whether the store takes an unchanged stamp for an unchanged file.
 func (s *Store) Settled() bool { return s.latest.Load().settled }
+
+// ReadAcross reads a file that meanwhile changes between its examining and its parsing.
+func ReadAcross(path string, meanwhile func()) (*Snapshot, error) {
+	f, err := open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	c, err := examine(f)
+	if err != nil {
+		return nil, err
+	}
+	meanwhile()
+	return c.parse(&Snapshot{})
+}

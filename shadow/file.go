@@ -1,6 +1,7 @@
 package shadow
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +18,8 @@ var (
 	ErrProxmox = errors.New("this is Proxmox Backup Server's format, which does not say who is disabled or expired: " +
 		"bring it over with `tokend import`, or serve it as it is with --proxmox-secrets-only")
 
-	errTooLarge = errors.New("a file larger than 512 MiB")
+	errTooLarge  = errors.New("a file larger than 512 MiB")
+	errRewritten = errors.New("the file changed while it was read")
 )
 
 // A stamp tells versions of a file apart without reading it. Nobody but root,
@@ -50,38 +52,61 @@ func open(path string) (*os.File, error) {
 }
 
 func readSnapshot(f *os.File) (*Snapshot, error) {
-	data, _, err := readBytes(f)
+	c, err := examine(f)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(data)
+	return c.parse(&Snapshot{})
 }
 
-// readBytes checks and reads f. The checks and the stamp come from the
+// content stands for the bytes of an open file. They are streamed and never
+// held: a large file is read several times after each edit, and parsed only once.
+type content struct {
+	file   *os.File
+	stamp  stamp
+	digest [sha256.Size]byte
+}
+
+// examine checks f and reads it through. The checks and the stamp come from the
 // descriptor, so they are about the very file that is read.
-func readBytes(f *os.File) ([]byte, stamp, error) {
+func examine(f *os.File) (content, error) {
 	var before, after unix.Stat_t
 	if err := unix.Fstat(int(f.Fd()), &before); err != nil {
-		return nil, stamp{}, err
+		return content{}, err
 	}
 	switch {
 	case before.Mode&unix.S_IFMT != unix.S_IFREG:
-		return nil, stamp{}, errors.New("not a regular file")
+		return content{}, errors.New("not a regular file")
 	case before.Mode&unix.S_IWOTH != 0:
-		return nil, stamp{}, errors.New("the file is world-writable, so anyone could add a token; check it, then chmod o-w")
+		return content{}, errors.New("the file is world-writable, so anyone could add a token; check it, then chmod o-w")
 	case before.Size > maxFileSize:
-		return nil, stamp{}, fmt.Errorf("cannot read %w", errTooLarge)
+		return content{}, fmt.Errorf("cannot read %w", errTooLarge)
 	}
-	data := make([]byte, before.Size)
-	_, readErr := io.ReadFull(f, data)
+	hash := sha256.New()
+	_, readErr := io.CopyN(hash, io.NewSectionReader(f, 0, before.Size), before.Size)
 	if err := unix.Fstat(int(f.Fd()), &after); err != nil {
-		return nil, stamp{}, err
+		return content{}, err
 	}
 	// Not the ctime: it also moves when a rename replaces f, which leaves f whole.
 	if after.Size != before.Size || after.Mtim != before.Mtim {
-		return nil, stamp{}, errors.New("the file changed while it was read")
+		return content{}, errRewritten
 	}
-	return data, stampOf(&before), readErr
+	if readErr != nil {
+		return content{}, readErr
+	}
+	return content{f, stampOf(&before), [sha256.Size]byte(hash.Sum(nil))}, nil
+}
+
+// parse reads the file again. Unless that finds the bytes that were examined,
+// what it made of them is dropped, and the error is errRewritten.
+func (c content) parse(earlier *Snapshot) (*Snapshot, error) {
+	hash := sha256.New()
+	stream := io.TeeReader(io.NewSectionReader(c.file, 0, c.stamp.size), hash)
+	snapshot, err := parse(stream, c.file, c.digest, earlier)
+	if _, err := io.Copy(io.Discard, stream); err != nil || [sha256.Size]byte(hash.Sum(nil)) != c.digest {
+		return nil, errRewritten
+	}
+	return snapshot, err
 }
 
 // fileError names path once, and passes nil on.

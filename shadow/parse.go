@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strconv"
 	"unicode/utf8"
 
@@ -25,15 +26,16 @@ var (
 // Parse reads the bytes of a token.shadow, tokend's own or the flat one of
 // Proxmox Backup Server. Errors give a line and column where there is one.
 func Parse(data []byte) (*Snapshot, error) {
-	return parse(data, sha256.Sum256(data), &Snapshot{})
+	return parse(bytes.NewReader(data), bytes.NewReader(data), sha256.Sum256(data), &Snapshot{})
 }
 
 // parse takes the entries whose text has not changed from earlier, which spares
-// their decoding and a second copy in memory.
-func parse(data []byte, digest [sha256.Size]byte, earlier *Snapshot) (*Snapshot, error) {
+// their decoding and a second copy in memory. data has the bytes of stream, and
+// is read only to give an error its line and column.
+func parse(stream io.Reader, data io.ReaderAt, digest [sha256.Size]byte, earlier *Snapshot) (*Snapshot, error) {
 	p := parser{
 		data:     data,
-		dec:      jsontext.NewDecoder(text(data), lenient...),
+		dec:      jsontext.NewDecoder(text(stream), lenient...),
 		earlier:  earlier,
 		snapshot: &Snapshot{digest: digest, byID: make(map[string]*Entry, earlier.Len())},
 	}
@@ -45,12 +47,12 @@ func parse(data []byte, digest [sha256.Size]byte, earlier *Snapshot) (*Snapshot,
 }
 
 // text decodes data by its byte order mark, if it has one.
-func text(data []byte) io.Reader {
-	return transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(transform.Nop))
+func text(data io.Reader) io.Reader {
+	return transform.NewReader(data, unicode.BOMOverride(transform.Nop))
 }
 
 type parser struct {
-	data     []byte
+	data     io.ReaderAt
 	dec      *jsontext.Decoder
 	earlier  *Snapshot
 	snapshot *Snapshot
@@ -197,7 +199,7 @@ func (p *parser) syntaxError(err error) error {
 }
 
 func (p *parser) errorAt(offset int64, cause error) error {
-	before, _ := io.ReadAll(io.LimitReader(text(p.data), offset)) // the decoder has read this far
+	before, _ := io.ReadAll(io.LimitReader(text(io.NewSectionReader(p.data, 0, math.MaxInt64)), offset)) // the decoder has read this far
 	line := 1 + bytes.Count(before, []byte("\n"))
 	column := 1 + utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
 	return fmt.Errorf("line %d, column %d: %w", line, column, cause)

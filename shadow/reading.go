@@ -2,6 +2,7 @@ package shadow
 
 import (
 	"crypto/sha256"
+	"errors"
 	"strings"
 	"time"
 
@@ -53,13 +54,13 @@ func (s *Store) read() {
 	last := s.latest.Load()
 	next := &reading{good: last.good, loadedAt: last.loadedAt, reloads: last.reloads}
 
-	var data []byte
+	var c content
 	f, err := open(s.path)
 	if err == nil {
-		data, next.stamp, err = readBytes(f)
+		c, err = examine(f)
 	}
 	if err == nil {
-		next.digest, next.stampSeen = sha256.Sum256(data), time.Now()
+		next.stamp, next.digest, next.stampSeen = c.stamp, c.digest, time.Now()
 		if next.stamp == last.stamp && next.digest == last.digest {
 			next.stampSeen = last.stampSeen
 			next.settled = began.Sub(next.stampSeen) >= next.stamp.settlingTime()
@@ -67,7 +68,10 @@ func (s *Store) read() {
 		if next.digest == last.digest {
 			next.err = last.err
 		} else {
-			next.err = fileError(s.path, s.load(next, data))
+			next.err = fileError(s.path, s.load(next, c))
+		}
+		if errors.Is(next.err, errRewritten) {
+			next.stamp, next.digest = stamp{}, [sha256.Size]byte{} // that is no verdict on those bytes
 		}
 	} else {
 		next.err = fileError(s.path, err)
@@ -82,15 +86,15 @@ func (s *Store) read() {
 	_ = s.hold(f) // closing a file that was only read loses nothing
 }
 
-// load parses data into next, and tells the log and the listeners what is new.
-func (s *Store) load(next *reading, data []byte) error {
+// load parses c into next, and tells the log and the listeners what is new.
+func (s *Store) load(next *reading, c content) error {
 	earlier := next.good
 	if earlier == nil {
 		earlier = &Snapshot{}
 	} else if earlier.digest == next.digest {
 		return nil // mended to what it was
 	}
-	snapshot, err := parse(data, next.digest, earlier)
+	snapshot, err := c.parse(earlier)
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func defaultArgon2id(secret []byte) (shadow.Credential, error) {
 
 // startDaemon serves a new store with that many generated tokens.
 func (b *bench) startDaemon(ctx context.Context, tokens int, hash hasher, flags ...string) (*daemon, error) {
-	dir, err := os.MkdirTemp(b.dir, "")
+	dir, err := b.scratch()
 	if err != nil {
 		return nil, err
 	}
@@ -77,6 +77,18 @@ func (d *daemon) status(ctx context.Context) (client.Status, error) {
 	c := client.New(d.Socket)
 	defer c.Close()
 	return c.Status(ctx)
+}
+
+// awaitSave waits until the daemon has saved last use again, which it does once a minute.
+func (d *daemon) awaitSave(ctx context.Context, since time.Time) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		if info, err := os.Stat(d.StateDir + "/last-use.json"); err == nil && info.ModTime().After(since) {
+			return nil
+		}
+	}
+	return fmt.Errorf("waiting for last use to be saved: %w", ctx.Err())
 }
 
 // peakMemory reports the most that the daemon has had resident since it started.

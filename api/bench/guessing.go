@@ -6,11 +6,13 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/tokend/tokend/shadow"
 )
 
 func (b *bench) guessing(ctx context.Context) ([]row, error) {
 	// Each flooded round, and the one that warms up, needs a token that is still cold.
-	const warmTokens, kinds = 8, 2
+	const warmTokens, kinds = 8, 3
 	d, err := b.startDaemon(ctx, warmTokens+kinds*(b.rounds+1), defaultArgon2id)
 	if err != nil {
 		return nil, err
@@ -27,10 +29,10 @@ func (b *bench) guessing(ctx context.Context) ([]row, error) {
 
 	var coldWaits series
 	guesses := 0
-	flooded := func(victim func() string) measure {
+	flooded := func(guess func(n string) account) measure {
 		flood := load{socket: d.Socket, connections: 200, check: httpStatus("401", "429"), request: func(buf []byte, _ int) []byte {
 			guesses++
-			return httpRequest(buf, authPath, account{victim(), "guess-" + strconv.Itoa(guesses)})
+			return httpRequest(buf, authPath, guess(strconv.Itoa(guesses)))
 		}}
 		return func() (rate float64, err error) {
 			_, err = flood.during(ctx, func() (err error) {
@@ -46,8 +48,9 @@ func (b *bench) guessing(ctx context.Context) ([]row, error) {
 		}
 	}
 	rates, err := b.interleave(valid,
-		flooded(func() string { return "user-" + strconv.Itoa(guesses) }),
-		flooded(func() string { return "legacy" }))
+		flooded(func(n string) account { return account{"user-" + n, "guess-" + n} }),
+		flooded(func(n string) account { return account{"legacy", "guess-" + n} }),
+		flooded(func(string) account { return account{secret: string(shadow.GenerateToken())} }))
 	if err != nil {
 		return nil, err
 	}
@@ -55,6 +58,8 @@ func (b *bench) guessing(ctx context.Context) ([]row, error) {
 	return []row{
 		ratioRow("warm tokens' rate, each guess at another id", rates[1], rates[0], 0.4),
 		ratioRow("warm tokens' rate, all guesses at one id", rates[2], rates[0], 0.4),
+		// These cost no hash and get a prompt 401, so they weigh what 200 more valid callers would.
+		ratioRow("warm tokens' rate, made-up generated tokens", rates[3], rates[0], 0.4),
 		{what: "longest wait of a cold generated token", value: slices.Max(coldWaits), unit: "s", atMost: 1, detail: fmt.Sprintf("of %d", len(coldWaits))},
 		memory,
 	}, err

@@ -92,7 +92,7 @@ func (b *bench) run(only []string) error {
 		if len(only) > 0 && !slices.Contains(only, s.name) || ctx.Err() != nil {
 			continue
 		}
-		if b.dir, err = os.MkdirTemp(scratch, ""); err != nil {
+		if b.dir, err = b.scratch(); err != nil {
 			return err
 		}
 		rows, err := s.run(b, ctx)
@@ -104,6 +104,14 @@ func (b *bench) run(only []string) error {
 		printRows(s.title, rows)
 	}
 	return errors.Join(failures...)
+}
+
+// scratch returns a directory for the present scenario. A file in it is as deep
+// as /etc/tokend/token.shadow, which counts where a server looks at one for each request.
+func (b *bench) scratch() (string, error) {
+	dir, err := os.MkdirTemp("", "tokend-bench-")
+	b.cleanups = append(b.cleanups, func() { os.RemoveAll(dir) })
+	return dir, err
 }
 
 func (b *bench) cleanUp() {

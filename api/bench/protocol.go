@@ -16,10 +16,15 @@ type account struct{ id, secret string }
 
 const authPath = "/v1/auth"
 
-// httpRequest uses Basic, which every peer understands, so that all get the same bytes.
+// httpRequest sends a secret alone as a bearer token, and one with an id as Basic.
 func httpRequest(buf []byte, path string, a account) []byte {
-	buf = append(append(append(buf, "GET "...), path...), " HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic "...)
-	return append(base64.StdEncoding.AppendEncode(buf, []byte(a.id+":"+a.secret)), "\r\n\r\n"...)
+	buf = append(append(append(buf, "GET "...), path...), " HTTP/1.1\r\nHost: localhost\r\nAuthorization: "...)
+	if a.id == "" {
+		buf = append(append(buf, "Bearer "...), a.secret...)
+	} else {
+		buf = base64.StdEncoding.AppendEncode(append(buf, "Basic "...), []byte(a.id+":"+a.secret))
+	}
+	return append(buf, "\r\n\r\n"...)
 }
 
 // httpLoad takes the accounts in turn, and wants 200 for each. With as many

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"time"
 
 	"github.com/tokend/tokend/shadow"
 )
@@ -33,7 +34,7 @@ func (b *bench) scale(ctx context.Context) ([]row, error) {
 		daemons = append(daemons, d)
 		rates, waits = append(rates, b.rateOf(ctx, httpLoad(d.Socket, authPath, 32, d.accounts...))), append(waits, wait)
 	}
-	large := daemons[0]
+	large, warmed := daemons[0], time.Now()
 	before, err := large.status(ctx)
 	if err != nil {
 		return nil, err
@@ -47,6 +48,9 @@ func (b *bench) scale(ctx context.Context) ([]row, error) {
 		return nil, err
 	}
 	hits, misses := float64(after.Cache.Hits-before.Cache.Hits), float64(after.Cache.Misses-before.Cache.Misses)
+	if err := large.awaitSave(ctx, warmed); err != nil { // the peak must include one
+		return nil, err
+	}
 	memory, err := large.peakMemory("peak memory with 100,000")
 	return []row{
 		ratioRow("rate of hits", got[0], got[1], 0.85),

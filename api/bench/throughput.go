@@ -20,9 +20,11 @@ func (b *bench) cached(ctx context.Context) ([]row, error) {
 	if err := errors.Join(refusesWrongSecret(caddy, a), refusesWrongSecret(nginx, a)); err != nil {
 		return nil, err
 	}
-	rate := func(socket, path string) measure { return b.rateOf(ctx, httpLoad(socket, path, 32, a)) }
-	// /healthz is the same server with a handler that checks nothing.
-	rates, err := b.interleave(rate(d.Socket, authPath), rate(caddy, authPath), rate(nginx, authPath), rate(echo, authPath), rate(d.Socket, "/healthz"))
+	rate := func(socket, path string, a account) measure { return b.rateOf(ctx, httpLoad(socket, path, 32, a)) }
+	bearer := account{secret: a.secret}
+	rates, err := b.interleave(
+		rate(d.Socket, authPath, bearer), rate(caddy, authPath, a), rate(nginx, authPath, a), rate(echo, authPath, bearer),
+		rate(d.Socket, "/healthz", bearer)) // the same server, with a handler that checks nothing
 	if err != nil {
 		return nil, err
 	}
@@ -40,6 +42,7 @@ func (b *bench) cached(ctx context.Context) ([]row, error) {
 		ratioRow("beside nginx auth_basic, one {SHA} line", rates[0], rates[2], 1.7),
 		ratioRow("beside a Go echo that parses nothing", rates[0], rates[3], 0.6),
 		ratioRow("beside our server checking nothing", rates[0], rates[4], 0.75),
+		ratioRow("(the echo itself beside nginx)", rates[3], rates[2], 0),
 	}, err
 }
 

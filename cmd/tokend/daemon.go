@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -19,6 +20,10 @@ import (
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/shadow"
 )
+
+// gcPercent is lower than Go's 100. The heap is mostly the store, which stays,
+// and a cache hit leaves almost no garbage, so room to double would be wasted.
+const gcPercent = 40
 
 // runDaemon is the life of the daemon's process: its signals, and its talk with
 // systemd, which is silent where there is none.
@@ -33,6 +38,9 @@ func runDaemon(ctx context.Context, path string, options shadow.Options, config 
 	log.Info("starting", "version", version)
 	if err := hideMemory(); err != nil {
 		log.Warn("cannot turn off core dumps and tracing", "error", err.Error())
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
 	}
 	store, err := shadow.Open(path, options)
 	if err != nil {

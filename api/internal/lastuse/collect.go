@@ -1,6 +1,7 @@
 package lastuse
 
 import (
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -23,7 +24,8 @@ func (t *Tracker) collect(now time.Time) {
 	if step := now.Sub(t.history.Saved); step < 0 || step > overdue {
 		t.history.skipTo(now) // the clock was set, or the machine slept
 	}
-	tokens := t.carryOver(status.LastGood, now)
+	t.carryOver(status.LastGood, now)
+	tokens := t.history.Tokens
 	t.recent.Range(func(s secret, unix *atomic.Int64) bool {
 		last := time.Unix(unix.Load(), 0).UTC()
 		use, exists := tokens[s.id]
@@ -41,22 +43,27 @@ func (t *Tracker) collect(now time.Time) {
 		}
 		return true
 	})
-	t.history.Tokens, t.history.Saved = tokens, now
+	t.history.Saved = now
 }
 
-// carryOver returns what the history holds about the tokens of snapshot.
-func (t *Tracker) carryOver(snapshot *shadow.Snapshot, now time.Time) map[string]Use {
+// carryOver makes the history's ids those of snapshot. It works in place, since
+// a second copy would set the peak memory of a large store.
+func (t *Tracker) carryOver(snapshot *shadow.Snapshot, now time.Time) {
 	t.mu.Lock()
 	born := t.born
 	t.born = make(map[string]time.Time)
 	t.mu.Unlock()
 
-	tokens := make(map[string]Use, snapshot.Len())
+	if t.history.Tokens == nil {
+		t.history.Tokens = make(map[string]Use, snapshot.Len())
+	}
+	tokens := t.history.Tokens
+	maps.DeleteFunc(tokens, func(id string, _ Use) bool { return snapshot.ByID(id) == nil })
 	for e := range snapshot.All() {
 		if shadow.CheckID(e.ID()) != nil {
 			continue
 		}
-		use, known := t.history.Tokens[e.ID()]
+		use, known := tokens[e.ID()]
 		if at, isNew := born[e.ID()]; isNew {
 			use = Use{Since: at}
 		} else if !known {
@@ -68,7 +75,6 @@ func (t *Tracker) carryOver(snapshot *shadow.Snapshot, now time.Time) map[string
 		tokens[e.ID()] = use
 	}
 	t.caughtUp = true
-	return tokens
 }
 
 // mayBeUsed counts every secret of a locked entry, since mending it brings them back.

@@ -7,6 +7,7 @@
 package lastuse
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -124,7 +125,11 @@ func readRegular(path string) ([]byte, error) {
 }
 
 func (h *History) encode() ([]byte, error) {
-	return json.Marshal(stateFile{*h, h.pauses}, json.Deterministic(true))
+	const usualEntry = 176 // bytes; growing to a large size by steps would need several times as much
+	out := bytes.NewBuffer(make([]byte, 0, usualEntry*len(h.Tokens)))
+	// Given a bytes.Buffer, the encoder would double one that is nearly full.
+	err := json.MarshalWrite(struct{ io.Writer }{out}, stateFile{*h, h.pauses}, json.Deterministic(true))
+	return out.Bytes(), err
 }
 
 // Unused reports whether a token is known to have gone unused for the whole of

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 )
 
 const (
@@ -21,6 +22,9 @@ const (
 	// maxRequest is five full fields.
 	maxRequest = 5 * (2 + maxField)
 )
+
+// readers are reused because each request has a connection of its own.
+var readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, maxRequest) }}
 
 // A Request asks whether Password is that of Login in Realm, for use with Service.
 type Request struct {
@@ -34,7 +38,10 @@ type Request struct {
 // read ahead, so one that arrived with the rest is consumed: closing a socket
 // with bytes unread would show the client a reset in place of a clean end.
 func ReadRequest(r io.Reader) (Request, error) {
-	ahead := bufio.NewReaderSize(r, maxRequest)
+	ahead := readers.Get().(*bufio.Reader)
+	ahead.Reset(r)
+	defer readers.Put(ahead)
+	defer ahead.Reset(nil)
 	if _, err := ahead.Peek(1); err != nil {
 		return Request{}, fmt.Errorf("no request: %w", err)
 	}
