@@ -37,7 +37,7 @@ const (
 const (
 	promptBusyPerSecond = 1000
 	promptBusyBurst     = 5000
-	busyPause           = 50 * time.Millisecond
+	busyPause           = 100 * time.Millisecond
 )
 
 // A Server is a daemon with its sockets open.
