@@ -19,7 +19,7 @@ const (
 	maxRead = 4 << 10
 )
 
-var errTooManyLines = errors.New("there are more than 1,024 header lines")
+var errTooManyLines = errors.New("there are more than 1,024 header lines, or lines like them in the body")
 
 var started = time.Now()
 

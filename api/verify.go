@@ -33,14 +33,18 @@ func parseVerifyRequest(ctx *fasthttp.RequestCtx) (wire.VerifyRequest, error) {
 	if len(ctx.URI().QueryString()) > 0 {
 		return wire.VerifyRequest{}, errors.New(`this route takes no query; put "scopes" in the body`)
 	}
-	const absent = "\xff" // no JSON string decodes to it
-	request := wire.VerifyRequest{Secret: absent}
-	if err := json.Unmarshal(ctx.Request.Body(), &request, json.RejectUnknownMembers(true)); err != nil {
-		return request, explainJSON(err)
+	var body struct {
+		wire.VerifyRequest
+		Secret *string `json:"secret"` // tells none from an empty one
 	}
-	if request.Secret == absent || jsontext.Value(ctx.Request.Body()).Kind() != '{' {
-		return request, errors.New(`the field "secret" is missing`)
+	if err := json.Unmarshal(ctx.Request.Body(), &body, json.RejectUnknownMembers(true)); err != nil {
+		return wire.VerifyRequest{}, explainJSON(err)
 	}
+	if body.Secret == nil {
+		return wire.VerifyRequest{}, errors.New(`the field "secret" is missing`)
+	}
+	request := body.VerifyRequest
+	request.Secret = *body.Secret
 	for _, scope := range request.Scopes {
 		if err := shadow.CheckScope(scope); err != nil {
 			return request, fmt.Errorf(`the field "scopes": %w`, err)

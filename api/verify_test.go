@@ -16,7 +16,7 @@ func TestVerifyBodies(t *testing.T) {
 	for body, status := range map[string]int{
 		`{"secret":"TOKEN"}`: 200, "\r\n {\"scopes\": [\"b\", \"a\"], \"id\": \"\\u0063i\", \"secret\": \"TOKEN\"}\n": 200,
 		`{"secret": "TOKEN", "id": null, "scopes": null}`: 200, `{"secret": "TOKEN", "scopes": ["a", "c"]}`: 403,
-		`{"secret": ""}`: 401, `{"secret": null}`: 401, `{"secret": "ci:TOKEN"}`: 401, `{"secret": "TOKEN\u0000"}`: 401,
+		`{"secret": ""}`: 401, `{"secret": "ci:TOKEN"}`: 401, `{"secret": "TOKEN\u0000"}`: 401,
 	} {
 		d.want(status, post(body))
 	}
@@ -25,7 +25,8 @@ func TestVerifyBodies(t *testing.T) {
 		`{"secret": "TOKEN"} {}`: "not valid JSON", "{\"secret\": \"\xff\"}": "UTF-8",
 		`["TOKEN"]`: "must be a JSON object", `"TOKEN"`: "must be a JSON object",
 		`{}`: `"secret" is missing`, `null`: `"secret" is missing`, `{"id": "ci"}`: `"secret" is missing`,
-		`{"secret": 1}`: `"secret" must be a string`, `{"secret": "TOKEN", "id": []}`: `"id" must be a string`,
+		`{"secret": null}`: `"secret" is missing`,
+		`{"secret": 1}`:    `"secret" must be a string`, `{"secret": "TOKEN", "id": []}`: `"id" must be a string`,
 		`{"secret": "TOKEN", "scope": "c"}`: `unknown field "scope"`, `{"secret": "TOKEN", "Scopes": ["c"]}`: `unknown field "Scopes"`,
 		`{"secret": "TOKEN", "scopes": "c"}`: "array of strings", `{"secret": "TOKEN", "scopes": [1]}`: "array of strings",
 		`{"secret": "TOKEN", "scopes": [""]}`: "empty", `{"secret": "TOKEN", "scopes": [null]}`: "empty",

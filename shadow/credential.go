@@ -36,7 +36,7 @@ type Credential struct {
 func (c Credential) Live(now time.Time) bool { return c.Until.IsZero() || now.Before(c.Until) }
 
 // Holds reports whether secret is exactly the one that c was made from. It may
-// cost a hash.
+// cost a hash. It is no verdict: it knows nothing of expiry, Until or a disabled token.
 func (c Credential) Holds(secret []byte) bool {
 	const bcryptReads = 72 // so it cannot tell longer secrets apart
 	if c.Hash.Scheme() == "bcrypt" && len(secret) >= bcryptReads {

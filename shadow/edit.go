@@ -94,6 +94,9 @@ func edit(ctx context.Context, path string, create bool, change func(*Draft) err
 		if create && f == nil {
 			before, err = &Snapshot{byID: map[string]*Entry{}}, nil
 		}
+		if errors.Is(err, errEmpty) {
+			err = fmt.Errorf("%w; restore it, or start afresh with `tokend init`", err)
+		}
 		if err != nil {
 			return nil, fileError(path, err)
 		}

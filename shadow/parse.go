@@ -1,6 +1,7 @@
 package shadow
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"crypto/sha256"
@@ -9,7 +10,6 @@ import (
 	"io"
 	"math"
 	"strconv"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
@@ -199,8 +199,12 @@ func (p *parser) syntaxError(err error) error {
 }
 
 func (p *parser) errorAt(offset int64, cause error) error {
-	before, _ := io.ReadAll(io.LimitReader(text(io.NewSectionReader(p.data, 0, math.MaxInt64)), offset)) // the decoder has read this far
-	line := 1 + bytes.Count(before, []byte("\n"))
-	column := 1 + utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
+	before := bufio.NewReader(io.LimitReader(text(io.NewSectionReader(p.data, 0, math.MaxInt64)), offset))
+	line, column := 1, 1
+	for r, _, err := before.ReadRune(); err == nil; r, _, err = before.ReadRune() {
+		if column++; r == '\n' {
+			line, column = line+1, 1
+		}
+	}
 	return fmt.Errorf("line %d, column %d: %w", line, column, cause)
 }

@@ -11,6 +11,8 @@ import (
 
 // A reading is the outcome of reading the file once. It never changes once published.
 type reading struct {
+	began time.Time
+
 	// stamp and digest are zero if no bytes could be read.
 	stamp  stamp
 	digest [sha256.Size]byte
@@ -47,12 +49,22 @@ func (r *reading) covers(path string) bool {
 	return r.settled && unix.Stat(path, &st) == nil && stampOf(&st) == r.stamp
 }
 
+// outlastsGrace reports whether a bad reading that covers now shows the file bad
+// after the grace. A slow one that began within it does not: a rewrite may have
+// ended while it was parsing.
+func (r *reading) outlastsGrace(now time.Time) bool {
+	if !r.settled {
+		now = r.began
+	}
+	return now.Sub(r.badSince) >= badFileGrace
+}
+
 // read reads the file and publishes the outcome. The caller holds the turn.
 func (s *Store) read() {
 	s.begun.Add(1)
 	began := time.Now()
 	last := s.latest.Load()
-	next := &reading{good: last.good, loadedAt: last.loadedAt, reloads: last.reloads}
+	next := &reading{began: began, good: last.good, loadedAt: last.loadedAt, reloads: last.reloads}
 
 	var c content
 	f, err := open(s.path)

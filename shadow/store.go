@@ -95,7 +95,7 @@ func (s *Store) Snapshot(ctx context.Context) (*Snapshot, error) {
 		if r.err == nil {
 			return r.good, nil
 		}
-		if time.Since(r.badSince) >= badFileGrace {
+		if r.outlastsGrace(time.Now()) {
 			return nil, r.err
 		}
 		select {

@@ -24,12 +24,13 @@ type Token struct {
 
 // Rotate makes next the current secret. The present one stays valid until the
 // time given, and earlier ones keep their times. With a zero until, every
-// earlier secret ends now.
+// earlier secret ends now. So it does if the token has expired, or renewing it
+// would bring them back.
 func (t *Token) Rotate(next Credential, now, until time.Time) {
 	outgoing := t.Current
 	outgoing.Until = until
 	t.Current = next
-	if until.IsZero() {
+	if until.IsZero() || !t.Expires.IsZero() && !now.Before(t.Expires) {
 		t.Previous = nil
 		return
 	}

@@ -41,7 +41,7 @@ func (b *bench) startSaslauthd(a account) (socket string, err error) {
 	b.cleanups = append(b.cleanups, func() { _ = syscall.Kill(pid, syscall.SIGTERM) }) // it ends its children
 	socket = b.dir + "/mux"
 	for deadline := time.Now().Add(drainPatience); ; time.Sleep(10 * time.Millisecond) {
-		if _, err = saslLoad(socket, 1, account{a.id, "wrong"}, "NO").once(); err == nil || time.Now().After(deadline) {
+		if _, err = saslLoad(socket, 1, a.forged(), "NO").once(); err == nil || time.Now().After(deadline) {
 			return socket, err
 		}
 	}

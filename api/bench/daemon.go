@@ -54,6 +54,9 @@ func (b *bench) startDaemon(ctx context.Context, tokens int, hash hasher, flags 
 		return nil, err
 	}
 	b.stopLater(d.process)
+	if err := d.warm(ctx, d.accounts[:1]); err != nil {
+		return nil, err
+	}
 	return d, refusesWrongSecret(d.Socket, d.accounts[0])
 }
 

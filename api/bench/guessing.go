@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -29,13 +30,17 @@ func (b *bench) guessing(ctx context.Context) ([]row, error) {
 
 	var coldWaits series
 	guesses := 0
-	flooded := func(guess func(n string) account) measure {
+	var sent [kinds]series // guesses a second
+	flooded := func(kind int, guess func(n string) account) measure {
 		flood := load{socket: d.Socket, connections: 200, check: httpStatus("401", "429"), request: func(buf []byte, _ int) []byte {
 			guesses++
 			return httpRequest(buf, authPath, guess(strconv.Itoa(guesses)))
 		}}
 		return func() (rate float64, err error) {
+			began, before := time.Now(), guesses
+			var lasted time.Duration
 			_, err = flood.during(ctx, func() (err error) {
+				defer func() { lasted = time.Since(began) }()
 				time.Sleep(b.span / 10) // for the queue to fill
 				if rate, err = valid(); err != nil {
 					return err
@@ -44,22 +49,35 @@ func (b *bench) guessing(ctx context.Context) ([]row, error) {
 				cold, coldWaits = cold[1:], append(coldWaits, wait.Seconds())
 				return err
 			})
+			sent[kind] = append(sent[kind], float64(guesses-before)/lasted.Seconds())
 			return rate, err
 		}
 	}
 	rates, err := b.interleave(valid,
-		flooded(func(n string) account { return account{"user-" + n, "guess-" + n} }),
-		flooded(func(n string) account { return account{"legacy", "guess-" + n} }),
-		flooded(func(string) account { return account{secret: string(shadow.GenerateToken())} }))
+		flooded(0, func(n string) account { return account{"user-" + n, "guess-" + n} }),
+		flooded(1, func(n string) account { return account{"legacy", "guess-" + n} }),
+		flooded(2, func(string) account { return account{secret: string(shadow.GenerateToken())} }))
 	if err != nil {
 		return nil, err
 	}
+	kept := func(kind int, what string) row {
+		r := ratioRow(what, rates[1+kind], rates[0], 0.4)
+		r.detail += fmt.Sprintf(", under %.0f guesses/s", sent[kind].median())
+		return r
+	}
+	status, err := d.status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if int(status.Hashes) <= len(d.accounts) {
+		return nil, errors.New("the guesses cost no hash, so they were no load")
+	}
 	memory, err := d.peakMemory("peak memory")
 	return []row{
-		ratioRow("warm tokens' rate, each guess at another id", rates[1], rates[0], 0.4),
-		ratioRow("warm tokens' rate, all guesses at one id", rates[2], rates[0], 0.4),
+		kept(0, "warm tokens' rate, each guess at another id"),
+		kept(1, "warm tokens' rate, all guesses at one id"),
 		// These cost no hash and get a prompt 401, so they weigh what 200 more valid callers would.
-		ratioRow("warm tokens' rate, made-up generated tokens", rates[3], rates[0], 0.4),
+		kept(2, "warm tokens' rate, made-up generated tokens"),
 		{what: "longest wait of a cold generated token", value: slices.Max(coldWaits), unit: "s", atMost: 1, detail: fmt.Sprintf("of %d", len(coldWaits))},
 		memory,
 	}, err

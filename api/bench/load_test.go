@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/tokend/tokend/shadow"
 )
 
 // serve answers with 200, but for the request numbered refuseAt.
@@ -61,5 +63,13 @@ func TestFigures(t *testing.T) {
 		if _, got := r.target(); got != want {
 			t.Errorf("%+v is %q, want %q", r, got, want)
 		}
+	}
+}
+
+func TestAForgedTokenIsWellFormed(t *testing.T) {
+	a := account{"a", string(shadow.GenerateToken())}
+	forged := []byte(a.forged().secret)
+	if err := shadow.CheckSecret(forged); err != nil || !shadow.TokenShaped(forged) || a.forged() == a || string(forged[:17]) != a.secret[:17] {
+		t.Errorf("%s from %s: %v", forged, a.secret, err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strconv"
 	"time"
@@ -13,6 +14,18 @@ import (
 
 // An account is a credential that the servers under test know.
 type account struct{ id, secret string }
+
+// forged returns a with a wrong secret that has the right KEY and checksum, so
+// that tokend can refuse it only by the comparison that is being timed.
+func (a account) forged() account {
+	const digits, checkLen = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz", 6
+	text, end := []byte(a.secret), len(a.secret)-checkLen
+	copy(text[end-10:], "0000000000")
+	for sum, i := crc32.ChecksumIEEE(text[:end]), len(text)-1; i >= end; sum, i = sum/62, i-1 {
+		text[i] = digits[sum%62]
+	}
+	return account{a.id, string(text)}
+}
 
 const authPath = "/v1/auth"
 
@@ -100,7 +113,7 @@ func (l load) once() (time.Duration, error) {
 
 // refusesWrongSecret guards against timing a server that checks nothing.
 func refusesWrongSecret(socket string, a account) error {
-	l := httpLoad(socket, authPath, 1, account{a.id, "wrong"})
+	l := httpLoad(socket, authPath, 1, a.forged())
 	l.check = httpStatus("401")
 	_, err := l.once()
 	return err

@@ -36,8 +36,8 @@ func (b *bench) random(ctx context.Context) ([]row, error) {
 		return nil, err
 	}
 	return []row{
-		ratioRow("their random bytes, beside opening /dev/random for each", rates[0], rates[2], 50),
-		ratioRow("with the token spelt out and checksummed, beside the same", rates[1], rates[2], 50),
+		ratioRow("a salt and a whole token, beside opening /dev/random for each", rates[1], rates[2], 50),
+		ratioRow("(the same bytes from crypto/rand alone)", rates[0], rates[2], 0),
 	}, nil
 }
 

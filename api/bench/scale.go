@@ -70,19 +70,27 @@ func (d *daemon) waitAfterEdit() (measure, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := d.Run("", "create", "extra", "--scheme", "sha256"); err != nil {
+	token, err := d.Run("", "create", "extra", "--scheme", "sha256")
+	if err != nil {
 		return nil, err
 	}
 	with, err := os.ReadFile(d.File)
+	type version struct {
+		text   []byte
+		status string
+	}
+	now, next := version{with, "200"}, version{without, "401"}
+	ask := httpLoad(d.Socket, authPath, 1, account{secret: token})
 	return func() (float64, error) {
-		with, without = without, with
-		if err := os.WriteFile(d.File+".next", with, 0o640); err != nil {
+		now, next = next, now
+		ask.check = httpStatus(now.status)
+		if err := os.WriteFile(d.File+".next", now.text, 0o640); err != nil {
 			return 0, err
 		}
 		if err := os.Rename(d.File+".next", d.File); err != nil {
 			return 0, err
 		}
-		wait, err := httpLoad(d.Socket, authPath, 1, d.accounts[0]).once()
+		wait, err := ask.once()
 		return milliseconds(wait), err
 	}, err
 }

@@ -24,7 +24,8 @@ func (b *bench) cached(ctx context.Context) ([]row, error) {
 	bearer := account{secret: a.secret}
 	rates, err := b.interleave(
 		rate(d.Socket, authPath, bearer), rate(caddy, authPath, a), rate(nginx, authPath, a), rate(echo, authPath, bearer),
-		rate(d.Socket, "/healthz", bearer)) // the same server, with a handler that checks nothing
+		rate(d.Socket, "/healthz", bearer), // the same server, with a handler that checks nothing
+		rate(d.Socket, authPath, a))
 	if err != nil {
 		return nil, err
 	}
@@ -39,6 +40,7 @@ func (b *bench) cached(ctx context.Context) ([]row, error) {
 	}
 	return []row{
 		ratioRow("beside Caddy's cached basic_auth", rates[0], rates[1], 2),
+		ratioRow("the same, with Basic for tokend too", rates[5], rates[1], 2),
 		ratioRow("beside nginx auth_basic, one {SHA} line", rates[0], rates[2], 1.7),
 		ratioRow("beside a Go echo that parses nothing", rates[0], rates[3], 0.6),
 		ratioRow("beside our server checking nothing", rates[0], rates[4], 0.75),
@@ -71,6 +73,9 @@ func (b *bench) saslauthd(ctx context.Context) ([]row, error) {
 		return nil, err
 	}
 	a := d.accounts[0]
+	if _, err := saslLoad(ours, 1, a.forged(), "NO").once(); err != nil {
+		return nil, err
+	}
 	theirs, err := b.startSaslauthd(a)
 	if err != nil {
 		return nil, err

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
-
-	"github.com/tokend/tokend/shadow"
 )
 
 const (
@@ -91,15 +89,11 @@ func checkUsage(c *cli.Context) error {
 		return misused(c.Command, fmt.Errorf("%s needs %s", name, rule))
 	case !strings.HasSuffix(rule, "...") && c.NArg() > 1:
 		return misused(c.Command, fmt.Errorf("%s takes one argument, not %d", name, c.NArg()))
+	case name == "help" || name == "generate" || name == "completion": // they use no path
 	case c.String("file") == "":
 		return misused(c.Command, errors.New("--file or TOKEND_FILE is empty"))
 	case c.String("socket") == "":
 		return misused(c.Command, errors.New("--socket or TOKEND_SOCKET is empty"))
-	case slices.ContainsFunc(c.Args().Slice(), func(arg string) bool { return shadow.TokenShaped([]byte(arg)) }):
-		return hinted{
-			misuse{errors.New("a token does not belong on the command line, where other users can read it")},
-			"name a token by its id and give secrets on stdin; `tokend verify` prints a token's id",
-		}
 	}
 	return nil
 }

@@ -3,7 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -11,10 +13,20 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
+// pastedToken finds a generated token within any word. As an id, a scope or a
+// comment it would be stored and logged, and as anything else quoted in an error.
+var pastedToken = regexp.MustCompile(`tkd_\w{12}_\w{49}`)
+
 // arrange rewrites a command line as VERB FLAGS -- ARGUMENTS. Left to itself,
 // the library stops looking for flags at the first argument, and would take a
 // later one, mistyped or not, for an id.
 func arrange(app *cli.App, args []string) ([]string, error) {
+	if slices.ContainsFunc(args, pastedToken.MatchString) {
+		return nil, hinted{
+			misuse{errors.New("a token does not belong on the command line, where other users can read it")},
+			"name a token by its id and give secrets on stdin; `tokend verify` prints a token's id",
+		}
+	}
 	flags, words, err := separate(app, args)
 	has := func(name string) bool { return slices.Contains(flags, "--"+name) }
 	switch {
@@ -32,8 +44,13 @@ func arrange(app *cli.App, args []string) ([]string, error) {
 		return nil, unknownVerb(words[0])
 	}
 	for _, flag := range flags {
-		if name, _, _ := strings.Cut(flag[2:], "="); findFlag(verb, name) == nil {
+		name, value, hasValue := strings.Cut(flag[2:], "=")
+		if findFlag(verb, name) == nil {
 			return nil, misused(verb, fmt.Errorf("%s has no flag %s", verb.Name, shadow.Quote("--"+name)))
+		}
+		// The library would quote the value, and that of --secret-stdin=… is a secret.
+		if _, err := strconv.ParseBool(value); hasValue && err != nil && !takesValue(app, name) {
+			return nil, misused(verb, fmt.Errorf("--%s takes no value but true or false", name))
 		}
 	}
 	return slices.Concat(words[:1], flags, []string{"--"}, words[1:]), nil

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -42,8 +43,9 @@ type finding struct {
 
 func check(c *cli.Context) error {
 	r := checkReport{File: c.String("file")}
-	if snapshot, err := shadow.Read(r.File); err != nil {
-		r.Error = err.Error()
+	snapshot, readErr := readStore(c)
+	if readErr != nil {
+		r.Error = readErr.Error()
 	} else {
 		r.checkModes()
 		r.checkEntries(snapshot, time.Now())
@@ -51,6 +53,9 @@ func check(c *cli.Context) error {
 	}
 	if err := printReport(c, r); err != nil || r.OK {
 		return err
+	}
+	if h, ok := errors.AsType[hinted](readErr); ok {
+		return hinted{errReported, h.hint}
 	}
 	return errReported
 }

@@ -62,7 +62,7 @@ func rotateVerb() *cli.Command {
 		Name:        "rotate",
 		Usage:       "give a token a new secret and print it",
 		ArgsUsage:   "ID",
-		Description: "Without --grace, every earlier secret ends now. Scopes stay, and so does the\nexpiry unless --expires is given.",
+		Description: "Without --grace, every earlier secret ends now. Scopes stay, and so does the\nexpiry unless --expires is given. A token can have four earlier secrets, and only\none live secret that is not a generated token. An expired secret gets no grace.",
 		UsageText:   "tokend rotate ci --grace 1h",
 		Flags:       append([]cli.Flag{graceFlag(), expiresFlag(), secretStdinFlag()}, hashingFlags()...),
 		Action:      rotate,
@@ -82,6 +82,9 @@ func rotate(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	if c.Bool("secret-stdin") && isCurrentSecret(c, secret) {
+		return refusal{errors.New("that is the token's current secret, so rotating to it would revoke nothing")}
+	}
 	var t shadow.Token
 	err = shadow.Edit(c.Context, c.String("file"), func(d *shadow.Draft) (err error) {
 		if t, err = getToken(d, c.Args().First()); err != nil {
@@ -95,15 +98,31 @@ func rotate(c *cli.Context) error {
 		_, err = d.Put(t)
 		return explainGrace(t, err)
 	})
+	if err == nil && grace > 0 && len(t.Previous) == 0 {
+		warn("the old secret had expired, so it gets no grace")
+	}
 	return handOver(c, t, secret, err)
+}
+
+// isCurrentSecret leaves every fault of the store to the edit.
+func isCurrentSecret(c *cli.Context, secret []byte) bool {
+	snapshot, err := readStore(c)
+	if err != nil {
+		return false
+	}
+	e := snapshot.ByID(c.Args().First())
+	return e != nil && e.Token().Current.Holds(secret)
 }
 
 // explainGrace advises on a token that was refused for its earlier secrets.
 func explainGrace(t shadow.Token, err error) error {
-	if errors.Is(err, shadow.ErrLocked) && len(t.Previous) > 0 {
-		return hinted{err, "leave --grace out, or first end the earlier secrets: " + commandFor("set --end-grace", t.ID)}
+	switch {
+	case !errors.Is(err, shadow.ErrLocked) || len(t.Previous) == 0:
+		return err
+	case t.Current.Key == "" && t.Previous[0].Key == "":
+		return hinted{err, "two chosen secrets cannot overlap: leave --grace out, or move to a generated token"}
 	}
-	return err
+	return hinted{err, "leave --grace out, or first end the earlier secrets: " + commandFor("set --end-grace", t.ID)}
 }
 
 // newSecret does the slow work, before the writers' lock is taken.

@@ -32,14 +32,18 @@ func printReport(c *cli.Context, r report) error {
 		}
 		out.WriteString(escapeJSON(string(text)) + "\n")
 	} else {
-		table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+		var padded strings.Builder
+		table := tabwriter.NewWriter(&padded, 0, 0, 2, ' ', 0)
 		for _, row := range r.rows() {
 			for i, cell := range row {
 				row[i] = escape(cell)
 			}
-			fmt.Fprintln(table, strings.TrimRight(strings.Join(row, "\t"), "\t"))
+			fmt.Fprintln(table, strings.Join(row, "\t"))
 		}
 		table.Flush() // a buffer takes every write
+		for line := range strings.Lines(padded.String()) {
+			out.WriteString(strings.TrimRight(line, " \n") + "\n")
+		}
 	}
 	_, err := out.WriteTo(os.Stdout)
 	return err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -34,6 +35,9 @@ func show(c *cli.Context) error {
 	if e == nil {
 		return explainStore(fmt.Errorf("%w: %s", shadow.ErrNoSuchID, shadow.Quote(c.Args().First())))
 	}
+	if snapshot.Proxmox() {
+		warn(proxmoxCaveat)
+	}
 	history, _ := readHistory(c) // the report says "unknown"
 	return printReport(c, describeToken(e, history, time.Now()))
 }
@@ -47,6 +51,9 @@ func stateDirFlag() cli.Flag {
 
 // readHistory returns a history that knows nothing beside any error.
 func readHistory(c *cli.Context) (*api.LastUse, error) {
+	if c.String("state-dir") == "" {
+		return new(api.LastUse), errors.New("no state folder is named")
+	}
 	history, err := api.ReadLastUse(c.String("state-dir"))
 	if err == nil && !samePlace(history.File, c.String("file")) {
 		err = fmt.Errorf("the state in %s is about %s", c.String("state-dir"), history.File)

@@ -15,7 +15,7 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// statusPatience is how long an edit that is done waits for a daemon's answer.
+// statusPatience is how long a mere warning waits for a daemon's answer.
 const statusPatience = time.Second
 
 func readStore(c *cli.Context) (*shadow.Snapshot, error) {
@@ -28,14 +28,19 @@ func afterEdit(c *cli.Context, err error) error {
 	if err != nil {
 		return explainStore(err)
 	}
+	warnOfOtherStore(c, "it does not see this edit of "+c.String("file"))
+	return nil
+}
+
+// warnOfOtherStore speaks up if a daemon can be reached and does not serve --file.
+func warnOfOtherStore(c *cli.Context, consequence string) {
 	ctx, cancel := context.WithTimeout(c.Context, statusPatience)
 	defer cancel()
 	daemon := client.New(c.String("socket"))
 	defer daemon.Close()
 	if status, err := daemon.Status(ctx); err == nil && !samePlace(status.File, c.String("file")) {
-		warn(fmt.Sprintf("the daemon at %s serves %s, so it does not see this edit of %s", c.String("socket"), status.File, c.String("file")))
+		warn(fmt.Sprintf("the daemon at %s serves %s, so %s", c.String("socket"), status.File, consequence))
 	}
-	return nil
 }
 
 func explainStore(err error) error {
@@ -72,7 +77,7 @@ func samePlace(a, b string) bool {
 	}
 	dirA, nameA := place(a)
 	dirB, nameB := place(b)
-	return nameA == nameB && os.SameFile(dirA, dirB)
+	return a == b || nameA == nameB && os.SameFile(dirA, dirB)
 }
 
 // warnIfUnusable tells of a token that was just written and still gets nobody in.

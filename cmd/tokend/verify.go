@@ -83,6 +83,9 @@ func verify(c *cli.Context) error {
 
 // askDaemon and askStore return an error where the secret was not checked.
 func askDaemon(c *cli.Context, secret []byte, scopes []string) (verdictReport, error) {
+	if c.IsSet("file") {
+		warnOfOtherStore(c, "its verdict is not about "+c.String("file")+"; --offline reads that")
+	}
 	identity, err := client.New(c.String("socket")).Verify(c.Context, c.Args().First(), string(secret), scopes...)
 	switch refused, isRefusal := errors.AsType[*client.RefusedError](err); {
 	case err == nil:

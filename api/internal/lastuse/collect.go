@@ -64,8 +64,10 @@ func (t *Tracker) carryOver(snapshot *shadow.Snapshot, now time.Time) {
 			continue
 		}
 		use, known := tokens[e.ID()]
-		if at, isNew := born[e.ID()]; isNew {
+		if at, isNew := born[e.ID()]; isNew && !at.Before(t.history.Saved) && !at.After(now) {
 			use = Use{Since: at}
+		} else if isNew { // the clock has jumped since
+			use = Use{Since: now}
 		} else if !known {
 			use = Use{Since: now}
 		} else if !t.caughtUp {

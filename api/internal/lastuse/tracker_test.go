@@ -253,3 +253,12 @@ func BenchmarkTouch(b *testing.B) {
 		tracker.Touch("ci", key)
 	}
 }
+
+func TestAClockJumpDoesNotAgeANewToken(t *testing.T) {
+	h := newHost(t)
+	h.start()
+	h.create("new")
+	h.move(100 * 24 * time.Hour)
+	h.save(false)
+	h.expectUse("new", h.now(), time.Time{})
+}
