@@ -44,6 +44,7 @@ each_file() {
 	for file in systemd/drop-ins/*.conf; do
 		$1 644 "share/tokend/${file#systemd/}" cat "$file"
 	done
+	$1 644 share/tokend/openapi.yaml cat api/openapi.yaml
 	find docs -type f | while read -r file; do
 		$1 644 "share/doc/tokend/${file#docs/}" cat "$file"
 	done
