@@ -8,7 +8,7 @@ STATICCHECK = $(GO) run honnef.co/go/tools/cmd/staticcheck@v0.8.2
 all: build/tokend
 
 # Rebuilt only when a source is newer, since "sudo make install" often finds no Go.
-build/tokend: go.mod go.sum $(shell find cmd api shadow verifycache lockfile -name testdata -prune -o -type f ! -name '*_test.go' -print)
+build/tokend: go.mod go.sum $(shell find cmd api shadow verifycache lockfile \( -name testdata -o -name e2e \) -prune -o -type f ! -name '*_test.go' -print)
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o $@ ./cmd/tokend
 	@touch $@
 
@@ -28,18 +28,18 @@ lint:
 	$(STATICCHECK) -tags integration ./...
 
 integration:
-	$(GO) test -count=1 -tags integration ./api/integration
+	$(GO) test -count=1 -tags integration ./cmd/tokend/e2e/integration
 
 proofs:
 	TOKEND_PROOF=long $(GO) test -count=1 -p 1 -timeout 1h -v -run TestCacheIsInvisible ./verifycache
-	TOKEND_PROOF=long $(GO) test -count=1 -p 1 -timeout 1h -v -skip TestSoak ./api/proof
+	TOKEND_PROOF=long $(GO) test -count=1 -p 1 -timeout 1h -v -skip TestSoak ./cmd/tokend/e2e/proof
 
 soak:
-	TOKEND_PROOF=long $(GO) test -count=1 -timeout 30m -v -run TestSoak ./api/proof
+	TOKEND_PROOF=long $(GO) test -count=1 -timeout 30m -v -run TestSoak ./cmd/tokend/e2e/proof
 
 bench:
 	@mkdir -p build
-	$(GO) run ./api/bench -chart build/benchmark.svg $(BENCH_FLAGS)
+	$(GO) run ./cmd/tokend/e2e/bench -chart build/benchmark.svg $(BENCH_FLAGS)
 
 clean:
 	rm -rf build

@@ -12,7 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
-	"github.com/tokend/tokend/cmd/tokend/internal/foreign"
+	"github.com/tokend/tokend/cmd/tokend/internal/importfile"
 	"github.com/tokend/tokend/cmd/tokend/internal/merge"
 	"github.com/tokend/tokend/shadow"
 )
@@ -44,12 +44,12 @@ func importVerb() *cli.Command {
 }
 
 type importReport struct {
-	DryRun      bool             `json:"dry_run"`
-	Added       []string         `json:"added"`
-	Unchanged   []string         `json:"unchanged"`
-	Overwritten []string         `json:"overwritten"`
-	Skipped     []foreign.Remark `json:"skipped"`
-	Warnings    []foreign.Remark `json:"warnings"`
+	DryRun      bool                `json:"dry_run"`
+	Added       []string            `json:"added"`
+	Unchanged   []string            `json:"unchanged"`
+	Overwritten []string            `json:"overwritten"`
+	Skipped     []importfile.Remark `json:"skipped"`
+	Warnings    []importfile.Remark `json:"warnings"`
 }
 
 func (r importReport) rows() (rows [][]string) {
@@ -104,7 +104,7 @@ func importFile(c *cli.Context) (err error) {
 		Skipped:  slices.Concat(source.Unsupported, source.Repeated),
 		Warnings: slices.Concat(source.Unlisted, summary.Warnings),
 	}
-	slices.SortStableFunc(r.Skipped, func(a, b foreign.Remark) int { return a.Line - b.Line })
+	slices.SortStableFunc(r.Skipped, func(a, b importfile.Remark) int { return a.Line - b.Line })
 	for _, remark := range r.Warnings {
 		warn(remark.String())
 	}
@@ -134,7 +134,7 @@ func explainImport(c *cli.Context, err error) error {
 	return hinted{err, "--overwrite replaces those secrets, even where they have been rotated since"}
 }
 
-func listObstacles(c *cli.Context, obstacles []foreign.Remark) {
+func listObstacles(c *cli.Context, obstacles []importfile.Remark) {
 	for _, remark := range obstacles {
 		fmt.Fprintln(os.Stderr, "tokend:", escape(inputName(c.Args().First())+": "+remark.String()))
 	}

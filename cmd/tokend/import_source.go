@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tokend/tokend/cmd/tokend/internal/foreign"
+	"github.com/tokend/tokend/cmd/tokend/internal/importfile"
 )
 
 const (
@@ -18,17 +18,17 @@ const (
 )
 
 // sourceOf reads the file that import was given.
-func sourceOf(c *cli.Context) (*foreign.Source, error) {
-	var parse func([]byte) (*foreign.Source, error)
+func sourceOf(c *cli.Context) (*importfile.Source, error) {
+	var parse func([]byte) (*importfile.Source, error)
 	switch c.String("from") {
 	case "proxmox":
 		return proxmoxSource(c)
 	case "htpasswd":
-		parse = foreign.Htpasswd
+		parse = importfile.Htpasswd
 	case "pgbouncer":
-		parse = foreign.PgBouncer
+		parse = importfile.PgBouncer
 	case "kafka":
-		parse = foreign.Kafka
+		parse = importfile.Kafka
 	default:
 		return nil, misused(c.Command, errors.New("import needs --from "+formatNames))
 	}
@@ -43,7 +43,7 @@ func sourceOf(c *cli.Context) (*foreign.Source, error) {
 	return source, malformed(c.Args().First(), err)
 }
 
-func proxmoxSource(c *cli.Context) (*foreign.Source, error) {
+func proxmoxSource(c *cli.Context) (*importfile.Source, error) {
 	path, cfgPath := c.Args().First(), c.String("user-cfg")
 	beside := cfgPath == ""
 	switch {
@@ -64,11 +64,11 @@ func proxmoxSource(c *cli.Context) (*foreign.Source, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	cfg, err := foreign.ParseUserCfg(cfgData)
+	cfg, err := importfile.ParseUserCfg(cfgData)
 	if err != nil {
 		return nil, malformed(cfgPath, err)
 	}
-	source, err := foreign.Proxmox(data, cfg)
+	source, err := importfile.Proxmox(data, cfg)
 	return source, malformed(path, err)
 }
 
@@ -89,7 +89,7 @@ func readInput(path string) (data []byte, err error) {
 		}
 		defer f.Close()
 	}
-	if data, err = foreign.ReadAll(f); errors.Is(err, foreign.ErrTooLarge) {
+	if data, err = importfile.ReadAll(f); errors.Is(err, importfile.ErrTooLarge) {
 		return nil, malformed(path, err)
 	}
 	return data, err

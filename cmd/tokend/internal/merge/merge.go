@@ -16,7 +16,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tokend/tokend/cmd/tokend/internal/foreign"
+	"github.com/tokend/tokend/cmd/tokend/internal/importfile"
 	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
 )
@@ -40,13 +40,13 @@ type Options struct {
 type Summary struct {
 	Added, Unchanged, Overwritten []string
 	// Warnings are about ids that were in the store and stay other than was asked.
-	Warnings []foreign.Remark
+	Warnings []importfile.Remark
 }
 
 // Conflicts is the error for accounts whose ids are in the store and cannot be replaced.
 type Conflicts struct {
-	OtherSecret []foreign.Remark // Overwrite would replace these
-	Locked      []foreign.Remark
+	OtherSecret []importfile.Remark // Overwrite would replace these
+	Locked      []importfile.Remark
 }
 
 func (c *Conflicts) Error() string {
@@ -55,7 +55,7 @@ func (c *Conflicts) Error() string {
 
 // Import merges accounts, whose ids must be distinct, into the store at path.
 // It makes a missing store.
-func Import(ctx context.Context, path string, accounts []foreign.Account, o Options) (Summary, error) {
+func Import(ctx context.Context, path string, accounts []importfile.Account, o Options) (Summary, error) {
 	m := merger{Options: o, arrivals: make([]arrival, len(accounts))}
 	for i := range accounts {
 		m.arrivals[i] = arrival{Account: &accounts[i], credential: shadow.Credential{Hash: accounts[i].Hash}}
@@ -117,10 +117,10 @@ func (m *merger) merge(stored lookup, put func(shadow.Token) error) (Summary, er
 	)
 	for i := range m.arrivals {
 		a := &m.arrivals[i]
-		remark := func(reason string) foreign.Remark { return foreign.Remark{Place: a.Place, Reason: reason} }
+		remark := func(reason string) importfile.Remark { return importfile.Remark{Place: a.Place, Reason: reason} }
 		t, found, fault := stored(a.ID)
 		same, known := a.isSecretOf(t.Current)
-		stricter := a.Disabled && !t.Disabled || !foreign.EarlierExpiry(t.Expires, a.Expires).Equal(t.Expires)
+		stricter := a.Disabled && !t.Disabled || !importfile.EarlierExpiry(t.Expires, a.Expires).Equal(t.Expires)
 		if found && slices.ContainsFunc(m.Scopes, func(scope string) bool { return !slices.Contains(t.Scopes, scope) }) {
 			summary.Warnings = append(summary.Warnings, remark("it is in the store already, so it does not get the scopes given"))
 		}
@@ -152,7 +152,7 @@ func (m *merger) merge(stored lookup, put func(shadow.Token) error) (Summary, er
 		}
 		t.Previous = nil
 		t.Comment = cmp.Or(t.Comment, a.Comment)
-		t.Expires = foreign.EarlierExpiry(t.Expires, a.Expires)
+		t.Expires = importfile.EarlierExpiry(t.Expires, a.Expires)
 		t.Disabled = t.Disabled || a.Disabled
 		if err := put(t); err != nil {
 			return Summary{}, err

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/cmd/tokend/internal/foreign"
+	"github.com/tokend/tokend/cmd/tokend/internal/importfile"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -23,8 +23,8 @@ var (
 	later  = sooner.AddDate(1, 0, 0)
 )
 
-func plain(id, secret string) foreign.Account {
-	return foreign.Account{Place: foreign.Place{ID: id}, Plaintext: secret}
+func plain(id, secret string) importfile.Account {
+	return importfile.Account{Place: importfile.Place{ID: id}, Plaintext: secret}
 }
 
 func credential(t testing.TB, secret string) shadow.Credential {
@@ -76,12 +76,12 @@ func (s store) untouched() (check func()) {
 	}
 }
 
-func (s store) merge(o Options, accounts ...foreign.Account) (Summary, error) {
+func (s store) merge(o Options, accounts ...importfile.Account) (Summary, error) {
 	o.Cost = cheap
 	return Import(s.Context(), s.path, accounts, o)
 }
 
-func (s store) expect(want string, o Options, accounts ...foreign.Account) Summary {
+func (s store) expect(want string, o Options, accounts ...importfile.Account) Summary {
 	s.Helper()
 	summary, err := s.merge(o, accounts...)
 	if got := fmt.Sprintf("+%v =%v ~%v", summary.Added, summary.Unchanged, summary.Overwritten); err != nil || got != want {
@@ -93,8 +93,8 @@ func (s store) expect(want string, o Options, accounts ...foreign.Account) Summa
 func TestImportingAgainChangesNothing(t *testing.T) {
 	s := newStore(t)
 	generated := shadow.GenerateToken()
-	accounts := []foreign.Account{
-		{Place: foreign.Place{ID: "a"}, Hash: credential(t, "one").Hash, Comment: "note", Expires: later, Disabled: true},
+	accounts := []importfile.Account{
+		{Place: importfile.Place{ID: "a"}, Hash: credential(t, "one").Hash, Comment: "note", Expires: later, Disabled: true},
 		plain("b", "two"), plain("c", string(generated)),
 	}
 	s.expect("+[a b c] =[] ~[]", Options{Scopes: []string{"read"}}, accounts...)
@@ -158,7 +158,7 @@ func TestOverwriteKeepsTheStricterSide(t *testing.T) {
 func TestStricterSourceWithTheSameSecret(t *testing.T) {
 	disabled, ending := plain("a", "one"), plain("a", "one")
 	disabled.Disabled, ending.Expires = true, sooner
-	for _, account := range []foreign.Account{disabled, ending} {
+	for _, account := range []importfile.Account{disabled, ending} {
 		s := newStore(t)
 		kept := credential(t, "one")
 		s.put(shadow.Token{ID: "a", Current: kept})
@@ -243,7 +243,7 @@ func TestCancelledImportWritesNothing(t *testing.T) {
 	defer cancel()
 	o := during("hashing secrets", cancel)
 	o.Cost = cheap
-	_, err := Import(ctx, s.path, []foreign.Account{plain("a", "one")}, o)
+	_, err := Import(ctx, s.path, []importfile.Account{plain("a", "one")}, o)
 	if _, statErr := os.Stat(s.path); !errors.Is(err, context.Canceled) || !errors.Is(statErr, fs.ErrNotExist) {
 		t.Errorf("got %v, and %v for the store", err, statErr)
 	}
@@ -269,7 +269,7 @@ func BenchmarkImport(b *testing.B) {
 		defer os.Remove(path)
 		runtime.GC() // or one size would inherit the other's heap
 		start := time.Now()
-		source, err := foreign.Htpasswd(file)
+		source, err := importfile.Htpasswd(file)
 		if err != nil {
 			b.Fatal(err)
 		}

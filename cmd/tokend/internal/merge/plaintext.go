@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tokend/tokend/cmd/tokend/internal/foreign"
+	"github.com/tokend/tokend/cmd/tokend/internal/importfile"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -15,7 +15,7 @@ const maxWorkers = 8
 
 // An arrival is an account, and the results of the slow work on its plaintext.
 type arrival struct {
-	*foreign.Account
+	*importfile.Account
 	credential shadow.Credential // zero until the plaintext is hashed
 
 	comparedWith shadow.Credential

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
 // patience bounds every wait. No test that passes comes near it.
@@ -105,7 +105,7 @@ func (s site) untilBusy(guess func(id, secret string) (busy bool)) {
 // new pairs, which must be in it.
 func example(t *testing.T, name string, pairs ...string) string {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join("..", "..", "docs", "examples", name))
+	text, err := os.ReadFile(filepath.Join("../../../..", "docs", "examples", name))
 	must(t, err)
 	for i := 0; i < len(pairs); i += 2 {
 		if !strings.Contains(string(text), pairs[i]) {

@@ -19,7 +19,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
 // A bench is what every scenario shares.

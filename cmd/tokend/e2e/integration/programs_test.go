@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
 // The addresses in docs/examples.

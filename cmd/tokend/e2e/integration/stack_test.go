@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
 // A stack is a proxy in front of a service that notes what reaches it.

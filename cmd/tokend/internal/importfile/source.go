@@ -1,4 +1,4 @@
-// Package foreign reads the files in which other systems keep their secrets.
+// Package importfile reads the files in which other systems keep their secrets.
 //
 // Each reader settles what the other system would make of the file: which of
 // two lines for one name counts, and who is disabled. A line that does not
@@ -6,7 +6,7 @@
 // verify is not: it is listed, for the caller to refuse or skip.
 //
 // Any line may hold a secret, so errors give its number and never its text.
-package foreign
+package importfile
 
 import (
 	"errors"

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
 const module = "github.com/tokend/tokend"
@@ -18,7 +18,7 @@ func TestAnotherModuleGuardsAHandler(t *testing.T) {
 	plain, deployer := s.run("create", "plain"), s.run("create", "ci", "--scope", "deploy")
 	daemon := s.serve()
 
-	checkout, err := filepath.Abs("../..")
+	checkout, err := filepath.Abs("../../../..")
 	must(t, err)
 	front := endpoint{"tcp", freePort(t)}
 	s.write("main.go", example(t, "service/main.go", "/run/tokend/tokend.sock", s.Socket, "127.0.0.1:3000", front.address))

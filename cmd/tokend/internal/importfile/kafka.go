@@ -1,4 +1,4 @@
-package foreign
+package importfile
 
 import (
 	"crypto/sha256"
