@@ -3,18 +3,18 @@ package main
 import (
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/diff"
+
+	"github.com/tokend/tokend/cmd/tokend/internal/manual"
 )
 
 func TestCLIReferenceIsCurrent(t *testing.T) {
 	t.Setenv("TOKEND_FILE", "/the/builder's/own")
-	m, err := fullManual()
-	if err != nil {
-		t.Fatal(err)
-	}
+	m := fullManual()
 	saved, err := os.ReadFile("../../docs/cli.md")
 	if err != nil {
 		t.Fatal(err)
@@ -29,13 +29,10 @@ func TestManPageKeepsExamplesAsTyped(t *testing.T) {
 		t.Skip("mandoc is not installed")
 	}
 	t.Setenv("SOURCE_DATE_EPOCH", "1580428800")
-	m, err := fullManual()
-	if err != nil {
-		t.Fatal(err)
-	}
+	m := fullManual()
 	mandoc := func(args ...string) string {
 		cmd := exec.Command("mandoc", args...)
-		cmd.Stdin = strings.NewReader(m.Man())
+		cmd.Stdin = strings.NewReader(m.Man(version, buildDate()))
 		out, _ := cmd.CombinedOutput() // its findings are in the output
 		return string(out)
 	}
@@ -51,6 +48,15 @@ func TestManPageKeepsExamplesAsTyped(t *testing.T) {
 			if !strings.Contains(text, example+"\n") {
 				t.Errorf("the man page lacks %q", example)
 			}
+		}
+	}
+}
+
+func TestEveryVerbWithJSONDescribesIt(t *testing.T) {
+	for _, verb := range fullManual().Verbs {
+		takesJSON := slices.ContainsFunc(verb.Flags, func(f manual.Flag) bool { return f.Name == "json" })
+		if takesJSON != (verb.JSON != "") {
+			t.Errorf("%s takes --json: %t, but manual.md says %q", verb.Names[0], takesJSON, verb.JSON)
 		}
 	}
 }

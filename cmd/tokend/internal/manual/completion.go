@@ -27,11 +27,12 @@ func (m Manual) Completion(shell string) (string, error) {
 	return out.String(), err
 }
 
-// argumentWords returns the words that a verb's argument can be, if they are known.
+// argumentWords returns the words that a verb's first argument can be, if they are known.
 func (m Manual) argumentWords(v Verb) (words []string) {
+	first, _, _ := strings.Cut(v.Arguments, " ")
 	switch {
-	case strings.Contains(v.Arguments, "|"):
-		return strings.Split(v.Arguments, "|")
+	case strings.Contains(first, "|"):
+		return strings.Split(strings.Trim(first, "[]"), "|")
 	case v.Arguments == "[VERB]":
 		for _, verb := range m.Verbs {
 			words = append(words, verb.Names...)

@@ -1,145 +1,117 @@
-// Package manual turns the definitions of the command line into a man page, a
-// Markdown page and completion scripts, so that none can drift from the program.
-//
-// In any text that it is given, `backquotes` mark code and all else is literal.
+// Package manual turns the definitions of the command line into a Markdown page,
+// a man page and completion scripts, so that none can drift from the program.
 package manual
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/cpuguy83/go-md2man/v2/md2man"
 )
 
-// A Manual is all that the pages and the scripts are made from.
+// A Manual holds what the pages and the scripts are made from.
 type Manual struct {
-	Summary       string
-	Version, Date string // for the man page's footer
-	Introduction  []string
-	Flags         []Flag // those that every verb takes
-	Verbs         []Verb
+	Summary string
+	Flags   []Flag // those that every verb takes
+	Verbs   []Verb
 
-	ExitCodes []Item
-	Variables []Item // besides those of the flags
-	Files     []Item
-	SeeAlso   string
+	Opening, Closing string // Markdown sections before and after the verbs
 }
 
-// An Item is a row of a table: a name, and what it means.
-type Item struct{ Name, Meaning string }
-
-// A page is a format that the manual can be set in.
-type page interface {
-	section(title string)
-	subsection(title string)
-	paragraph(text string)
-	commands(lines ...string)
-	table(heading string, items []Item)
+// Markdown returns the manual as docs/cli.md.
+func (m Manual) Markdown() string {
+	return "<!-- Generated from the command definitions by \"make docs\". Do not edit. -->\n\n# The command line\n\n" + m.body()
 }
 
-func (m Manual) write(p page) {
-	p.section("Synopsis")
-	p.commands("tokend VERB [ARGUMENTS] [FLAGS]", "tokend --version")
-	p.section("Description")
-	for _, text := range m.Introduction {
-		p.paragraph(text)
-	}
-	p.table("Flag of every verb", flagItems(m.Flags))
+// Man returns the manual as tokend(1).
+func (m Manual) Man(version, date string) string {
+	page := "## Name\n\ntokend - " + m.Summary + "\n\n" + m.body()
+	roff := md2man.Render([]byte(sectionHeading.ReplaceAllStringFunc(page, strings.ToUpper)))
+	return fmt.Sprintf(".TH TOKEND 1 %q \"tokend %s\"\n.ad l\n", date, version) + roffFixes.Replace(string(roff))
+}
 
-	p.section("Verbs")
-	var verbs []Item
+var sectionHeading = regexp.MustCompile(`(?m)^## .*`)
+
+// roffFixes sets examples apart, and makes hyphens and quotes come out as the
+// ASCII that a shell needs, where groff would print typographic ones.
+var roffFixes = strings.NewReplacer("\n\n.EX", "\n.IP\n.EX", "\n\n.", "\n.", `\\`, `\e`, `\-`, `\-`, "-", `\-`, "'", `\(aq`)
+
+func (m Manual) body() string {
+	var page strings.Builder
+	shared := m.sharedFlags()
+	page.WriteString(m.Opening + "\n## Verbs\n")
 	for _, v := range m.Verbs {
-		verbs = append(verbs, Item{strings.Join(v.Names, ", "), sentence(v.Summary)})
-	}
-	p.table("Verb", verbs)
-	for _, v := range m.Verbs {
-		v.write(p)
-	}
+		fmt.Fprintf(&page, "\n### %s\n\n", markdown(strings.TrimSpace(strings.Join(v.Names, ", ")+" "+v.Arguments)))
+		fmt.Fprintf(&page, "%s\n\n", markdown(strings.TrimSpace(sentence(v.Summary)+" "+v.Description)))
+		fmt.Fprintf(&page, "```sh\n%s\n```\n", strings.Join(v.Examples, "\n"))
 
-	p.section("Exit status")
-	p.table("Code", m.ExitCodes)
-	p.section("Environment")
-	p.paragraph("A flag wins over its variable.")
-	p.table("Variable", slices.Concat(m.flagVariables(), m.Variables))
-	p.section("Files")
-	p.table("Path", m.Files)
-	p.section("See also")
-	p.paragraph(m.SeeAlso)
-}
-
-func (v Verb) write(p page) {
-	name := "tokend " + v.Names[0]
-	p.subsection(name)
-	p.commands(strings.TrimSpace(name+" "+v.Arguments) + " [FLAGS]")
-	p.paragraph(strings.TrimSpace(sentence(v.Summary) + " " + v.Description))
-	if len(v.Flags) > 0 {
-		p.table("Flag", flagItems(v.Flags))
-	}
-	p.paragraph("For example:")
-	p.commands(v.Examples...)
-	if v.Report.Summary != "" {
-		p.paragraph(v.Report.Summary)
-	}
-	if len(v.Report.Fields) > 0 {
-		p.table("Field", v.Report.Fields)
-	}
-}
-
-func flagItems(flags []Flag) (items []Item) {
-	for _, f := range flags {
-		meaning := sentence(f.Usage)
-		if f.Default != "" {
-			meaning += fmt.Sprintf(" Default: `%s`.", f.Default)
-		}
-		for _, variable := range f.Variables {
-			meaning += fmt.Sprintf(" Variable: `%s`.", variable)
-		}
-		items = append(items, Item{strings.TrimSpace("--" + f.Name + " " + f.Value), meaning})
-	}
-	return items
-}
-
-// flagVariables says of each variable which flag it sets, and for which verbs.
-func (m Manual) flagVariables() (items []Item) {
-	add := func(verb string, flags []Flag) {
-		for _, f := range flags {
-			for _, variable := range f.Variables {
-				if i := slices.IndexFunc(items, func(item Item) bool { return item.Name == variable }); i >= 0 {
-					items[i].Meaning += ", " + verb
-				} else {
-					items = append(items, Item{variable, "`--" + f.Name + "` of " + verb})
-				}
+		var items, sharedNames []string
+		for _, f := range v.Flags {
+			if slices.Contains(shared, f.item()) {
+				sharedNames = append(sharedNames, "`--"+f.Name+"`")
+			} else {
+				items = append(items, f.item())
 			}
 		}
+		if sharedNames != nil {
+			items = append(items, "- Shared: "+strings.Join(sharedNames, ", ")+".\n")
+		}
+		if items != nil {
+			page.WriteString("\n" + strings.Join(items, ""))
+		}
+		if v.JSON != "" {
+			page.WriteString("\nJSON: " + v.JSON + "\n")
+		}
 	}
-	add("every verb", m.Flags)
+	page.WriteString("\n## Shared flags\n\nEvery verb takes these:\n\n")
+	for _, f := range m.Flags {
+		page.WriteString(f.item())
+	}
+	page.WriteString("\nVerbs that list them take these:\n\n" + strings.Join(shared, "") + "\n" + m.Closing)
+	return page.String()
+}
+
+// sharedFlags returns the list items of the flags that several verbs define alike.
+// If one name has two such definitions, only the first is shared.
+func (m Manual) sharedFlags() (items []string) {
+	seen, sharedNames := make(map[string]bool), make(map[string]bool)
 	for _, v := range m.Verbs {
-		add("`"+v.Names[0]+"`", v.Flags)
+		for _, f := range v.Flags {
+			if seen[f.item()] && !sharedNames[f.Name] {
+				items, sharedNames[f.Name] = append(items, f.item()), true
+			}
+			seen[f.item()] = true
+		}
 	}
-	for i := range items {
-		items[i].Meaning += "."
-	}
+	slices.Sort(items)
 	return items
 }
 
-// sentence makes one of a phrase of the help. A first word such as argon2id is
-// a name, and keeps its case.
-func sentence(phrase string) string {
-	word, _, _ := strings.Cut(phrase, " ")
-	if word != "" && !strings.ContainsAny(word, "0123456789") {
-		phrase = strings.ToUpper(phrase[:1]) + phrase[1:]
+// item describes the flag as one item of a Markdown list.
+func (f Flag) item() string {
+	text := "- `" + strings.TrimSpace("--"+f.Name+" "+f.Value) + "`"
+	for _, variable := range f.Variables {
+		text += " (`" + variable + "`)"
 	}
-	return phrase + "."
+	text += ": " + markdown(f.Usage) + "."
+	if f.Default != "" {
+		text += " Default `" + f.Default + "`."
+	}
+	return text + "\n"
 }
 
-// mapSpans joins the prose and the code of text, each as its function sets it.
-func mapSpans(text string, prose, code func(string) string) string {
-	spans := strings.Split(strings.ReplaceAll(text, "\n", " "), "`")
-	for i, span := range spans {
-		if i%2 == 0 {
-			spans[i] = prose(span)
-		} else {
-			spans[i] = code(span)
-		}
+// sentence turns a verb's one-line summary into a sentence.
+func sentence(phrase string) string { return strings.ToUpper(phrase[:1]) + phrase[1:] + "." }
+
+var markdownEscapes = strings.NewReplacer(`\`, `\\`, "*", `\*`, "_", `\_`, "<", `\<`, "\n", " ")
+
+// markdown escapes help text, in which `backquotes` mark code and all else is literal.
+func markdown(text string) string {
+	spans := strings.Split(text, "`")
+	for i := 0; i < len(spans); i += 2 {
+		spans[i] = markdownEscapes.Replace(spans[i])
 	}
-	return strings.Join(spans, "")
+	return strings.Join(spans, "`")
 }

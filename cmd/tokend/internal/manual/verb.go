@@ -10,11 +10,11 @@ import (
 // A Verb is a command as the manual and the completions see it.
 type Verb struct {
 	Names                []string // its own, then its aliases
-	Arguments            string   // their rule, such as "ID..." or "a|b"
+	Arguments            string   // their rule, such as "ID..." or "a|b [HOST]"
 	Summary, Description string
 	Examples             []string
 	Flags                []Flag
-	Report               Report // zero if it has no --json
+	JSON                 string // Markdown on what --json prints
 }
 
 // A Flag is one of a verb's flags.
