@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/creack/pty"
+
+	"github.com/tokend/tokend/cmd/tokend/internal/manual"
 )
 
 // tabCases are lines, and what one Tab at their end makes of them.
@@ -42,6 +44,11 @@ var tabCases = [][2]string{
 	{"tokend serve --log-format j", "tokend serve --log-format json"},
 	{"tokend check --file only-", "tokend check --file only-file"},
 	{"tokend check --file=only-", "tokend check --file=only-file"},
+	{"tokend pai", "tokend pair"}, // the test's own verbs of two words
+	{"tokend pair on", "tokend pair one"},
+	{"tokend pair one --on", "tokend pair one --only-one"},
+	{"tokend pair two --on", "tokend pair two --on"},
+	{"tokend pair one tw", "tokend pair one tw"},
 	{"tokend import --from htp", "tokend import --from htpasswd"},
 	{"tokend import --from kafka only-", "tokend import --from kafka only-file"},
 }
@@ -60,7 +67,12 @@ func TestTabCompletesAndNeverRunsTokend(t *testing.T) {
 			if _, err := exec.LookPath(shell); err != nil {
 				t.Skip(shell, "is not installed")
 			}
-			script, err := commandLine().Completion(shell)
+			m := commandLine()
+			m.Verbs = append(m.Verbs,
+				manual.Verb{Names: []string{"pair one"}, Flags: []manual.Flag{{Name: "only-one"}}},
+				manual.Verb{Names: []string{"pair two"}},
+			)
+			script, err := m.Completion(shell)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -12,11 +12,14 @@ import (
 
 // Completion returns the script for "bash", "zsh" or "fish".
 func (m Manual) Completion(shell string) (string, error) {
+	groups := m.groups()
+	m.Verbs = slices.Concat(m.Verbs, groups)
 	script := template.New(shell).Funcs(template.FuncMap{
 		"join":  func(separator string, words []string) string { return strings.Join(words, separator) },
 		"words": m.argumentWords, "flags": m.flagsOf, "names": flagNames, "valueFlags": m.valueFlags,
 		"takesFile": func(v Verb) bool { return v.Arguments == "FILE" },
 		"zsh":       zshText, "fish": fishText,
+		"groups": func() []Verb { return groups }, "firstWords": m.oneWordVerbs,
 	})
 	script, err := script.Parse(map[string]string{"bash": bashScript, "zsh": zshScript, "fish": fishScript}[shell])
 	if err != nil {
@@ -27,6 +30,30 @@ func (m Manual) Completion(shell string) (string, error) {
 	return out.String(), err
 }
 
+// groups makes a verb of each word that starts verbs of two words, such as
+// "fleet" of "fleet init". Its argument is the second word.
+func (m Manual) groups() (groups []Verb) {
+	for _, v := range m.Verbs {
+		first, second, twoWords := strings.Cut(v.Names[0], " ")
+		if !twoWords {
+			continue
+		}
+		i := slices.IndexFunc(groups, func(g Verb) bool { return g.Names[0] == first })
+		if i < 0 {
+			groups = append(groups, Verb{Names: []string{first}, Arguments: second})
+			i = len(groups) - 1
+		} else {
+			groups[i].Arguments += "|" + second
+		}
+		groups[i].Summary = strings.ReplaceAll(groups[i].Arguments, "|", ", ")
+	}
+	return groups
+}
+
+func (m Manual) oneWordVerbs() []Verb {
+	return slices.DeleteFunc(slices.Clone(m.Verbs), func(v Verb) bool { return strings.Contains(v.Names[0], " ") })
+}
+
 // argumentWords returns the words that a verb's first argument can be, if they are known.
 func (m Manual) argumentWords(v Verb) (words []string) {
 	first, _, _ := strings.Cut(v.Arguments, " ")
@@ -34,7 +61,7 @@ func (m Manual) argumentWords(v Verb) (words []string) {
 	case strings.Contains(first, "|"):
 		return strings.Split(strings.Trim(first, "[]"), "|")
 	case v.Arguments == "[VERB]":
-		for _, verb := range m.Verbs {
+		for _, verb := range m.oneWordVerbs() {
 			words = append(words, verb.Names...)
 		}
 	}
@@ -78,6 +105,10 @@ _tokend() {
 			--) ended=1 ;;
 			{{valueFlags | names | join " | "}}) flag=$word ;;
 			esac
+{{- range groups}}
+		elif [[ $verb == {{index .Names 0}} ]]; then
+			verb+=" $word"
+{{- end}}
 		elif [[ $verb ]]; then
 			arguments=$((arguments + 1))
 		else
@@ -86,9 +117,9 @@ _tokend() {
 	done
 
 	case $verb in
-	'') flags='{{names .Flags | join " "}} --version' words='{{range .Verbs}}{{join " " .Names}} {{end}}' ;;
+	'') flags='{{names .Flags | join " "}} --version' words='{{range firstWords}}{{join " " .Names}} {{end}}' ;;
 {{- range .Verbs}}
-	{{join " | " .Names}}) flags='{{flags . | names | join " "}}'
+	'{{join "' | '" .Names}}') flags='{{flags . | names | join " "}}'
 		{{- with words .}} words='{{join " " .}}'{{end}}{{if takesFile .}} files=1{{end}} ;;
 {{- end}}
 	esac
@@ -127,15 +158,20 @@ _tokend() {
 	local -a common=({{range .Flags}}
 		{{template "flag" .}}{{end}}
 		'--help[print the help]'
-	) verbs=({{range $verb := .Verbs}}{{range .Names}}
+	) verbs=({{range $verb := firstWords}}{{range .Names}}
 		'{{.}}:{{zsh $verb.Summary}}'{{end}}{{end}}
 	)
 	_arguments -C $common '--version[print the version]' ':verb:->verb' '*:: :->rest' && return
 	[[ $state == verb ]] && { _describe verb verbs; return }
-
+{{range groups}}
+	if [[ $words[1] == {{index .Names 0}} ]] && (( CURRENT > 2 )); then
+		words=("$words[1,2]" "${(@)words[3,-1]}")
+		(( CURRENT-- ))
+	fi
+{{end}}
 	case $words[1] in
 {{- range .Verbs}}
-	{{join " | " .Names}})
+	'{{join "' | '" .Names}}')
 		_arguments -S $common{{range .Flags}} \
 			{{template "flag" .}}{{end}}
 		{{- if words .}} ':argument:({{words . | join " "}})'
@@ -176,8 +212,10 @@ complete -c tokend -n '__tokend_after ""' -l version -d 'print the version'
 {{- range .Flags}}
 complete -c tokend{{template "flag" .}}
 {{- end}}
-{{range .Verbs}}{{$verb := join "|" .Names}}
+{{- range firstWords}}
 complete -c tokend -n '__tokend_after ""' -a '{{join " " .Names}}' -d '{{fish .Summary}}'
+{{- end}}
+{{- range .Verbs}}{{$verb := join "|" .Names}}
 {{- if words .}}
 complete -c tokend -n '__tokend_after "({{$verb}})"' -a '{{words . | join " "}}'
 {{- else if takesFile .}}
@@ -186,5 +224,5 @@ complete -c tokend -n '__tokend_after "({{$verb}})"' -F
 {{- range .Flags}}
 complete -c tokend -n '__tokend_after "({{$verb}})( .*)?"'{{template "flag" .}}
 {{- end}}
-{{end -}}
+{{- end}}
 `
