@@ -90,8 +90,16 @@ type reply struct {
 	body   []byte
 }
 
-// exchange makes one request. It may add to header.
+// exchange makes a request that is safe to repeat, as all of the daemon's are. It adds to header.
 func (c *Client) exchange(ctx context.Context, method, target string, header http.Header, body []byte) (reply, error) {
+	// This key, which is not sent, lets net/http repeat a POST when a kept
+	// connection turns out to be dead.
+	header["Idempotency-Key"] = nil
+	return c.exchangeOnce(ctx, method, target, header, body)
+}
+
+// exchangeOnce makes one request. Once any of it has been sent, net/http repeats only a GET.
+func (c *Client) exchangeOnce(ctx context.Context, method, target string, header http.Header, body []byte) (reply, error) {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
@@ -101,9 +109,6 @@ func (c *Client) exchange(ctx context.Context, method, target string, header htt
 	if err != nil {
 		return reply{}, err
 	}
-	// Every route is safe to repeat. This key, which is not sent, lets net/http
-	// repeat a POST when a kept connection turns out to be dead.
-	header["Idempotency-Key"] = nil
 	req.Header = header
 
 	resp, err := c.transport.RoundTrip(req)
