@@ -3,7 +3,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LDFLAGS = -s -w -X main.version=$(VERSION)
 STATICCHECK = $(GO) run honnef.co/go/tools/cmd/staticcheck@v0.8.2
 
-.PHONY: all run test race lint integration proofs soak bench clean
+.PHONY: all run test race lint integration compat proofs soak bench clean
 
 all: build/tokend
 
@@ -29,6 +29,10 @@ lint:
 
 integration:
 	$(GO) test -count=1 -tags integration ./cmd/tokend/e2e/integration
+
+# It builds the latest release from the repository's history.
+compat:
+	$(GO) test -count=1 -timeout 30m -tags integration ./cmd/tokend/e2e/compat
 
 proofs:
 	TOKEND_PROOF=long $(GO) test -count=1 -p 1 -timeout 1h -v -run TestCacheIsInvisible ./verifycache

@@ -1,0 +1,74 @@
+//go:build integration
+
+package compat
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+)
+
+var (
+	verbsInHelp    = regexp.MustCompile(`(?m)^   ([a-z]+(?:, [a-z]+)*)  `)
+	flagsInHelp    = regexp.MustCompile(`(?m)^   (--[a-z0-9-]+)`)
+	variableInHelp = regexp.MustCompile(`\[(\$[A-Z_]+)\]`)
+)
+
+func TestVerbsFlagsAndVariablesRemain(t *testing.T) {
+	released, current := bothVersions(t)
+	verbs := find(verbsInHelp, run(t, released, "", "help"))
+	if !slices.Contains(verbs, "revoke") {
+		t.Fatalf("cannot read the released verbs: got %q", verbs)
+	}
+	for _, verb := range append(verbs, "manual") {
+		before, after := run(t, released, "", "help", verb), run(t, current, "", "help", verb)
+		for _, pattern := range []*regexp.Regexp{flagsInHelp, variableInHelp} {
+			names := find(pattern, before)
+			if len(names) == 0 {
+				t.Errorf("%s matches nothing in the released help for %s", pattern, verb)
+			}
+			for _, name := range names {
+				if !slices.Contains(find(pattern, after), name) {
+					t.Errorf("%s no longer takes %s", verb, name)
+				}
+			}
+		}
+	}
+}
+
+// find returns what pattern captures in text, split at commas.
+func find(pattern *regexp.Regexp, text string) (names []string) {
+	for _, match := range pattern.FindAllStringSubmatch(text, -1) {
+		names = append(names, strings.Split(match[1], ", ")...)
+	}
+	return names
+}
+
+func TestStatusFieldsAndMetricsRemain(t *testing.T) {
+	released, current := bothVersions(t)
+	token := run(t, released, "", "create", "ci")
+	var statuses []string
+	var metrics []map[string]float64
+	for _, tokend := range []*rig.Site{released, current} {
+		daemon := serve(t, tokend)
+		run(t, tokend, token, "verify")
+		samples, err := tokend.Metrics()
+		rig.Must(t, err)
+		statuses, metrics = append(statuses, run(t, tokend, "", "status", "--json")), append(metrics, samples)
+		rig.Must(t, daemon.Stop())
+	}
+	after := flatten(t, statuses[1])
+	for field := range flatten(t, statuses[0]) {
+		if _, ok := after[field]; !ok {
+			t.Errorf("status --json no longer has %s", field)
+		}
+	}
+	for name := range metrics[0] {
+		if _, ok := metrics[1][name]; !ok && strings.HasPrefix(name, "tokend_") {
+			t.Errorf("/metrics no longer has %s", name)
+		}
+	}
+}

@@ -1,0 +1,54 @@
+//go:build integration
+
+package compat
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+)
+
+// A release that ignored a new field would accept a token without its limits.
+func TestReleaseLocksEntriesWithNewFields(t *testing.T) {
+	const foreignToken = "shop_live_0123456789abcdef0123456789abcdef"
+	released, current := bothVersions(t)
+	rig.Must(t, current.Write(fmt.Sprintf(`{"version": 1, "tokens": {
+		"cidrs": {"hash": %[1]q, "cidrs": ["192.0.2.0/24"]},
+		"foreign": {"hash": "$foreign-sha256$%[2]x"},
+		"issues": {"hash": %[1]q, "issues": {"prefix": "cust-", "scopes": ["read"], "max": 10}},
+		"plain": {"hash": %[1]q},
+		"rate": {"hash": %[1]q, "rate": "100/m"}}}`, cryptHash, sha256.Sum256([]byte(foreignToken)))))
+
+	// An edit by the release must leave them as they are.
+	run(t, released, "", "create", "extra")
+	verifyAll(t, released, []credential{
+		{"cidrs", chosenSecret, "invalid"},
+		{"foreign", foreignToken, "invalid"},
+		{"issues", chosenSecret, "invalid"},
+		{"plain", chosenSecret, "accepted"},
+		{"rate", chosenSecret, "invalid"},
+	})
+	for _, id := range []string{"cidrs", "foreign", "issues", "rate"} {
+		wantFields(t, run(t, released, "", "show", id, "--json"), map[string]string{"/state": "locked"})
+	}
+}
+
+// A release that served a mirror would ignore its lease.
+func TestReleaseRefusesAMirror(t *testing.T) {
+	released, _ := bothVersions(t)
+	rig.Must(t, released.Write(fmt.Sprintf(`{"version": 2, "tokens": {"plain": {"hash": %q}}}`, cryptHash)))
+	before, err := os.ReadFile(released.File)
+	rig.Must(t, err)
+
+	verifyAll(t, released, []credential{{"plain", chosenSecret, "unavailable"}})
+	if _, err := released.Run("", "delete", "plain"); err == nil || !strings.Contains(err.Error(), "the version is newer than 1") {
+		t.Errorf("delete: got %v, want an error about the version", err)
+	}
+	if after, err := os.ReadFile(released.File); err != nil || string(after) != string(before) {
+		t.Errorf("the mirror changed: %v\n%s", err, after)
+	}
+}
