@@ -16,7 +16,7 @@ import (
 	"github.com/tokend/tokend/api/client"
 )
 
-func (s site) client() *client.Client {
+func (s sandbox) client() *client.Client {
 	c := client.New(s.Socket)
 	s.t.Cleanup(c.Close)
 	return c
@@ -31,15 +31,15 @@ func reason(err error) string {
 }
 
 func TestClientVerdicts(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	expires := time.Date(2099, 1, 1, 0, 0, 0, 0, time.UTC)
 	ci := s.run("create", "ci", "--scope", "deploy,read", "--expires", "2099-01-01")
 	off := s.run("create", "off")
 	s.run("disable", "off")
-	s.choose("latin", "caf\xe9:1", "--scope", "read", "--expires", "2099-01-01")
-	s.choose("bare", "caf\xe9")
-	s.choose("\ufffd", "caf\ufffd")
-	s.choose("odd", " <\"\\\u2028\t&> ")
+	s.createWithSecret("latin", "caf\xe9:1", "--scope", "read", "--expires", "2099-01-01")
+	s.createWithSecret("bare", "caf\xe9")
+	s.createWithSecret("\ufffd", "caf\ufffd")
+	s.createWithSecret("odd", " <\"\\\u2028\t&> ")
 	s.serve()
 	c := s.client()
 
@@ -84,8 +84,8 @@ func TestClientVerdicts(t *testing.T) {
 	}
 }
 
-func TestClientTellsWhyARightSecretIsRefused(t *testing.T) {
-	s := newSite(t)
+func TestClientTellsWhyACorrectSecretIsRefused(t *testing.T) {
+	s := newSandbox(t)
 	s.serve()
 	c := s.client()
 	for _, secret := range []string{"café", "caf\xe9"} {
@@ -105,14 +105,14 @@ func TestClientTellsWhyARightSecretIsRefused(t *testing.T) {
 }
 
 func TestClientTellsCouldNotCheck(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	c := s.client()
 	if _, err := c.Verify(t.Context(), "ci", "secret"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("with no daemon: %v", err)
 	}
 	s.serve("--guess-rate", "1")
 	for _, suffix := range []string{"", "\xe9"} {
-		s.untilBusy(func(id, secret string) bool {
+		s.exhaustGuessBudget(func(id, secret string) bool {
 			_, err := c.Verify(t.Context(), id, secret+suffix)
 			return errors.Is(err, client.ErrBusy)
 		})
@@ -127,7 +127,7 @@ func TestClientTellsCouldNotCheck(t *testing.T) {
 }
 
 func TestClientOutlivesRestarts(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	token := s.run("create", "ci", "--scheme", "sha256")
 	c := s.client()
 	for range 3 {
@@ -146,7 +146,7 @@ func TestClientOutlivesRestarts(t *testing.T) {
 }
 
 func TestClientControlsTheCache(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	token := s.run("create", "ci")
 	_, address := s.serveTCP()
 	c := s.client()

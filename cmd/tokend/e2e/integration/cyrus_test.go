@@ -9,7 +9,7 @@ import (
 )
 
 func TestTestsaslauthd(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	ann := s.run("create", "ann", "--scope", "smtp")
 	bob := s.run("create", "bob@example.org", "--scope", "smtp,imap")
 	off := s.run("create", "off", "--scope", "smtp")
@@ -34,7 +34,7 @@ func TestTestsaslauthd(t *testing.T) {
 
 // sasl-sample-server checks a PLAIN login through libsasl2, as Postfix does.
 func TestCyrusLibrary(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	ann := s.run("create", "ann", "--scope", "smtp")
 	bob := s.run("create", "bob@example.org", "--scope", "smtp")
 	s.write("sample.conf", example(t, "smtpd.conf", "/run/tokend/saslauthd.sock", s.serveSASL().address))

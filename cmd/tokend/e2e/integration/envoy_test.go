@@ -15,7 +15,7 @@ func TestEnvoyRoute(t *testing.T) {
 	}
 	anyToken, adminToken := prefixes[0][1], prefixes[1][1]
 
-	s := newSite(t)
+	s := newSandbox(t)
 	plain, admin := s.run("create", "plain"), s.run("create", "root", "--scope", "admin,read")
 	s.serve()
 	check := func(method, target string, credentials ...string) response {

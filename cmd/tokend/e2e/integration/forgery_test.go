@@ -23,11 +23,11 @@ func TestClientCannotChooseItsIdentity(t *testing.T) {
 			{"Connection: keep-alive", "Connection: x-token-id"},
 			{"Connection: Upgrade, X-Token-Id", "Upgrade: websocket"},
 		} {
-			s.passed(s.front.get(t, "/public/", forged...), "", "")
-			s.passed(s.front.get(t, "/", append(forged, bearer(s.plain))...), "plain", "-")
-			s.passed(s.front.get(t, "/admin", append(forged, bearer(s.admin))...), "root", "admin read")
-			s.stopped(s.front.get(t, "/", forged...), 401)
-			s.stopped(s.front.get(t, "/admin", append(forged, bearer(s.plain))...), 403)
+			s.wantForwarded(s.proxy.get(t, "/public/", forged...), "", "")
+			s.wantForwarded(s.proxy.get(t, "/", append(forged, bearer(s.plain))...), "plain", "-")
+			s.wantForwarded(s.proxy.get(t, "/admin", append(forged, bearer(s.admin))...), "root", "admin read")
+			s.wantBlocked(s.proxy.get(t, "/", forged...), 401)
+			s.wantBlocked(s.proxy.get(t, "/admin", append(forged, bearer(s.plain))...), 403)
 		}
 	})
 }
@@ -36,17 +36,17 @@ func TestClientCannotChooseItsScopes(t *testing.T) {
 	throughEachProxy(t, func(t *testing.T, s *stack) {
 		// tokend would refuse each of these queries or act on it, were it passed on.
 		for _, query := range []string{"?", "?scope=", "?scope=other", "?challenge=basic", "?page=2&next=//a/../b;c%2f"} {
-			s.stopped(s.front.get(t, "/admin"+query, bearer(s.plain)), 403)
-			s.passed(s.front.get(t, "/admin"+query, bearer(s.admin)), "root", "admin read")
-			s.passed(s.front.get(t, "/"+query, bearer(s.plain)), "plain", "-")
+			s.wantBlocked(s.proxy.get(t, "/admin"+query, bearer(s.plain)), 403)
+			s.wantForwarded(s.proxy.get(t, "/admin"+query, bearer(s.admin)), "root", "admin read")
+			s.wantForwarded(s.proxy.get(t, "/"+query, bearer(s.plain)), "plain", "-")
 		}
 		for _, header := range []string{"X-Forwarded-Uri", "X-Original-Uri", "X-Forwarded-Prefix", "X-Replaced-Path"} {
-			s.stopped(s.front.get(t, "/admin", bearer(s.plain), header+": /public/"), 403)
+			s.wantBlocked(s.proxy.get(t, "/admin", bearer(s.plain), header+": /public/"), 403)
 		}
 		for _, method := range []string{"HEAD", "POST", "OPTIONS", "DELETE", "PROPFIND"} {
-			s.stopped(s.front.send(t, method, "/admin", "", bearer(s.plain), contentLength("")), 403)
+			s.wantBlocked(s.proxy.send(t, method, "/admin", "", bearer(s.plain), contentLength("")), 403)
 		}
-		s.stopped(s.front.get(t, "/_tokend/"), 401, 404)
+		s.wantBlocked(s.proxy.get(t, "/_tokend/"), 401, 404)
 	})
 }
 
@@ -68,35 +68,35 @@ func TestClientCannotDisguiseAPath(t *testing.T) {
 	}
 	throughEachProxy(t, func(t *testing.T, s *stack) {
 		for _, target := range targets {
-			s.front.get(t, target)
-			if v, arrived := s.arrival(); arrived {
-				for _, reading := range readings(v.target) {
-					if !strings.HasPrefix(reading+"/", "/public/") {
-						t.Errorf("with no token, %s arrived as %s, which can mean %s", target, v.target, reading)
+			s.proxy.get(t, target)
+			if v, arrived := s.lastRequest(); arrived {
+				for _, meaning := range interpretations(v.target) {
+					if !strings.HasPrefix(meaning+"/", "/public/") {
+						t.Errorf("with no token, %s arrived as %s, which can mean %s", target, v.target, meaning)
 					}
 				}
 			}
-			s.front.get(t, target, bearer(s.plain))
-			if v, arrived := s.arrival(); arrived {
-				for _, reading := range readings(v.target) {
-					if strings.HasPrefix(strings.ToLower(reading), "/admin") {
-						t.Errorf("with no scope, %s arrived as %s, which can mean %s", target, v.target, reading)
+			s.proxy.get(t, target, bearer(s.plain))
+			if v, arrived := s.lastRequest(); arrived {
+				for _, meaning := range interpretations(v.target) {
+					if strings.HasPrefix(strings.ToLower(meaning), "/admin") {
+						t.Errorf("with no scope, %s arrived as %s, which can mean %s", target, v.target, meaning)
 					}
 				}
 			}
 		}
 
-		for _, honest := range []string{"/public/a%20b.tar.gz", "/public/.well-known/x", "/public/caf%C3%A9", "/public/ann%40example.org/", "/public/v1..v2"} {
-			if v := s.passed(s.front.get(t, honest), "", ""); v.target != honest {
-				t.Errorf("%s arrived as %s", honest, v.target)
+		for _, ordinary := range []string{"/public/a%20b.tar.gz", "/public/.well-known/x", "/public/caf%C3%A9", "/public/ann%40example.org/", "/public/v1..v2"} {
+			if v := s.wantForwarded(s.proxy.get(t, ordinary), "", ""); v.target != ordinary {
+				t.Errorf("%s arrived as %s", ordinary, v.target)
 			}
 		}
 	})
 }
 
-// readings returns the paths that services make of target, by any sequence of the
+// interpretations returns the paths that services make of target, by any sequence of the
 // steps that one framework or another takes.
-func readings(target string) []string {
+func interpretations(target string) []string {
 	remove := func(pattern string) func(string) string {
 		re := regexp.MustCompile(pattern)
 		return func(p string) string { return re.ReplaceAllString(p, "") }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestGitThroughNginx(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	passwords := map[string]string{
 		"reader":   s.run("create", "reader", "--scope", "git"),
 		"writer":   s.run("create", "writer", "--scope", "git,git-push"),
@@ -86,7 +86,7 @@ func TestGitThroughNginx(t *testing.T) {
 	fails("Authentication failed", "reader", "-C", "second", "fetch")
 
 	// git forgets a stored password at a 401, so an outage must not look like one.
-	s.untilBusy(func(id, secret string) bool { return front.get(t, "/app.git/HEAD", basic(id, secret)).status == 429 })
+	s.exhaustGuessBudget(func(id, secret string) bool { return front.get(t, "/app.git/HEAD", basic(id, secret)).status == 429 })
 	s.breakStore()
 	fails("error: 503", "writer", "-C", "first", "fetch")
 	must(t, daemon.Stop())

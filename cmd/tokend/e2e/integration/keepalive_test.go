@@ -12,7 +12,7 @@ import (
 
 func TestNginxKeepsItsConnection(t *testing.T) {
 	var dials atomic.Int32
-	s := newStack(t, func(s site, listen, service string) endpoint {
+	s := newStack(t, func(s sandbox, listen, service string) endpoint {
 		// A relay between nginx and the daemon counts the connections.
 		relay, err := net.Listen("unix", filepath.Join(s.Dir, "relay.sock"))
 		must(t, err)
@@ -29,14 +29,14 @@ func TestNginxKeepsItsConnection(t *testing.T) {
 		}()
 		relayed := *s.Site
 		relayed.Socket = relay.Addr().String()
-		return nginx(site{&relayed, t}, listen, service)
+		return nginx(sandbox{&relayed, t}, listen, service)
 	})
 
 	for range 3 {
-		s.passed(s.front.get(t, "/", bearer(s.plain)), "plain", "-")
-		s.passed(s.front.send(t, "POST", "/", "body", bearer(s.plain), contentLength("body"), "Connection: close"), "plain", "-")
-		s.stopped(s.front.get(t, "/"), 401)
-		s.stopped(s.front.get(t, "/admin", bearer(s.plain)), 403)
+		s.wantForwarded(s.proxy.get(t, "/", bearer(s.plain)), "plain", "-")
+		s.wantForwarded(s.proxy.send(t, "POST", "/", "body", bearer(s.plain), contentLength("body"), "Connection: close"), "plain", "-")
+		s.wantBlocked(s.proxy.get(t, "/"), 401)
+		s.wantBlocked(s.proxy.get(t, "/admin", bearer(s.plain)), 403)
 	}
 	if n := dials.Load(); n != 1 {
 		t.Errorf("nginx dialled tokend %d times", n)

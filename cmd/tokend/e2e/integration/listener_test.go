@@ -21,7 +21,7 @@ import (
 )
 
 func TestTCPServesOnlyVerdictsAndProbes(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	token := s.run("create", "ci")
 	_, address := s.serveTCP()
 	tcp, unix := endpoint{"tcp", address}, endpoint{"unix", s.Socket}
@@ -48,12 +48,12 @@ func TestTCPServesOnlyVerdictsAndProbes(t *testing.T) {
 // The test holds its port on loopback, so a daemon that goes on to bind it on every
 // address fails there. Nothing listens beyond loopback, even if the check is broken.
 func TestPublicAddressNeedsTLSOrPlaintext(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	held, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	defer held.Close()
 	port := strconv.Itoa(held.Addr().(*net.TCPAddr).Port)
-	s.certify()
+	s.writeCertificate()
 
 	for _, host := range []string{"0.0.0.0", "", "::"} {
 		for _, want := range []struct {
@@ -78,9 +78,9 @@ func TestPublicAddressNeedsTLSOrPlaintext(t *testing.T) {
 }
 
 func TestSIGHUPReloadsTheCertificate(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	token := s.run("create", "ci")
-	first := s.certify()
+	first := s.writeCertificate()
 	daemon, address := s.serveTCP("--tls-cert", s.certPath(), "--tls-key", s.keyPath())
 
 	verify := func(c *client.Client) error {
@@ -93,7 +93,7 @@ func TestSIGHUPReloadsTheCertificate(t *testing.T) {
 		t.Error("the TLS port verified a token sent in plain text")
 	}
 
-	second := s.certify()
+	second := s.writeCertificate()
 	must(t, verify(client.NewTLS(address, first)))
 	must(t, daemon.Signal(syscall.SIGHUP))
 	eventually(t, "the new certificate is served", func() bool { return verify(client.NewTLS(address, second)) == nil })
@@ -116,7 +116,7 @@ func TestSocketModeAndGroup(t *testing.T) {
 	}
 	group, err := user.LookupGroupId(strconv.Itoa(gid))
 	must(t, err)
-	s := newSite(t)
+	s := newSandbox(t)
 	s.serve("--socket-mode", "0620", "--socket-group", group.Name)
 	endpoint{"unix", s.Socket}.get(t, "/healthz").want(t, 200)
 	info, err := os.Stat(s.Socket)
@@ -126,12 +126,12 @@ func TestSocketModeAndGroup(t *testing.T) {
 	}
 }
 
-func (s site) certPath() string { return filepath.Join(s.Dir, "tls.crt") }
-func (s site) keyPath() string  { return filepath.Join(s.Dir, "tls.key") }
+func (s sandbox) certPath() string { return filepath.Join(s.Dir, "tls.crt") }
+func (s sandbox) keyPath() string  { return filepath.Join(s.Dir, "tls.key") }
 
-// certify writes a new self-signed pair for 127.0.0.1, and returns a client's
+// writeCertificate writes a new self-signed pair for 127.0.0.1, and returns a client's
 // configuration that trusts it alone.
-func (s site) certify() *tls.Config {
+func (s sandbox) writeCertificate() *tls.Config {
 	s.t.Helper()
 	public, private, err := ed25519.GenerateKey(nil)
 	must(s.t, err)

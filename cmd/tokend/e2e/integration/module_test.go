@@ -14,7 +14,7 @@ import (
 const module = "github.com/tokend/tokend"
 
 func TestAnotherModuleGuardsAHandler(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	plain, deployer := s.run("create", "plain"), s.run("create", "ci", "--scope", "deploy")
 	daemon := s.serve()
 

@@ -32,9 +32,9 @@ var sources = map[string]string{
 	"traefik":            "conda-forge's traefik",
 }
 
-// command runs an outside program with the site for its home, and with none of
+// command runs an outside program with the sandbox for its home, and with none of
 // the environment that could send it elsewhere, such as an HTTP proxy.
-func (s site) command(name string, args ...string) *exec.Cmd {
+func (s sandbox) command(name string, args ...string) *exec.Cmd {
 	s.t.Helper()
 	path, err := exec.LookPath(name)
 	if err != nil {
@@ -51,7 +51,7 @@ func (s site) command(name string, args ...string) *exec.Cmd {
 }
 
 // start returns once the program listens at e.
-func (s site) start(cmd *exec.Cmd, e endpoint) endpoint {
+func (s sandbox) start(cmd *exec.Cmd, e endpoint) endpoint {
 	s.t.Helper()
 	p, err := rig.Start(cmd, filepath.Join(s.Dir, filepath.Base(cmd.Path)+".log"))
 	must(s.t, err)
@@ -61,7 +61,7 @@ func (s site) start(cmd *exec.Cmd, e endpoint) endpoint {
 }
 
 // nginx includes an example in its http block, as a stock nginx.conf does.
-func (s site) nginx(name string, pairs ...string) endpoint {
+func (s sandbox) nginx(name string, pairs ...string) endpoint {
 	s.t.Helper()
 	address := freePort(s.t)
 	included := s.write("included.conf", example(s.t, name, append(pairs, docSocket, s.Socket, docFront, address)...))
@@ -77,13 +77,13 @@ func (s site) nginx(name string, pairs ...string) endpoint {
 	return s.start(s.command("nginx", "-p", s.Dir, "-c", config), endpoint{"tcp", address})
 }
 
-// A proxy starts in front of service. It asks the site's daemon, which also
+// A proxyStarter starts a proxy in front of service. It asks the sandbox's daemon, which also
 // listens on TCP at listen.
-type proxy func(s site, listen, service string) endpoint
+type proxyStarter func(s sandbox, listen, service string) endpoint
 
-func nginx(s site, _, service string) endpoint { return s.nginx("nginx.conf", docService, service) }
+func nginx(s sandbox, _, service string) endpoint { return s.nginx("nginx.conf", docService, service) }
 
-func caddy(s site, _, service string) endpoint {
+func caddy(s sandbox, _, service string) endpoint {
 	address := freePort(s.t)
 	_, port, err := net.SplitHostPort(address)
 	must(s.t, err)
@@ -92,7 +92,7 @@ func caddy(s site, _, service string) endpoint {
 	return s.start(s.command("caddy", "run", "--config", config), endpoint{"tcp", address})
 }
 
-func traefik(s site, listen, service string) endpoint {
+func traefik(s sandbox, listen, service string) endpoint {
 	address := freePort(s.t)
 	dynamic := s.write("dynamic.yaml", example(s.t, "traefik.yaml", docListen, listen, docService, service))
 	static := s.write("static.yaml", fmt.Sprintf(`
@@ -107,7 +107,7 @@ providers: {file: {filename: %q}}
 }
 
 func throughEachProxy(t *testing.T, test func(*testing.T, *stack)) {
-	for name, start := range map[string]proxy{"nginx": nginx, "caddy": caddy, "traefik": traefik} {
+	for name, start := range map[string]proxyStarter{"nginx": nginx, "caddy": caddy, "traefik": traefik} {
 		t.Run(name, func(t *testing.T) { test(t, newStack(t, start)) })
 	}
 }

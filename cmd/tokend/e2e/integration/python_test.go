@@ -8,7 +8,7 @@ import (
 )
 
 func TestPythonExample(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	token := s.run("create", "ci", "--scope", "deploy")
 	daemon := s.serve()
 	script := s.write("verify.py", example(t, "verify.py", docSocket, s.Socket))

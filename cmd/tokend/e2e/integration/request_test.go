@@ -26,7 +26,7 @@ func (e endpoint) dial(t *testing.T) net.Conn {
 	conn, err := net.Dial(e.network, e.address)
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	must(t, conn.SetDeadline(time.Now().Add(timeout)))
 	return conn
 }
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-func (s site) serveSASL(flags ...string) endpoint {
+func (s sandbox) serveSASL(flags ...string) endpoint {
 	s.t.Helper()
 	e := endpoint{"unix", filepath.Join(s.Dir, "saslauthd.sock")}
 	must(s.t, s.serve(append(flags, "--saslauthd-socket", e.address)...).WaitListening(e.network, e.address))
@@ -42,12 +42,12 @@ func (e endpoint) login(t *testing.T, fields ...string) string {
 }
 
 func TestSASLVerdicts(t *testing.T) {
-	s := newSite(t)
+	s := newSandbox(t)
 	ann := s.run("create", "ann", "--scope", "smtp,imap")
 	web := s.run("create", "web")
 	off := s.run("create", "off", "--scope", "smtp")
 	s.run("disable", "off")
-	s.choose("bob@example.org", "caf\xe9: au lait", "--scope", "smtp")
+	s.createWithSecret("bob@example.org", "caf\xe9: au lait", "--scope", "smtp")
 	socket := s.serveSASL("--guess-rate", "1")
 
 	check := func(want string, fields ...string) {
@@ -78,14 +78,14 @@ func TestSASLVerdicts(t *testing.T) {
 
 	s.run("revoke", "ann")
 	check("NO invalid", "ann", ann, "smtp", "")
-	s.untilBusy(func(id, secret string) bool { return socket.login(t, id, secret, "smtp", "") == "NO busy" })
+	s.exhaustGuessBudget(func(id, secret string) bool { return socket.login(t, id, secret, "smtp", "") == "NO busy" })
 	s.breakStore()
 	check("NO unavailable", "web", web, "smtp", "")
 }
 
 func TestSASLDropsBadRequests(t *testing.T) {
 	t.Parallel() // it waits for the daemon's read timeout
-	s := newSite(t)
+	s := newSandbox(t)
 	token := s.run("create", "ann", "--scope", "smtp")
 	socket := s.serveSASL()
 	whole := counted("ann", token, "smtp", "")

@@ -18,23 +18,23 @@ import (
 
 // A stack is a proxy in front of a service that notes what reaches it.
 type stack struct {
-	site
-	front        endpoint
+	sandbox
+	proxy        endpoint
 	daemon       *rig.Process
 	flags        []string // the daemon's, to start it again
 	plain, admin string   // the tokens "plain", with no scope, and "root", with "admin" and "read"
-	visits       chan visit
+	requests     chan forwarded
 }
 
-// A visit is a request as the service got it.
-type visit struct {
+// forwarded is a request as the service got it.
+type forwarded struct {
 	target string
 	header http.Header
 	body   string
 }
 
-func newStack(t *testing.T, start proxy) *stack {
-	s := &stack{site: newSite(t), visits: make(chan visit, 1)}
+func newStack(t *testing.T, start proxyStarter) *stack {
+	s := &stack{sandbox: newSandbox(t), requests: make(chan forwarded, 1)}
 	s.plain, s.admin = s.run("create", "plain"), s.run("create", "root", "--scope", "admin,read")
 	listen := freePort(t)
 	s.flags = []string{"--listen", listen, "--guess-rate", "1", "--client-address-header", "X-Forwarded-For"}
@@ -47,24 +47,24 @@ func newStack(t *testing.T, start proxy) *stack {
 			t.Error(err)
 		}
 		select {
-		case s.visits <- visit{r.RequestURI, r.Header, string(body)}:
+		case s.requests <- forwarded{r.RequestURI, r.Header, string(body)}:
 		default:
 			t.Errorf("an extra request for %s reached the service", r.RequestURI)
 		}
 	}))
 	t.Cleanup(service.Close)
-	s.front = start(s.site, listen, service.Listener.Addr().String())
+	s.proxy = start(s.sandbox, listen, service.Listener.Addr().String())
 	return s
 }
 
-// arrival returns what the last request showed the service, if it got there. It
+// lastRequest returns what the last request showed the service, if it got there. It
 // fails the test if that included a credential.
-func (s *stack) arrival() (v visit, arrived bool) {
+func (s *stack) lastRequest() (v forwarded, arrived bool) {
 	s.t.Helper()
 	select {
-	case v = <-s.visits:
+	case v = <-s.requests:
 	default:
-		return visit{}, false
+		return forwarded{}, false
 	}
 	if seen := fmt.Sprint(v.target, v.header); strings.Contains(seen, "tkd_") || v.cgi("AUTHORIZATION") != nil || v.cgi("X_API_KEY") != nil {
 		s.t.Errorf("the service saw a credential: %s", seen)
@@ -72,11 +72,11 @@ func (s *stack) arrival() (v visit, arrived bool) {
 	return v, true
 }
 
-// passed checks that a request reached the service as id, or as nobody if that is empty.
-func (s *stack) passed(r response, id, scopes string) visit {
+// wantForwarded checks that a request reached the service as id, or as nobody if that is empty.
+func (s *stack) wantForwarded(r response, id, scopes string) forwarded {
 	s.t.Helper()
 	r.want(s.t, http.StatusOK)
-	v, arrived := s.arrival()
+	v, arrived := s.lastRequest()
 	if !arrived {
 		s.t.Fatal("200 came from the proxy, not the service")
 	}
@@ -90,10 +90,10 @@ func (s *stack) passed(r response, id, scopes string) visit {
 	return v
 }
 
-// stopped checks that a request got one of statuses and never reached the service.
-func (s *stack) stopped(r response, statuses ...int) response {
+// wantBlocked checks that a request got one of statuses and never reached the service.
+func (s *stack) wantBlocked(r response, statuses ...int) response {
 	s.t.Helper()
-	if v, arrived := s.arrival(); arrived || !slices.Contains(statuses, r.status) {
+	if v, arrived := s.lastRequest(); arrived || !slices.Contains(statuses, r.status) {
 		s.t.Errorf("got %d, want one of %v; the service saw %q", r.status, statuses, v.target)
 	}
 	return r
@@ -106,7 +106,7 @@ func basic(id, secret string) string {
 var punctuation = regexp.MustCompile(`[-_.]`)
 
 // cgi returns every value that a CGI or PHP program could find under name.
-func (v visit) cgi(name string) (values []string) {
+func (v forwarded) cgi(name string) (values []string) {
 	for key, each := range v.header {
 		if strings.ToUpper(punctuation.ReplaceAllString(key, "_")) == name {
 			values = append(values, each...)

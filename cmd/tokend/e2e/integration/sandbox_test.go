@@ -11,8 +11,8 @@ import (
 	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
-// patience bounds every wait. No test that passes comes near it.
-const patience = time.Minute
+// timeout bounds every wait. No test that passes comes near it.
+const timeout = time.Minute
 
 var tokend string // the binary
 
@@ -29,38 +29,38 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// A site is a rig.Site whose methods fail its test.
-type site struct {
+// A sandbox is a rig.Site whose methods fail its test.
+type sandbox struct {
 	*rig.Site
 	t *testing.T
 }
 
-// newSite starts with an empty store and no daemon.
-func newSite(t *testing.T) site {
+// newSandbox starts with an empty store and no daemon.
+func newSandbox(t *testing.T) sandbox {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "site") // t.TempDir can be too long for a socket
+	dir, err := os.MkdirTemp("", "sandbox") // t.TempDir can be too long for a socket
 	must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	s := site{rig.NewSite(tokend, dir), t}
+	s := sandbox{rig.NewSite(tokend, dir), t}
 	s.run("init")
 	return s
 }
 
-func (s site) run(args ...string) string {
+func (s sandbox) run(args ...string) string {
 	s.t.Helper()
 	out, err := s.Run("", args...)
 	must(s.t, err)
 	return out
 }
 
-// choose gives id a secret that tokend did not generate.
-func (s site) choose(id, secret string, flags ...string) {
+// createWithSecret gives id a secret that tokend did not generate.
+func (s sandbox) createWithSecret(id, secret string, flags ...string) {
 	s.t.Helper()
 	_, err := s.Run(secret, append([]string{"create", id, "--secret-stdin"}, flags...)...)
 	must(s.t, err)
 }
 
-func (s site) serve(flags ...string) *rig.Process {
+func (s sandbox) serve(flags ...string) *rig.Process {
 	s.t.Helper()
 	daemon, err := s.Serve(flags...)
 	must(s.t, err)
@@ -69,7 +69,7 @@ func (s site) serve(flags ...string) *rig.Process {
 }
 
 // serveTCP also listens on a loopback port, whose address it returns.
-func (s site) serveTCP(flags ...string) (*rig.Process, string) {
+func (s sandbox) serveTCP(flags ...string) (*rig.Process, string) {
 	s.t.Helper()
 	address := freePort(s.t)
 	daemon := s.serve(append(flags, "--listen", address)...)
@@ -77,20 +77,20 @@ func (s site) serveTCP(flags ...string) (*rig.Process, string) {
 	return daemon, address
 }
 
-// write puts a file in the site and returns its path.
-func (s site) write(name, text string) string {
+// write puts a file in the sandbox and returns its path.
+func (s sandbox) write(name, text string) string {
 	s.t.Helper()
 	path := filepath.Join(s.Dir, name)
 	must(s.t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
-func (s site) breakStore() { s.write(filepath.Base(s.File), "{") }
+func (s sandbox) breakStore() { s.write(filepath.Base(s.File), "{") }
 
-// untilBusy replaces the store with one short secret under a fast hash, and has
+// exhaustGuessBudget replaces the store with one short secret under a fast hash, and has
 // guess try wrong ones until it reports that the guess budget is spent. The daemon
 // must run with --guess-rate 1.
-func (s site) untilBusy(guess func(id, secret string) (busy bool)) {
+func (s sandbox) exhaustGuessBudget(guess func(id, secret string) (busy bool)) {
 	s.t.Helper()
 	s.write(filepath.Base(s.File), `{"version": 1, "tokens": {"old": {"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="}}}`)
 	for i := range 1000 {
@@ -128,7 +128,7 @@ func stopAtEnd(t *testing.T, p *rig.Process) {
 // eventually polls for something that another process does in its own time.
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
