@@ -5,8 +5,12 @@
 # try. The store is removed when the daemon stops.
 set -eu
 
-tokend=$1
-dir=$(mktemp -d "${TMPDIR:-/tmp}/tokend.XXXXXX")
+# quote prints its argument as one word for a shell.
+quote() { printf "'%s'" "$(printf %s "$1" | sed "s/'/'\\\\''/g")"; }
+
+# The paths are absolute, so that the printed commands work from any directory.
+tokend=$(realpath "$1")
+dir=$(realpath "$(mktemp -d "${TMPDIR:-/tmp}/tokend.XXXXXX")")
 export TOKEND_FILE="$dir/token.shadow" TOKEND_SOCKET="$dir/tokend.sock" TOKEND_STATE_DIR="$dir/state"
 trap 'rm -rf "$dir"' EXIT
 
@@ -23,11 +27,11 @@ cat <<END
 
 tokend is running; Ctrl-C stops it. In another terminal, this gets 200:
 
-  curl -i --unix-socket '$TOKEND_SOCKET' -H 'Authorization: Bearer $token' 'http://localhost/v1/auth?scope=read'
+  curl -i --unix-socket $(quote "$TOKEND_SOCKET") -H 'Authorization: Bearer $token' 'http://localhost/v1/auth?scope=read'
 
 Revoke the token, and the same line gets 401:
 
-  $tokend delete demo --file '$TOKEND_FILE' --socket '$TOKEND_SOCKET'
+  $(quote "$tokend") delete demo --file $(quote "$TOKEND_FILE") --socket $(quote "$TOKEND_SOCKET")
 
 END
 wait "$daemon"

@@ -1,0 +1,55 @@
+//go:build integration
+
+package integration
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+)
+
+// "make run" gives try.sh a relative path.
+func TestTryPrintsCommandsThatWorkAnywhere(t *testing.T) {
+	s := newSandbox(t)
+	const checkout = "ann's $code"
+	must(t, os.Mkdir(filepath.Join(s.Dir, checkout), 0o700))
+	binary, err := os.ReadFile(tokend)
+	must(t, err)
+	must(t, os.Chmod(s.write(checkout+"/tokend", string(binary)), 0o700))
+
+	cmd := s.command("sh", s.write("try.sh", example(t, "try.sh")), checkout+"/tokend")
+	cmd.Env = append(cmd.Env, "TMPDIR="+checkout)
+	try, err := rig.Start(cmd, filepath.Join(s.Dir, "try.log"))
+	must(t, err)
+	stopAtEnd(t, try)
+	eventually(t, "the commands are printed", func() bool { return strings.Contains(try.Log(), "delete demo") })
+
+	var commands []string
+	for line := range strings.Lines(try.Log()) {
+		if strings.HasPrefix(line, "  ") {
+			commands = append(commands, line)
+		}
+	}
+	if len(commands) != 2 {
+		t.Fatalf("the commands are %q", commands)
+	}
+	paste := func(line string) string {
+		cmd := s.command("sh", "-c", line)
+		cmd.Dir = t.TempDir()
+		out, err := cmd.CombinedOutput()
+		if err != nil {
+			t.Fatalf("%s: %v\n%s", line, err, out)
+		}
+		return string(out)
+	}
+	if out := paste(commands[0]); !strings.Contains(out, "HTTP/1.1 200") {
+		t.Errorf("before the token is revoked: %s", out)
+	}
+	paste(commands[1])
+	if out := paste(commands[0]); !strings.Contains(out, "HTTP/1.1 401") {
+		t.Errorf("after the token is revoked: %s", out)
+	}
+}
