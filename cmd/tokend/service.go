@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/activation"
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sys/unix"
+)
+
+// A service is what a long-running verb does once it has started.
+type service struct {
+	// serve runs until ctx is done or it fails.
+	serve func(ctx context.Context) error
+	// reload handles SIGHUP. Without it the signal is ignored.
+	reload func()
+	// responds reports whether the service could do some work before ctx ended.
+	// Without it, systemd's watchdog checks only that the process runs.
+	responds func(ctx context.Context) bool
+}
+
+// runService calls start, and runs the service that it returns until SIGTERM or
+// SIGINT. It tells systemd, if there is one, when the service is ready or stopping.
+func runService(ctx context.Context, log *slog.Logger, start func() (service, error)) error {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE) // losing the log's reader is no reason to stop answering
+
+	log.Info("starting", "version", version)
+	if err := hideMemory(); err != nil {
+		log.Warn("cannot turn off core dumps and tracing", "error", err.Error())
+	}
+	s, err := start()
+	if err != nil {
+		return err
+	}
+
+	served := make(chan error, 1)
+	go func() { served <- s.serve(ctx) }()
+	notify(log, systemd.SdNotifyReady)
+	go feedWatchdog(ctx, log, s.responds)
+	for stopping := ctx.Done(); ; {
+		select {
+		case <-hangups:
+			if s.reload != nil {
+				s.reload()
+			}
+		case <-stopping:
+			stopping = nil
+			stop() // a second signal ends the process at once
+			notify(log, systemd.SdNotifyStopping)
+			log.Info("stopping")
+		case err := <-served:
+			return err
+		}
+	}
+}
+
+// hideMemory turns off core dumps, and tracing by other processes of the same
+// user, because the process's memory holds secrets.
+func hideMemory() error {
+	return cmp.Or(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{}))
+}
+
+// inheritedListeners returns the sockets that systemd has opened, by name.
+func inheritedListeners() (map[string][]net.Listener, error) {
+	listeners := make(map[string][]net.Listener)
+	for _, f := range activation.Files(true) {
+		l, err := net.FileListener(f)
+		if err != nil {
+			return nil, fmt.Errorf("cannot serve the socket %q from systemd, which must be a ListenStream: %w", f.Name(), err)
+		}
+		listeners[f.Name()] = append(listeners[f.Name()], l)
+		f.Close() // the listener has its own descriptor
+	}
+	return listeners, nil
+}
+
+func notify(log *slog.Logger, state string) {
+	if _, err := systemd.SdNotify(false, state); err != nil {
+		log.Warn("cannot notify systemd", "state", state, "error", err.Error())
+	}
+}
+
+// feedWatchdog keeps systemd from restarting the service for as long as it responds.
+func feedWatchdog(ctx context.Context, log *slog.Logger, responds func(context.Context) bool) {
+	timeout, err := systemd.SdWatchdogEnabled(false)
+	if err != nil {
+		log.Warn("cannot read systemd's watchdog settings", "error", err.Error())
+	}
+	if timeout == 0 {
+		return
+	}
+	for tick := time.Tick(timeout / 4); ctx.Err() == nil; <-tick {
+		bounded, cancel := context.WithTimeout(ctx, timeout/2)
+		if responds == nil || responds(bounded) {
+			notify(log, systemd.SdNotifyWatchdog)
+		}
+		cancel()
+	}
+}
