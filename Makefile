@@ -2,6 +2,7 @@ GO ?= go
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS = -s -w -X main.version=$(VERSION)
 STATICCHECK = $(GO) run honnef.co/go/tools/cmd/staticcheck@v0.8.2
+MODULES = . $(dir $(shell find cmd docs -name go.mod))
 
 .PHONY: all run test race lint integration compat proofs soak bench clean
 
@@ -24,11 +25,11 @@ race:
 
 lint:
 	@unformatted=$$(gofmt -l api cmd docs lockfile shadow verifycache) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
-	$(GO) vet -tags integration ./...
-	$(STATICCHECK) -tags integration ./...
+	for module in $(MODULES); do (cd $$module && $(GO) vet -tags integration ./... && $(STATICCHECK) -tags integration ./...) || exit; done
 
+# Runs, in each package, only the tests that the tag adds to it.
 integration:
-	$(GO) test -count=1 -tags integration ./cmd/tokend/e2e/integration
+	.ci/tagged-tests '$(GO)' integration ./cmd/tokend/e2e/compat
 
 # It builds the latest release from the repository's history.
 compat:
