@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: install.sh install DESTDIR PREFIX BINARY NATIVE
+# Usage: install.sh install DESTDIR PREFIX BINARY NOTICES NATIVE
 #        install.sh uninstall DESTDIR PREFIX
 #
 # The one list of what tokend installs, for "make install" and for the package.
@@ -8,10 +8,10 @@
 set -eu
 umask 022
 
-verb=$1 destdir=$2 prefix=${3%/} binary=${4-} native=${5-}
+verb=$1 destdir=$2 prefix=${3%/} binary=${4-} notices=${5-} native=${6-}
 root=$destdir$prefix
 store=/etc/tokend/token.shadow
-sockets='tokend.socket tokend-saslauthd.socket tokend-metrics.socket'
+units=$(ls systemd/units)
 
 case $3 in
 /*) ;;
@@ -31,9 +31,8 @@ fi
 # where COMMAND prints its content.
 each_file() {
 	$1 755 bin/tokend cat "$binary"
-	$1 644 lib/systemd/system/tokend.service service_unit
-	for socket in $sockets; do
-		$1 644 "lib/systemd/system/$socket" cat "systemd/units/$socket"
+	for unit in $units; do
+		$1 644 "lib/systemd/system/$unit" sed "/^Exec/s|/usr/bin/tokend|$prefix/bin/tokend|" "systemd/units/$unit"
 	done
 	$1 644 lib/sysusers.d/tokend.conf cat systemd/sysusers.conf
 	$1 644 lib/tmpfiles.d/tokend.conf cat systemd/tmpfiles.conf
@@ -44,17 +43,16 @@ each_file() {
 	for file in systemd/drop-ins/*.conf; do
 		$1 644 "share/tokend/${file#systemd/}" cat "$file"
 	done
-	$1 644 share/tokend/openapi.yaml cat api/openapi.yaml
+	find api -name openapi.yaml | while read -r file; do
+		$1 644 "share/tokend/${file#api/}" cat "$file"
+	done
+	$1 644 share/doc/tokend/copyright cat "$notices"
 	find docs -type f | while read -r file; do
 		$1 644 "share/doc/tokend/${file#docs/}" cat "$file"
 	done
 }
 
-service_unit() {
-	sed "s|^ExecStart=/usr/|ExecStart=$prefix/|" systemd/units/tokend.service
-}
-
-# put ends with a rename, so that a running daemon never meets half a binary.
+# put ends with a rename, so that a running daemon never sees half a binary.
 put() {
 	mode=$1 path=$root/$2
 	shift 2
@@ -82,10 +80,13 @@ install)
 		systemd-tmpfiles --create tokend.conf
 		systemctl daemon-reload
 		if $first; then
+			# tmpfiles leaves a directory that was already there as it is.
+			chgrp tokend /etc/tokend
+			chmod 2750 /etc/tokend
 			[ -e "$store" ] || [ -L "$store" ] || "$root/bin/tokend" init --file "$store"
 			systemctl enable --now tokend.socket
 		else
-			systemctl try-restart tokend.service
+			systemctl try-restart tokend.service tokend-admin.service tokend-sync.service
 		fi
 	elif [ -z "$destdir" ]; then
 		echo "Installed $root/bin/tokend. No service was set up: that needs a running systemd and PREFIX=/usr/local or /usr." >&2
@@ -93,8 +94,10 @@ install)
 	;;
 uninstall)
 	if is_live && [ -e "$root/lib/systemd/system/tokend.socket" ]; then
-		# shellcheck disable=SC2086 # $sockets is a list.
-		systemctl disable --now $sockets tokend.service
+		# What is installed may be an older version, with fewer units.
+		installed=$(cd "$root/lib/systemd/system" && echo tokend*.socket tokend*.service)
+		# shellcheck disable=SC2086 # $installed is a list.
+		systemctl disable --now $installed
 	fi
 	each_file remove
 	rm -rf "$root/share/tokend" "$root/share/doc/tokend"

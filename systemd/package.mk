@@ -14,10 +14,20 @@ NFPM ?= $(GO) run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
 export SOURCE_DATE_EPOCH
 
-.PHONY: install uninstall package docs test-systemd test-metrics build/deb/tokend $(DEB_ARCHES:%=package-%)
+IMAGE ?= localhost/tokend:latest
+# The OCI format has no health check. For Docker: IMAGE_BUILD='docker build'.
+IMAGE_BUILD ?= podman build --format docker --timestamp $(SOURCE_DATE_EPOCH)
 
-install: build/tokend
-	systemd/install.sh install '$(DESTDIR)' '$(PREFIX)' build/tokend build/tokend
+.PHONY: install uninstall package image docs test-systemd test-image test-metrics build/deb/tokend $(DEB_ARCHES:%=package-%)
+
+all: build/notices
+
+build/notices: build/tokend systemd/notices.sh
+	systemd/notices.sh '$(GO)' >$@.new
+	@mv $@.new $@
+
+install: build/tokend build/notices
+	systemd/install.sh install '$(DESTDIR)' '$(PREFIX)' build/tokend build/notices build/tokend
 
 uninstall:
 	systemd/install.sh uninstall '$(DESTDIR)' '$(PREFIX)'
@@ -33,13 +43,24 @@ $(DEB_ARCHES:%=package-%): package-%: build/deb/tokend
 	rm -rf build/deb/$* build/tokend_*_$*.deb
 	mkdir -p build/deb/$*
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o build/deb/$*/tokend ./cmd/tokend
-	systemd/install.sh install build/deb/$*/root /usr build/deb/$*/tokend build/deb/tokend
+	GOARCH=$* systemd/notices.sh '$(GO)' >build/deb/$*/notices
+	systemd/install.sh install build/deb/$*/root /usr build/deb/$*/tokend build/deb/$*/notices build/deb/tokend
 	gzip -9n build/deb/$*/root/usr/share/man/man1/tokend.1
 	find build/deb/$*/root -exec touch -d @$(SOURCE_DATE_EPOCH) {} +
 	cp systemd/deb/* build/deb/$*/
 	cd build/deb/$* && DEB_ARCH=$* DEB_VERSION='$(DEB_VERSION)' DEB_MAINTAINER='$(DEB_MAINTAINER)' \
 		$(NFPM) package --packager deb --target ../..
 	rm -rf build/deb/$*/root
+
+image: build/tokend build/notices
+	rm -rf build/image
+	install -D -m 755 build/tokend build/image/root/usr/bin/tokend
+	install -D -m 644 build/notices build/image/root/usr/share/doc/tokend/copyright
+	install -d -m 750 build/image/empty/tokend
+	$(IMAGE_BUILD) --tag '$(IMAGE)' --file systemd/image/Containerfile build/image
+
+test-image: image
+	systemd/image/test.sh '$(IMAGE)'
 
 build/boot/root.img: systemd/boot/image.sh systemd/boot/boot-test.service
 	systemd/boot/image.sh build/boot

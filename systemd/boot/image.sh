@@ -32,7 +32,7 @@ chmod 755 "$tree"
 # and not installed, and the image needs neither an initrd nor udev.
 # shellcheck disable=SC1091,SC2016 # $1 is the hook's own argument.
 mmdebstrap --quiet --mode=root --variant=apt --architectures=amd64 \
-	--include=systemd-sysv,dbus,curl,jq,make,man-db,sudo,sasl2-bin,libsasl2-modules,postfix \
+	--include=systemd-sysv,dbus,curl,jq,make,man-db,sudo,sasl2-bin,libsasl2-modules,postfix,nginx-light \
 	--aptopt="Acquire::Languages \"none\"; $options" \
 	--essential-hook='echo "postfix postfix/main_mailer_type select Local only" | chroot "$1" debconf-set-selections' \
 	--essential-hook='echo "postfix postfix/mailname string guest.test" | chroot "$1" debconf-set-selections' \
@@ -47,7 +47,7 @@ echo '127.0.0.1 localhost guest.test' >"$tree/etc/hosts"
 : >"$tree/etc/resolv.conf"
 install -m 644 "$here/boot-test.service" "$tree/etc/systemd/system/"
 systemctl --quiet --root="$tree" enable boot-test.service
-systemctl --quiet --root="$tree" disable postfix.service
+systemctl --quiet --root="$tree" disable postfix.service nginx.service
 systemctl --quiet --root="$tree" mask getty.target timers.target
 
 mv "$tree/vmlinuz" "$out/vmlinuz"

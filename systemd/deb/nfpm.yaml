@@ -1,4 +1,4 @@
-# "make package" runs nfpm in a folder whose root/ holds a "make install".
+# "make package" runs nfpm in a directory whose root/ holds a "make install".
 name: tokend
 arch: ${DEB_ARCH}
 version: ${DEB_VERSION}

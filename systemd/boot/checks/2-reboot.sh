@@ -92,7 +92,7 @@ check_make_install_sets_the_service_up_from_nothing() {
 	rm -r /etc/tokend
 	userdel tokend
 	groupdel tokend-clients
-	make -C /srv/test --old-file=build/tokend install
+	make -C /srv/test --old-file=build/{tokend,notices} install
 	usermod -aG tokend-clients member
 	documented install 'The first token'
 	echo "$token" >token
@@ -103,7 +103,7 @@ check_make_install_sets_the_service_up_from_nothing() {
 check_make_install_upgrades_and_loses_no_connection() {
 	local pid
 	pid=$(service MainPID)
-	under_load "$(<token)" make -C /srv/test --old-file=build/tokend install
+	under_load "$(<token)" make -C /srv/test --old-file=build/{tokend,notices} install
 	test "$(service MainPID)" != "$pid"
 }
 
