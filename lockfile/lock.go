@@ -10,12 +10,15 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
 )
 
 const (
 	lockSuffix  = ".lock"
-	lockTimeout = 10 * time.Second
+	lockTimeout = 10 * time.Second // for one holder; a queue may take longer
 	lockRetry   = 2 * time.Millisecond
+	// progressInterval is how often a waiter looks whether the lock has changed hands.
+	progressInterval = 250 * time.Millisecond
 
 	// Whoever can open the lock file can hold it, so only the owner may.
 	lockMode = 0o600
@@ -25,23 +28,56 @@ const (
 
 var errNotALock = errors.New("it is not an empty regular file with one name; find out who put it there, then remove it")
 
-// acquire takes the writers' lock at path. The lock file is never removed: two
+// acquire takes the file lock of target. The lock file is never removed: two
 // writers could then hold two files of one name.
-func acquire(ctx context.Context, path string, target fs.FileInfo) (*flock.Flock, error) {
-	if err := prepareLock(path, target); err != nil {
+func acquire(ctx context.Context, target string, info fs.FileInfo) (*flock.Flock, error) {
+	path := target + lockSuffix
+	if err := prepareLock(path, info); err != nil {
 		return nil, explainLock(path, err)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, lockTimeout, fmt.Errorf("another writer has held it for %v", lockTimeout))
-	defer cancel()
-
 	lock := flock.New(path, flock.SetFlag(lockFlags))
-	if _, err := lock.TryLockContext(ctx, lockRetry); err != nil {
-		if ctx.Err() != nil {
+	seen, since := progressOf(target), time.Now()
+	for {
+		attempt, cancel := context.WithTimeout(ctx, progressInterval)
+		_, err := lock.TryLockContext(attempt, lockRetry)
+		cancel()
+		if now := progressOf(target); now != seen {
+			seen, since = now, time.Now()
+		}
+		switch {
+		case err == nil:
+			// This tells the waiters that the lock has a new holder. If it fails, they only wait less long.
+			_ = unix.UtimesNanoAt(unix.AT_FDCWD, path, nil, unix.AT_SYMLINK_NOFOLLOW)
+			return lock, nil
+		case ctx.Err() != nil:
 			err = context.Cause(ctx)
+		case !errors.Is(err, context.DeadlineExceeded):
+		case time.Since(since) < lockTimeout:
+			continue
+		default:
+			err = fmt.Errorf("another writer has held it for %v", lockTimeout)
 		}
 		return nil, fmt.Errorf("cannot lock %s: %w", path, err)
 	}
-	return lock, nil
+}
+
+// progress changes when the lock changes hands. Each holder touches the lock
+// file, and one that does not know this rule still replaces the target.
+type progress struct {
+	lockTouched unix.Timespec
+	targetInode uint64
+	targetBorn  unix.StatxTimestamp // since inode numbers are reused
+}
+
+func progressOf(target string) progress {
+	var (
+		lock unix.Stat_t
+		file unix.Statx_t
+	)
+	// A file that is missing counts as zeros.
+	_ = unix.Lstat(target+lockSuffix, &lock)
+	_ = unix.Statx(unix.AT_FDCWD, target, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_INO|unix.STATX_BTIME, &file)
+	return progress{lock.Mtim, file.Ino, file.Btime}
 }
 
 // prepareLock creates the lock file and hands it to the owner of the target,

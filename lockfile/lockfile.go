@@ -8,9 +8,11 @@
 package lockfile
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -21,17 +23,32 @@ import (
 // during an update. Its change stands and the update was not made.
 var ErrChanged = errors.New("another program changed the file meanwhile")
 
+// ErrNotSynced reports that the file was replaced, and readers see the new one,
+// but syncing its directory failed.
+var ErrNotSynced = errors.New("a crash could undo that")
+
 // Update replaces the file at path with the bytes that change returns. Nil
 // bytes or an error leave the file as it is.
 //
 // change runs under the lock. It gets the file open for reading, or nil if there
 // is none, and must not keep it. The owner, group, mode and ACL survive; a new
 // file has mode 0640. If path is a symlink it stays one. Update waits for the
-// lock for ten seconds, or until ctx is done.
+// lock until ctx is done, or one holder has kept it for ten seconds.
 //
 // Only root and the file's owner can update it, since nobody else could keep
 // its owner.
 func Update(ctx context.Context, path string, change func(current *os.File) ([]byte, error)) error {
+	return Rewrite(ctx, path, func(current *os.File) (io.WriterTo, error) {
+		data, err := change(current)
+		if data == nil {
+			return nil, err
+		}
+		return bytes.NewReader(data), err
+	})
+}
+
+// Rewrite is [Update] for content that is too large to hold in one slice.
+func Rewrite(ctx context.Context, path string, change func(current *os.File) (io.WriterTo, error)) error {
 	target, err := resolve(path)
 	if err != nil {
 		return err
@@ -40,7 +57,7 @@ func Update(ctx context.Context, path string, change func(current *os.File) ([]b
 	if err != nil {
 		return err
 	}
-	lock, err := acquire(ctx, target+lockSuffix, info)
+	lock, err := acquire(ctx, target, info)
 	if err != nil {
 		return err
 	}
@@ -50,24 +67,24 @@ func Update(ctx context.Context, path string, change func(current *os.File) ([]b
 	if err := os.Remove(target + tempSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	current, before, err := openTarget(target)
+	current, err := openVersion(target)
 	if err != nil {
 		return err
 	}
-	if current != nil {
-		defer current.Close()
+	if current.file != nil {
+		defer current.file.Close()
 	}
-	data, err := change(current)
+	data, err := change(current.file)
 	if err != nil || data == nil {
 		return err
 	}
-	return replace(target, current, data, func() error { return checkUnchanged(path, target, before) })
+	return replace(target, current.file, data, func() error { return current.checkUnchanged(path, target) })
 }
 
 // inspect refuses what cannot be updated, before a lock file is made for it.
 // It returns nil and no error for a file that does not exist.
 func inspect(path string) (fs.FileInfo, error) {
-	// The kernel follows path here, so fs.protected_symlinks has its say.
+	// The kernel follows path here, so fs.protected_symlinks applies.
 	info, err := os.Stat(path)
 	switch me := os.Geteuid(); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -109,47 +126,6 @@ func resolve(path string) (string, error) {
 		}
 	}
 	return "", fmt.Errorf("%s: %w", path, syscall.ELOOP)
-}
-
-// openTarget returns nil and no error for a file that does not exist.
-func openTarget(target string) (*os.File, fs.FileInfo, error) {
-	f, err := os.OpenFile(target, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, nil
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	info, err := f.Stat()
-	if err != nil {
-		f.Close()
-		return nil, nil, err
-	}
-	return f, info, nil
-}
-
-// checkUnchanged fails unless path still leads to target, and target is as it
-// was when it was opened. A nil before stands for a missing file.
-func checkUnchanged(path, target string, before fs.FileInfo) error {
-	resolved, err := resolve(path)
-	if err != nil {
-		return err
-	}
-	now, err := os.Lstat(target)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if resolved != target || !sameVersion(before, now) {
-		return fmt.Errorf("%s: %w", path, ErrChanged)
-	}
-	return nil
-}
-
-func sameVersion(a, b fs.FileInfo) bool {
-	if a == nil || b == nil {
-		return a == nil && b == nil
-	}
-	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) && stat(a).Ctim == stat(b).Ctim
 }
 
 func stat(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }

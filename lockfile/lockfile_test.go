@@ -87,7 +87,7 @@ func TestNilOrErrorLeavesTheFile(t *testing.T) {
 		path := existing(t)
 		before := lstat(t, path)
 		err := Update(t.Context(), path, func(*os.File) ([]byte, error) { return append([]byte(nil), data...), failure })
-		if err != failure || !sameVersion(before, lstat(t, path)) {
+		if after := lstat(t, path); err != failure || !os.SameFile(before, after) || stat(before).Ctim != stat(after).Ctim {
 			t.Errorf("got %v, want %v and an untouched file", err, failure)
 		}
 	}

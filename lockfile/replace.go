@@ -3,6 +3,7 @@ package lockfile
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -19,7 +20,7 @@ const (
 
 // replace puts data at target, with the access rights of current if there is
 // one. lastCheck runs just before the rename and can call it off.
-func replace(target string, current *os.File, data []byte, lastCheck func() error) error {
+func replace(target string, current *os.File, data io.WriterTo, lastCheck func() error) error {
 	dir, err := os.Open(filepath.Dir(target))
 	if err != nil {
 		return err
@@ -27,10 +28,7 @@ func replace(target string, current *os.File, data []byte, lastCheck func() erro
 	defer dir.Close()
 
 	temp := target + tempSuffix
-	err = writeTemp(temp, current, data)
-	if err == nil {
-		err = lastCheck()
-	}
+	err = writeTemp(temp, current, data, lastCheck)
 	if err == nil {
 		err = os.Rename(temp, target)
 	}
@@ -42,12 +40,12 @@ func replace(target string, current *os.File, data []byte, lastCheck func() erro
 		return err
 	}
 	if err := dir.Sync(); err != nil {
-		return fmt.Errorf("%s was replaced, but a crash could undo that: %w", target, err)
+		return fmt.Errorf("%s was replaced, but %w: %w", target, ErrNotSynced, err)
 	}
 	return nil
 }
 
-func writeTemp(path string, current *os.File, data []byte) error {
+func writeTemp(path string, current *os.File, data io.WriterTo, lastCheck func() error) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return fmt.Errorf("cannot write in the directory %s: %w", filepath.Dir(path), err)
@@ -56,10 +54,16 @@ func writeTemp(path string, current *os.File, data []byte) error {
 	if err := copyAccess(f, current); err != nil {
 		return err
 	}
-	if _, err := f.Write(data); err != nil {
+	if _, err := data.WriteTo(f); err != nil {
 		return err
 	}
 	if err := f.Sync(); err != nil {
+		return err
+	}
+	if err := lastCheck(); err != nil {
+		return err
+	}
+	if err := copyAccess(f, current); err != nil { // again, to keep a chmod or chown made meanwhile
 		return err
 	}
 	return f.Close()

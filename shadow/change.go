@@ -1,30 +1,52 @@
 package shadow
 
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
 // A Change is what happened to one id between two snapshots.
 type Change struct {
 	ID       string
 	Old, New *Entry // nil where the id is absent
 }
 
-// fields names what differs between two entries that both exist.
+// fields names what differs in meaning between two entries that both exist.
 func (c Change) fields() []string {
-	if c.Old == c.New {
-		return nil
-	}
 	var fields []string
-	if c.Old.value != c.New.value {
+	if c.Old.JSON() != c.New.JSON() {
 		fields = differences(c.Old.Token(), c.New.Token())
 	}
-	if (c.Old.fault == nil) != (c.New.fault == nil) {
+	if (c.Old.lastingFault() == nil) != (c.New.lastingFault() == nil) {
 		fields = append(fields, "locked")
 	}
 	return fields
 }
 
-// changes lists the ids whose meaning differs. A new layout is no change.
-func changes(before, after *Snapshot) []Change {
-	var list []Change
-	old, new := before.entries, after.entries
+// onlyLayout reports whether the entry is spelled differently and means the same.
+func (c Change) onlyLayout() bool { return c.Old != nil && c.New != nil && len(c.fields()) == 0 }
+
+// Changes lists, in order, the ids whose entries differ in their text, or that
+// are locked by another entry in only one of the snapshots. If after was made
+// from before, its cost is in proportion to what changed.
+func Changes(before, after *Snapshot) []Change {
+	list := textChanges(before, after)
+	byID := func(c Change, id string) int { return strings.Compare(c.ID, id) }
+	edited := list
+	for _, id := range slices.Concat(slices.Collect(maps.Keys(before.conflicts)), slices.Collect(maps.Keys(after.conflicts))) {
+		if _, listed := slices.BinarySearchFunc(edited, id, byID); !listed && (before.conflicts[id] == nil || after.conflicts[id] == nil) {
+			list = append(list, Change{id, before.ByID(id), after.ByID(id)})
+		}
+	}
+	slices.SortFunc(list, func(a, b Change) int { return byID(a, b.ID) })
+	return list
+}
+
+// textChanges lists, in order, the ids whose lines differ.
+func textChanges(before, after *Snapshot) (list []Change) {
+	removed, added := differingRuns(before.runs, after.runs)
+	old, new := before.entriesOf(removed), after.entriesOf(added)
 	for len(old) > 0 || len(new) > 0 {
 		switch {
 		case len(new) == 0 || len(old) > 0 && old[0].id < new[0].id:
@@ -34,11 +56,20 @@ func changes(before, after *Snapshot) []Change {
 			list = append(list, Change{ID: new[0].id, New: new[0]})
 			new = new[1:]
 		default:
-			if c := (Change{ID: old[0].id, Old: old[0], New: new[0]}); len(c.fields()) > 0 {
-				list = append(list, c)
+			if old[0].line() != new[0].line() {
+				list = append(list, Change{ID: old[0].id, Old: old[0], New: new[0]})
 			}
 			old, new = old[1:], new[1:]
 		}
 	}
 	return list
+}
+
+func (s *Snapshot) entriesOf(runs []*run) (entries []*Entry) {
+	for _, r := range runs {
+		for i := range r.entries {
+			entries = append(entries, s.withConflict(&r.entries[i]))
+		}
+	}
+	return entries
 }

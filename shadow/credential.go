@@ -32,6 +32,15 @@ type Credential struct {
 	Until time.Time // when an earlier secret ends; zero for the current one
 }
 
+// lookupName returns what finds the credential's entry without an id: a
+// generated token's KEY, or a foreign token's hash. A chosen secret has none.
+func (c Credential) lookupName() string {
+	if c.Key == "" && c.Hash.Foreign() {
+		return c.Hash.Text()
+	}
+	return c.Key
+}
+
 // Live reports whether the secret is still in force at now.
 func (c Credential) Live(now time.Time) bool { return c.Until.IsZero() || now.Before(c.Until) }
 
@@ -49,8 +58,8 @@ func (c Credential) Holds(secret []byte) bool {
 // GenerateToken returns a new random token.
 func GenerateToken() []byte { return token.Generate() }
 
-// TokenShaped reports whether secret has the form of a generated token, be its
-// checksum right or wrong.
+// TokenShaped reports whether secret has the form of a generated token, whether
+// or not its checksum is correct.
 func TokenShaped(secret []byte) bool { return token.Shaped(secret) }
 
 // CheckSecret says why secret cannot be stored.
@@ -93,4 +102,17 @@ func NewSHA256Credential(secret []byte) (Credential, error) {
 		return Credential{}, errors.New("the sha256 scheme is for generated tokens only")
 	}
 	return Credential{Key: string(key), Hash: crypt.NewSHA256(secret)}, nil
+}
+
+// NewForeignCredential stores an API key that another system issued, so that it
+// can be presented without an id. Its hash is one round of SHA-256, which is
+// safe for a random key and not for a password.
+func NewForeignCredential(secret []byte) (Credential, error) {
+	switch {
+	case token.Shaped(secret):
+		return Credential{}, errors.New("this is one of tokend's generated tokens, not a foreign one")
+	case !token.ForeignShaped(secret):
+		return Credential{}, errors.New("a foreign token is 20 to 1024 printable ASCII characters without spaces")
+	}
+	return Credential{Hash: crypt.NewForeign(secret)}, nil
 }

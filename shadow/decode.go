@@ -4,20 +4,23 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/tokend/tokend/shadow/internal/crypt"
 	"github.com/tokend/tokend/shadow/internal/token"
 )
 
 const maxPrevious = 4
 
 // decodeToken decodes one member of "tokens" from well-formed JSON. It returns
-// the first fault, and beside it everything that could be understood.
+// the first fault, together with everything that could be understood.
 func decodeToken(name, value string) (Token, error) {
 	var t Token
 	fault := decodeString(name, &t.ID)
@@ -42,10 +45,48 @@ func decodeToken(name, value string) (Token, error) {
 		case "meta":
 			t.Meta = []byte(value)
 			return expect(value, '{', "an object")
+		case "cidrs":
+			return decodeCIDRs(value, &t.CIDRs)
+		case "rate":
+			return decodeParsed(value, &t.Rate, ParseRate)
+		case "issues":
+			t.Issues = &Issuer{Max: DefaultIssuerMax}
+			return decodeIssuer(value, t.Issues)
 		}
 		return decodeCredentialField(field, value, &t.Current)
 	})
 	return t, cmp.Or(fault, err, checkCredential(t.Current), checkPrevious(t))
+}
+
+// appendLookupNames appends the lookup name of each secret that decodeToken
+// would find in value. It skips all else, and so is several times faster.
+func appendLookupNames(names []string, value string, withPrevious bool) []string {
+	var (
+		c        Credential
+		previous = "[]"
+	)
+	// Faults are left to decodeToken.
+	_ = decodeObject(value, func(field, value string) error {
+		switch {
+		case field == "previous" && value[0] == '[' && withPrevious:
+			previous = value
+		case field == "key", field == "hash" && (c.Hash.Foreign() || mayBeForeign(value)):
+			_ = decodeCredentialField(field, value, &c)
+		}
+		return nil
+	})
+	if name := c.lookupName(); name != "" {
+		names = append(names, name)
+	}
+	for item := range children(previous) {
+		names = appendLookupNames(names, item, false)
+	}
+	return names
+}
+
+func mayBeForeign(value string) bool {
+	var text string
+	return decodeString(value, &text) == nil && crypt.LooksForeign(text)
 }
 
 func decodePrevious(value string, c *Credential) error {
@@ -69,10 +110,7 @@ func decodeCredentialField(field, value string, c *Credential) (err error) {
 			err = errors.New("must be 12 letters and digits")
 		}
 	case "hash":
-		var text string
-		if err = decodeString(value, &text); err == nil {
-			c.Hash, err = ParseHash(text)
-		}
+		err = decodeParsed(value, &c.Hash, ParseHash)
 	default:
 		err = errUnknownField
 	}
@@ -85,6 +123,8 @@ func checkCredential(c Credential) error {
 		return errors.New(`"hash" is missing`)
 	case c.Hash.TokenOnly() && c.Key == "":
 		return errors.New(`a $sha256$ hash is for a generated token, and needs its "key"`)
+	case c.Hash.Foreign() && c.Key != "":
+		return errors.New(`a foreign token has no "key"`)
 	}
 	return nil
 }
@@ -107,6 +147,46 @@ func decodeScope(value string, scope *string) error {
 		return err
 	}
 	return CheckScope(*scope)
+}
+
+// decodeCIDRs refuses an empty list, which could mean anywhere or nowhere.
+func decodeCIDRs(value string, cidrs *[]netip.Prefix) error {
+	err := decodeArray(value, cidrs, func(item string, cidr *netip.Prefix) error { return decodeParsed(item, cidr, ParseCIDR) })
+	if err == nil && len(*cidrs) == 0 {
+		return errors.New("cannot be empty; leave the field out to allow every address")
+	}
+	return err
+}
+
+func decodeIssuer(value string, issuer *Issuer) error {
+	err := decodeObject(value, func(field, value string) (err error) {
+		switch field {
+		case "prefix":
+			return decodeString(value, &issuer.Prefix)
+		case "scopes":
+			return decodeArray(value, &issuer.Scopes, decodeScope)
+		case "max":
+			if issuer.Max, err = strconv.Atoi(value); err != nil || issuer.Max < 1 {
+				return errors.New("must be a whole number above 0")
+			}
+			return nil
+		}
+		return errUnknownField
+	})
+	if err == nil && (issuer.Prefix == "" || CheckID(issuer.Prefix+"x") != nil) {
+		return errors.New(`"prefix" must be the start of an id, and not empty`)
+	}
+	return err
+}
+
+// decodeParsed decodes a string and hands it to parse.
+func decodeParsed[T Hash | Rate | netip.Prefix](value string, result *T, parse func(string) (T, error)) error {
+	var text string
+	err := decodeString(value, &text)
+	if err == nil {
+		*result, err = parse(text)
+	}
+	return err
 }
 
 func decodeTime(value string, t *time.Time) error {

@@ -1,202 +1,186 @@
 package shadow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"maps"
 	"os"
-	"slices"
-	"time"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/tokend/tokend/lockfile"
 )
 
-var (
-	// ErrNoSuchID reports an id that is not in the file.
-	ErrNoSuchID = errors.New("no such id")
-	// ErrLocked reports an entry that is locked, or an edit that would lock one.
-	ErrLocked = errors.New("locked")
-)
-
-// A Draft is the file's content while it is being edited. It is valid only
-// within the function that receives it.
-type Draft struct {
-	entries map[string]*Entry
-	changed bool
-}
-
-// Has reports whether id is in the file, locked or not.
-func (d *Draft) Has(id string) bool { return d.entries[id] != nil }
-
-// Get returns a token to change and [Draft.Put] back. It refuses an entry that
-// is not understood, since writing that back would drop the fault and bring the
-// token to life.
-func (d *Draft) Get(id string) (Token, error) {
-	e := d.entries[id]
-	switch {
-	case e == nil:
-		return Token{}, fmt.Errorf("%w: %s", ErrNoSuchID, Quote(id))
-	case e.fault != nil:
-		return Token{}, fmt.Errorf("%s is %w: %w", Quote(id), ErrLocked, e.fault)
-	}
-	return e.Token(), nil
-}
-
-// Put adds t or replaces the entry with its id, and reports whether that changes anything.
-func (d *Draft) Put(t Token) (changed bool, err error) {
-	e, err := encodeEntry(t)
-	if err == nil {
-		err = e.Fault(time.Now())
-	}
-	if err != nil {
-		return false, wouldLock(t.ID, err)
-	}
-	if old := d.entries[t.ID]; old != nil && len(Change{Old: old, New: e}.fields()) == 0 {
-		return false, nil
-	}
-	d.entries[t.ID], d.changed = e, true
-	return true, nil
-}
-
-// Delete removes an entry, locked or not.
-func (d *Draft) Delete(id string) error {
-	if !d.Has(id) {
-		return fmt.Errorf("%w: %s", ErrNoSuchID, Quote(id))
-	}
-	delete(d.entries, id)
-	d.changed = true
-	return nil
-}
-
-// Edit changes the file at path, all or nothing. change runs under the writers'
+// Edit changes the file at path, all or nothing. change runs under the file
 // lock, so it should do no slow work such as hashing. When Edit returns nil, the
-// change is on disk and every later request is judged by it.
+// change is on disk and holds for every later request.
 func Edit(ctx context.Context, path string, change func(*Draft) error) error {
-	// Checked before the lock as well, to leave no lock file at a mistyped path.
-	if _, err := os.Stat(path); err != nil {
-		return fileError(path, err)
-	}
-	return edit(ctx, path, false, change)
+	return NewEditor(path).Edit(ctx, change)
 }
 
 // EditOrCreate is like [Edit], but takes a missing file as one without tokens.
 func EditOrCreate(ctx context.Context, path string, change func(*Draft) error) error {
-	return edit(ctx, path, true, change)
-}
-
-func edit(ctx context.Context, path string, create bool, change func(*Draft) error) error {
-	return update(ctx, path, func(f *os.File) ([]byte, error) {
-		before, err := readForEdit(f)
-		if create && f == nil {
-			before, err = &Snapshot{byID: map[string]*Entry{}}, nil
-		}
-		if errors.Is(err, errEmpty) {
-			err = fmt.Errorf("%w; restore it, or start afresh with `tokend init`", err)
-		}
-		if err != nil {
-			return nil, fileError(path, err)
-		}
-		draft := &Draft{entries: maps.Clone(before.byID)}
-		if err := change(draft); err != nil || !draft.changed && f != nil {
-			return nil, err
-		}
-		after := &Snapshot{byID: draft.entries, entries: slices.Collect(maps.Values(draft.entries))}
-		after.index()
-		return encodeSuccessor(before, after)
-	})
+	return NewEditor(path).EditOrCreate(ctx, change)
 }
 
 // Init writes a file without tokens where path is missing or empty, and reports
 // whether it did. It changes no other file, and fails if that is unusable.
 func Init(ctx context.Context, path string) (written bool, err error) {
-	err = update(ctx, path, func(f *os.File) ([]byte, error) {
-		if _, err := readForEdit(f); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errEmpty) {
-			return nil, fileError(path, err)
+	err = NewEditor(path).update(ctx, func(_ *Snapshot, err error) (*Snapshot, error) {
+		if written = errors.Is(err, fs.ErrNotExist) || errors.Is(err, errEmpty); !written {
+			return nil, err
 		}
-		written = true
-		return encodeFile(nil)
+		return &Snapshot{}, refuseMirror(path, &Snapshot{})
 	})
 	return written && err == nil, err
 }
 
-// Replace puts next in place of the file at path, provided that the file is
+// Replace gives the file at path the entries of next, provided that the file is
 // still base. Otherwise it fails with [lockfile.ErrChanged].
 func Replace(ctx context.Context, path string, base, next *Snapshot) error {
 	if next.proxmox {
 		return ErrProxmox
 	}
-	return update(ctx, path, func(f *os.File) ([]byte, error) {
-		current, err := readForEdit(f)
-		if err == nil && current.digest != base.digest {
-			err = lockfile.ErrChanged
+	return Edit(ctx, path, func(d *Draft) error {
+		if d.base.Digest() != base.Digest() {
+			return fileError(path, lockfile.ErrChanged)
 		}
-		if err != nil {
-			return nil, fileError(path, err)
-		}
-		return encodeSuccessor(current, next)
+		return d.Replace(next)
 	})
 }
 
-// Bytes returns the snapshot as tokend writes it: sorted, one token a line.
-func (s *Snapshot) Bytes() ([]byte, error) {
-	if s.proxmox {
-		return nil, ErrProxmox
-	}
-	return encodeFile(s.entries)
+// An Editor reads and edits one file again and again. It compares the file with
+// the version that it last saw, and parses only what differs. It is safe for
+// concurrent use, and sees the edits of other programs.
+type Editor struct {
+	path string
+	last atomic.Pointer[Snapshot]
 }
 
-// update refuses Proxmox's file before it takes the lock. Proxmox has a lock
-// file of the same name, whose owner and mode must stay as they are.
-func update(ctx context.Context, path string, change func(*os.File) ([]byte, error)) error {
-	if isProxmox(path) {
-		return fileError(path, ErrProxmox)
+// NewEditor returns an editor of the file at path, which it does not open yet.
+func NewEditor(path string) *Editor { return &Editor{path: path} }
+
+// Read is like the function [Read].
+func (ed *Editor) Read() (*Snapshot, error) {
+	f, err := open(ed.path)
+	if err != nil {
+		return nil, fileError(ed.path, err)
 	}
-	return lockfile.Update(ctx, path, change)
+	defer f.Close()
+	return ed.read(f)
 }
 
-// isProxmox leaves every fault of the file to the reading under the lock.
-func isProxmox(path string) bool {
-	f, err := open(path)
+// read takes a nil file for a missing one.
+func (ed *Editor) read(f *os.File) (*Snapshot, error) {
+	if f == nil {
+		return nil, fileError(ed.path, unix.ENOENT)
+	}
+	c, _, err := readFile(f, content{snapshot: cmp.Or(ed.last.Load(), &Snapshot{})})
+	if err = cmp.Or(err, c.fault); err != nil {
+		return nil, fileError(ed.path, err)
+	}
+	ed.last.Store(c.snapshot)
+	return c.snapshot, nil
+}
+
+// Edit is like the function [Edit].
+func (ed *Editor) Edit(ctx context.Context, change func(*Draft) error) error {
+	// Checked before the lock as well, to leave no lock file at a mistyped path.
+	if _, err := os.Stat(ed.path); err != nil {
+		return fileError(ed.path, err)
+	}
+	return ed.edit(ctx, false, change)
+}
+
+// EditOrCreate is like the function [EditOrCreate].
+func (ed *Editor) EditOrCreate(ctx context.Context, change func(*Draft) error) error {
+	return ed.edit(ctx, true, change)
+}
+
+func (ed *Editor) edit(ctx context.Context, create bool, change func(*Draft) error) error {
+	return ed.update(ctx, func(current *Snapshot, err error) (*Snapshot, error) {
+		base := current
+		switch {
+		case create && errors.Is(err, fs.ErrNotExist):
+			base = &Snapshot{}
+		case errors.Is(err, errEmpty):
+			return nil, fmt.Errorf("%w; restore it, or start afresh with `tokend init`", err)
+		case err != nil:
+			return nil, err
+		}
+		if err := refuseMirror(ed.path, base); err != nil {
+			return nil, err
+		}
+		draft := base.Draft()
+		if err := change(draft); err != nil {
+			return nil, err
+		}
+		next, err := draft.Snapshot()
+		if next == current {
+			return nil, err
+		}
+		return next, err
+	})
+}
+
+// Install replaces the file, whatever state it is in, with the entries of the
+// snapshot that choose returns. The file becomes a mirror if choose also returns
+// one, and an ordinary store if not. A nil snapshot leaves the file alone.
+//
+// choose runs under the file lock. current is nil if the file is missing or bad.
+// Install is for the programs that keep a fleet's mirror; all others use Edit.
+func (ed *Editor) Install(ctx context.Context, choose func(current *Snapshot) (*Snapshot, *Mirror, error)) error {
+	return ed.update(ctx, func(current *Snapshot, _ error) (*Snapshot, error) {
+		chosen, mirror, err := choose(current)
+		if chosen == nil || err != nil {
+			return nil, err
+		}
+		next := &Snapshot{runs: chosen.runs, entries: chosen.entries, index: chosen.index, conflicts: chosen.conflicts}
+		if mirror != nil {
+			if next.mirror, err = decodeMirror([]byte(encodeMirror(*mirror))); err != nil {
+				return nil, err
+			}
+		}
+		return next, next.fileText().checkSize()
+	})
+}
+
+// update reads the file under its lock, and writes the snapshot that change
+// returns unless that is nil.
+func (ed *Editor) update(ctx context.Context, change func(current *Snapshot, readErr error) (*Snapshot, error)) error {
+	// Proxmox has a lock file of the same name, whose owner and mode must stay as they are.
+	if ed.isProxmox() {
+		return fileError(ed.path, ErrProxmox)
+	}
+	return lockfile.Rewrite(ctx, ed.path, func(f *os.File) (io.WriterTo, error) {
+		current, err := ed.read(f)
+		if err == nil && current.proxmox {
+			return nil, fileError(ed.path, ErrProxmox)
+		}
+		next, err := change(current, err)
+		if next == nil || err != nil {
+			return nil, err
+		}
+		ed.last.Store(next) // only ever compared with the file, so a failed write does no harm
+		return next.fileText(), nil
+	})
+}
+
+// isProxmox leaves every fault of the file to the read under the lock.
+func (ed *Editor) isProxmox() bool {
+	f, err := open(ed.path)
 	if err != nil {
 		return false
 	}
 	defer f.Close()
 	start := make([]byte, len(fileStart))
 	if _, err := f.ReadAt(start, 0); err == nil && string(start) == fileStart {
-		return false // tokend wrote it, and a large one should be parsed only once
+		return false // tokend wrote it
 	}
-	snapshot, err := readSnapshot(f)
+	snapshot, err := ed.read(f)
 	return err == nil && snapshot.proxmox
-}
-
-func readForEdit(f *os.File) (*Snapshot, error) {
-	if f == nil {
-		return nil, unix.ENOENT
-	}
-	snapshot, err := readSnapshot(f)
-	if err == nil && snapshot.proxmox {
-		return nil, ErrProxmox
-	}
-	return snapshot, err
-}
-
-// encodeSuccessor encodes after, unless it locks an entry that before does not.
-func encodeSuccessor(before, after *Snapshot) ([]byte, error) {
-	now := time.Now()
-	for _, e := range after.entries {
-		if fault := e.Fault(now); fault != nil {
-			if old := before.byID[e.id]; old == nil || old.Fault(now) == nil {
-				return nil, wouldLock(e.id, fault)
-			}
-		}
-	}
-	return encodeFile(after.entries)
-}
-
-func wouldLock(id string, fault error) error {
-	return fmt.Errorf("%s would be %w: %w", Quote(id), ErrLocked, fault)
 }

@@ -1,17 +1,14 @@
 package shadow
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
-
-const fileStart = "{\n  \"version\": "
 
 // oneLine is the layout of an entry. It passes on whatever "meta" or a locked entry holds.
 var oneLine = json.JoinOptions(
@@ -28,6 +25,9 @@ type storedToken struct {
 	Created  time.Time        `json:"created,omitzero"`
 	Expires  time.Time        `json:"expires,omitzero"`
 	Disabled bool             `json:"disabled,omitzero"`
+	CIDRs    []string         `json:"cidrs,omitempty"`
+	Rate     string           `json:"rate,omitempty"`
+	Issues   *storedIssuer    `json:"issues,omitzero"`
 	Meta     jsontext.Value   `json:"meta,omitzero"`
 }
 
@@ -37,11 +37,20 @@ type storedPrevious struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
+type storedIssuer struct {
+	Prefix string   `json:"prefix"`
+	Scopes []string `json:"scopes"`
+	Max    int      `json:"max"`
+}
+
 // encodeEntry writes t and reads it back, so that the rules for what is written
 // are the very rules for what is read.
 func encodeEntry(t Token) (*Entry, error) {
 	if err := CheckID(t.ID); err != nil {
 		return nil, err
+	}
+	if !t.Current.Until.IsZero() {
+		return nil, errors.New("the current secret cannot have an Until; set Expires to end the token")
 	}
 	if !utf8.ValidString(t.Comment) {
 		return nil, errors.New("a comment must be UTF-8")
@@ -53,44 +62,31 @@ func encodeEntry(t Token) (*Entry, error) {
 	for _, c := range t.Previous {
 		stored.Previous = append(stored.Previous, storedPrevious{c.Key, c.Hash.Text(), c.Until})
 	}
-	name, err := jsontext.AppendQuote(nil, t.ID)
-	if err != nil {
-		return nil, err
+	for _, cidr := range t.CIDRs {
+		stored.CIDRs = append(stored.CIDRs, cidr.String())
+	}
+	if !t.Rate.IsZero() {
+		stored.Rate = t.Rate.String()
+	}
+	if t.Issues != nil {
+		stored.Issues = &storedIssuer{t.Issues.Prefix, t.Issues.Scopes, cmp.Or(t.Issues.Max, DefaultIssuerMax)}
 	}
 	value, err := json.Marshal(stored, oneLine)
 	if err != nil { // its message could quote the token's content
 		return nil, errors.New(`a time is past the year 9999, or "meta" is not JSON`)
 	}
-	return parseEntry(string(name), string(value)), nil
+	return newEntry(t.ID, string(value))
 }
 
-// encodeFile lays sorted entries out, one a line.
-func encodeFile(entries []*Entry) ([]byte, error) {
-	size := 64
-	for _, e := range entries {
-		size += len(e.name) + len(e.value) + 8
+// newEntry returns an entry that belongs to no snapshot yet.
+func newEntry(id, value string) (*Entry, error) {
+	name, err := jsontext.AppendQuote(nil, id)
+	if err != nil {
+		return nil, errors.New("an id must be UTF-8")
 	}
-	out := fmt.Appendf(make([]byte, 0, size), fileStart+"%d,\n  \"tokens\": {", formatVersion)
-	for i, e := range entries {
-		if i > 0 {
-			out = append(out, ',')
-		}
-		out = append(append(append(out, "\n    "...), e.name...), ": "...)
-		if !strings.ContainsAny(e.value, "\r\n") {
-			out = append(out, e.value...)
-			continue
-		}
-		var err error
-		if out, err = jsontext.AppendFormat(out, e.value, oneLine); err != nil {
-			return nil, fmt.Errorf("cannot lay out the entry %s", Quote(e.id))
-		}
+	r := &run{text: string(appendLine(nil, string(name), value))}
+	if !r.parse() || len(r.entries) != 1 {
+		return nil, errors.New("an entry must be valid JSON on one line, nested at most 10,000 deep")
 	}
-	if len(entries) > 0 {
-		out = append(out, "\n  "...)
-	}
-	out = append(out, "}\n}\n"...)
-	if len(out) > maxFileSize {
-		return nil, fmt.Errorf("the edit would make %w", errTooLarge)
-	}
-	return out, nil
+	return &r.entries[0], nil
 }

@@ -1,7 +1,10 @@
 package shadow
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -10,67 +13,117 @@ import (
 var errTwoSecrets = errors.New("more than one of its live secrets is not a generated token")
 
 // An Entry is one id of a snapshot. It never changes.
+//
+// It is a line of a run, and is decoded when first asked about, so that a large
+// store costs little more than its bytes.
 type Entry struct {
-	id string
-	// name and value are the JSON as it stood in the file. Writing them back
-	// leaves an entry as it is, even one that could not be understood.
-	name, value string
-	fault       error
+	id    string
+	run   *run
+	index int32 // in run.entries
+	// The name starts at run.text[nameAt], and the value is run.text[valueAt:end].
+	nameAt, valueAt, end uint32
+	// conflict is set on a copy of the entry, in a snapshot where another entry
+	// has one of its KEYs or foreign tokens.
+	conflict *error
+}
 
-	// What a verdict needs is kept decoded; the rest stays in value.
+// fields are what a verdict needs of an entry.
+type fields struct {
+	fault       error        // a fault that time cannot remove
 	credentials []Credential // the current one first
 	scopes      string       // joined by spaces
 	expires     time.Time
 	disabled    bool
+	cidrs       []netip.Prefix
+	rate        Rate
+	issuer      *Issuer
 }
 
-func newEntry(t Token, name, value string, fault error) *Entry {
-	return &Entry{
-		id: t.ID, name: name, value: value, fault: fault,
-		credentials: append([]Credential{t.Current}, t.Previous...),
-		scopes:      strings.Join(t.Scopes, " "),
-		expires:     t.Expires,
-		disabled:    t.Disabled,
+func (e *Entry) name() string { return e.run.text[e.nameAt : e.valueAt-uint32(len(afterName))] }
+
+func (e *Entry) line() string {
+	return e.run.text[e.nameAt-uint32(len(lineStart)) : e.end+uint32(len(lineEnd))]
+}
+
+// JSON returns the entry's value as it is stored, hashes included. Writing it
+// back leaves the entry as it is, even one that is locked.
+func (e *Entry) JSON() string { return e.run.text[e.valueAt:e.end] }
+
+// fields decodes the entry once. It works on a copy of the text, so that a hash
+// which a cache holds on to does not keep the whole run in memory.
+func (e *Entry) fields() *fields {
+	decoded := &e.run.decoded[e.index]
+	f := decoded.Load()
+	if f == nil {
+		f = decodeFields(e.name(), strings.Clone(e.JSON()))
+		decoded.Store(f)
+	}
+	return f
+}
+
+func decodeFields(name, value string) *fields {
+	t, fault := decodeToken(name, value)
+	return &fields{
+		fault: fault, credentials: append([]Credential{t.Current}, t.Previous...), scopes: strings.Join(t.Scopes, " "),
+		expires: t.Expires, disabled: t.Disabled, cidrs: t.CIDRs, rate: t.Rate, issuer: t.Issues,
 	}
 }
 
 // ID returns the entry's id.
 func (e *Entry) ID() string { return e.id }
 
+// Format prints the id alone, whatever the verb, so that hashes cannot reach a log by accident.
+func (e Entry) Format(f fmt.State, _ rune) { fmt.Fprint(f, "entry ", Quote(e.id)) }
+
 // Fault says why the entry is locked at now, or returns nil. A locked entry
 // accepts no secret.
 func (e *Entry) Fault(now time.Time) error {
-	if e.fault != nil {
-		return e.fault
+	if fault := e.lastingFault(); fault != nil {
+		return fault
 	}
-	// An id and a secret must lead to one hash, or a guess could cost five.
-	others := 0
-	for _, c := range e.credentials {
-		if c.Key == "" && c.Live(now) {
-			others++
+	return e.fields().checkLiveSecrets(now)
+}
+
+// lastingFault returns a fault that only an edit can remove.
+func (e *Entry) lastingFault() error {
+	if e.conflict != nil {
+		return cmp.Or(e.fields().fault, *e.conflict)
+	}
+	return e.fields().fault
+}
+
+// checkLiveSecrets holds an id and a secret to one hash. Otherwise a guess could cost five.
+func (f *fields) checkLiveSecrets(now time.Time) error {
+	keyless := 0
+	for i := range f.credentials {
+		if c := &f.credentials[i]; c.Key == "" && c.Live(now) {
+			keyless++
 		}
 	}
-	if others > 1 {
+	if keyless > 1 {
 		return errTwoSecrets
 	}
 	return nil
 }
 
 // Disabled reports whether the token is switched off.
-func (e *Entry) Disabled() bool { return e.disabled }
+func (e *Entry) Disabled() bool { return e.fields().disabled }
 
 // Expires returns when the token expires, or the zero time for never.
-func (e *Entry) Expires() time.Time { return e.expires }
+func (e *Entry) Expires() time.Time { return e.fields().expires }
 
 // Expired reports whether the token has expired at now.
-func (e *Entry) Expired(now time.Time) bool { return !e.expires.IsZero() && !now.Before(e.expires) }
+func (e *Entry) Expired(now time.Time) bool {
+	expires := e.Expires()
+	return !expires.IsZero() && !now.Before(expires)
+}
 
 // Scopes returns the token's scopes, separated by spaces.
-func (e *Entry) Scopes() string { return e.scopes }
+func (e *Entry) Scopes() string { return e.fields().scopes }
 
 // HasScope reports whether the token holds exactly this scope.
 func (e *Entry) HasScope(scope string) bool {
-	for held := range strings.FieldsSeq(e.scopes) {
+	for held := range strings.FieldsSeq(e.Scopes()) {
 		if held == scope {
 			return true
 		}
@@ -78,19 +131,66 @@ func (e *Entry) HasScope(scope string) bool {
 	return false
 }
 
+// HasScopes reports whether the token holds every one of scopes. Its time is in
+// proportion to the number held plus the number asked for.
+func (e *Entry) HasScopes(scopes []string) bool {
+	const few = 4 // scanning the held scopes this often is cheaper than making a set
+	if len(scopes) <= few {
+		return !slices.ContainsFunc(scopes, func(scope string) bool { return !e.HasScope(scope) })
+	}
+	missing := make(map[string]struct{}, len(scopes))
+	for _, scope := range scopes {
+		missing[scope] = struct{}{}
+	}
+	for held := range strings.FieldsSeq(e.Scopes()) {
+		delete(missing, held)
+	}
+	return len(missing) == 0
+}
+
+// Rate returns the token's rate limit, which is zero for none.
+func (e *Entry) Rate() Rate { return e.fields().rate }
+
+// AllowsAddress reports whether the token may be used from address. A token that
+// has ranges does not allow the zero address, which stands for an unknown one.
+func (e *Entry) AllowsAddress(address netip.Addr) bool {
+	cidrs := e.fields().cidrs
+	if len(cidrs) == 0 {
+		return true
+	}
+	address = address.Unmap().WithZone("")
+	return slices.ContainsFunc(cidrs, func(cidr netip.Prefix) bool { return cidr.Contains(address) })
+}
+
+// Issuer returns what the token may issue, and whether it is an issuer at all.
+func (e *Entry) Issuer() (Issuer, bool) {
+	issuer := e.fields().issuer
+	if issuer == nil {
+		return Issuer{}, false
+	}
+	return Issuer{issuer.Prefix, slices.Clone(issuer.Scopes), issuer.Max}, true
+}
+
 // Credential returns the live secret with the given KEY or, for an empty key,
 // the live secret that is not a generated token. A locked entry has none.
 func (e *Entry) Credential(key string, now time.Time) (Credential, bool) {
-	i := slices.IndexFunc(e.credentials, func(c Credential) bool { return c.Key == key && c.Live(now) })
-	if i < 0 || e.Fault(now) != nil {
-		return Credential{}, false
+	for _, c := range e.fields().credentials {
+		if c.Key == key && c.Live(now) && e.Fault(now) == nil {
+			return c, true
+		}
 	}
-	return e.credentials[i], true
+	return Credential{}, false
+}
+
+// lists reports whether the entry has a secret, live or not, with that lookup name.
+func (e *Entry) lists(name string) bool {
+	return slices.ContainsFunc(e.fields().credentials, func(c Credential) bool { return c.lookupName() == name })
 }
 
 // Token returns a copy of the entry's content. Of a locked entry, it returns
 // what could be understood.
 func (e *Entry) Token() Token {
-	t, _ := decodeToken(e.name, e.value) // the error is e.fault
+	t, _ := decodeToken(e.name(), strings.Clone(e.JSON())) // Fault reports the error
+	t.ID = e.id
 	return t
 }

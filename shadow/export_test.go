@@ -1,6 +1,10 @@
 package shadow
 
-import "time"
+import (
+	"os"
+	"testing"
+	"time"
+)
 
 // OpenUnwatched opens a store that has only its stat to notice changes by.
 var OpenUnwatched = newStore
@@ -14,23 +18,49 @@ var Differences = differences
 // Watch starts the watcher of an unwatched store.
 func (s *Store) Watch(rearm time.Duration) { s.startWatching(rearm) }
 
-// Readings counts the times that the file has been read.
-func (s *Store) Readings() uint64 { return s.begun.Load() }
+// Loads counts the times that the file has been read.
+func (s *Store) Loads() uint64 { return s.loadsBegun.Load() }
 
 // Settled reports whether the store takes an unchanged stamp for an unchanged file.
 func (s *Store) Settled() bool { return s.latest.Load().settled }
 
-// ReadAcross reads a file that meanwhile changes between its examining and its parsing.
-func ReadAcross(path string, meanwhile func()) (*Snapshot, error) {
+// ParseInFull parses data with the full parser alone.
+func ParseInFull(data []byte) (*Snapshot, error) { return parseAnyLayout(data, &Snapshot{}) }
+
+// SetRunSize makes runs about this many bytes long until the test ends.
+func SetRunSize(t testing.TB, size int) {
+	usual := runSize
+	t.Cleanup(func() { runSize = usual })
+	runSize = size
+}
+
+// Runs counts the runs of s, and those of them that earlier does not have.
+func (s *Snapshot) Runs(earlier *Snapshot) (all, fresh int) {
+	_, added := differingRuns(earlier.runs, s.runs)
+	return len(s.runs), len(added)
+}
+
+// A disturbedFile calls disturb after each read.
+type disturbedFile struct {
+	*os.File
+	disturb func()
+}
+
+func (f disturbedFile) ReadAt(p []byte, offset int64) (int, error) {
+	defer f.disturb()
+	return f.File.ReadAt(p, offset)
+}
+
+// ReadDisturbed reads a file, and calls disturb after each part of it.
+func ReadDisturbed(path string, disturb func()) (*Snapshot, error) {
 	f, err := open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	c, err := examine(f)
-	if err != nil {
-		return nil, err
+	c, _, err := readFile(disturbedFile{f, disturb}, content{snapshot: &Snapshot{}})
+	if err == nil {
+		err = c.fault
 	}
-	meanwhile()
-	return c.parse(&Snapshot{})
+	return c.snapshot, err
 }

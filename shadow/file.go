@@ -36,77 +36,98 @@ func stampOf(st *unix.Stat_t) stamp {
 
 // Read reads the file at path once. It fails for a file that is missing, empty,
 // unreadable, world-writable, not regular or malformed.
-func Read(path string) (*Snapshot, error) {
-	f, err := open(path)
-	if err != nil {
-		return nil, fileError(path, err)
-	}
-	defer f.Close()
-	snapshot, err := readSnapshot(f)
-	return snapshot, fileError(path, err)
-}
+func Read(path string) (*Snapshot, error) { return NewEditor(path).Read() }
 
 // open does not block on a FIFO.
 func open(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 }
 
-func readSnapshot(f *os.File) (*Snapshot, error) {
-	c, err := examine(f)
-	if err != nil {
-		return nil, err
-	}
-	return c.parse(&Snapshot{})
+// An openFile is an *os.File, or a test's stand-in that rewrites one in the middle of a read.
+type openFile interface {
+	io.ReaderAt
+	Fd() uintptr
 }
 
-// content stands for the bytes of an open file. They are streamed and never
-// held: a large file is read several times after each edit, and parsed only once.
+// examine refuses a file that must not be trusted. The checks and the stamp come
+// from the descriptor, so they are about the very file that is read.
+func examine(f openFile) (stamp, error) {
+	var st unix.Stat_t
+	switch err := unix.Fstat(int(f.Fd()), &st); {
+	case err != nil:
+		return stamp{}, err
+	case st.Mode&unix.S_IFMT != unix.S_IFREG:
+		return stamp{}, errors.New("not a regular file")
+	case st.Mode&unix.S_IWOTH != 0:
+		return stamp{}, errors.New("the file is world-writable, so anyone could add a token; check it, then chmod o-w")
+	case st.Size > maxFileSize:
+		return stamp{}, fmt.Errorf("cannot read %w", errTooLarge)
+	}
+	return stampOf(&st), nil
+}
+
+// A content is what a file's bytes were found to be. If a file is read again and
+// has the same bytes, the two contents are equal.
 type content struct {
-	file   *os.File
-	stamp  stamp
-	digest [sha256.Size]byte
+	// snapshot is that of the bytes or, if they have a fault, the last one before.
+	snapshot *Snapshot
+	fault    error
+	faulty   digest // of the bytes that have the fault
 }
 
-// examine checks f and reads it through. The checks and the stamp come from the
-// descriptor, so they are about the very file that is read.
-func examine(f *os.File) (content, error) {
-	var before, after unix.Stat_t
-	if err := unix.Fstat(int(f.Fd()), &before); err != nil {
-		return content{}, err
+// readFile returns the content of f, which it reads by comparing with earlier.
+// Its error is about the file and not about its bytes.
+//
+// If the stamp moves during a read, the bytes may be a mix of two versions, or the
+// file may only have been touched. They count if the read before found the same.
+func readFile(f openFile, earlier content) (content, stamp, error) {
+	const attempts = 3
+	for range attempts {
+		before, err := examine(f)
+		if err != nil {
+			return earlier, stamp{}, err
+		}
+		c, readErr := readContent(f, before.size, earlier)
+		after, err := examine(f)
+		switch {
+		case err != nil:
+			return earlier, stamp{}, err
+		case readErr != nil && after == before:
+			return earlier, stamp{}, readErr
+		case readErr != nil:
+		case after == before, c == earlier && after.size == before.size:
+			return c, before, nil
+		default:
+			earlier = c
+		}
 	}
-	switch {
-	case before.Mode&unix.S_IFMT != unix.S_IFREG:
-		return content{}, errors.New("not a regular file")
-	case before.Mode&unix.S_IWOTH != 0:
-		return content{}, errors.New("the file is world-writable, so anyone could add a token; check it, then chmod o-w")
-	case before.Size > maxFileSize:
-		return content{}, fmt.Errorf("cannot read %w", errTooLarge)
-	}
-	hash := sha256.New()
-	_, readErr := io.CopyN(hash, io.NewSectionReader(f, 0, before.Size), before.Size)
-	if err := unix.Fstat(int(f.Fd()), &after); err != nil {
-		return content{}, err
-	}
-	// Not the ctime: it also moves when a rename replaces f, which leaves f whole.
-	if after.Size != before.Size || after.Mtim != before.Mtim {
-		return content{}, errRewritten
-	}
-	if readErr != nil {
-		return content{}, readErr
-	}
-	return content{f, stampOf(&before), [sha256.Size]byte(hash.Sum(nil))}, nil
+	return earlier, stamp{}, errRewritten
 }
 
-// parse reads the file again. Unless that finds the bytes that were examined,
-// what it made of them is dropped, and the error is errRewritten.
-func (c content) parse(earlier *Snapshot) (*Snapshot, error) {
-	hash := sha256.New()
-	stream := io.TeeReader(io.NewSectionReader(c.file, 0, c.stamp.size), hash)
-	snapshot, err := parse(stream, c.file, c.digest, earlier)
-	if _, err := io.Copy(io.Discard, stream); err != nil || [sha256.Size]byte(hash.Sum(nil)) != c.digest {
-		return nil, errRewritten
+func readContent(f io.ReaderAt, size int64, earlier content) (content, error) {
+	if snapshot, ok := parseOwnLayout(f, size, earlier.snapshot); ok {
+		return content{snapshot: snapshot}, nil
 	}
-	return snapshot, err
+	// A file is read several times after each change, and the digest spares parsing it again.
+	hash := sha256.New()
+	if _, err := io.CopyN(hash, io.NewSectionReader(f, 0, size), size); err != nil {
+		return content{}, err
+	}
+	switch digest(hash.Sum(nil)) {
+	case earlier.faulty:
+		return earlier, nil
+	case earlier.snapshot.otherLayout:
+		return content{snapshot: earlier.snapshot}, nil
+	}
+	data := make([]byte, size)
+	if _, err := f.ReadAt(data, 0); err != nil {
+		return content{}, err
+	}
+	snapshot, fault := parseAnyLayout(data, earlier.snapshot)
+	if fault != nil {
+		return content{earlier.snapshot, fault, sha256.Sum256(data)}, nil
+	}
+	return content{snapshot: snapshot}, nil
 }
 
 // fileError names path once, and passes nil on.

@@ -128,7 +128,7 @@ func warm(t *testing.T, verifier *verifycache.Verifier, secret string) {
 	})
 }
 
-func TestSharedReadingIsNeverOlderThanItsCaller(t *testing.T) {
+func TestSharedLoadIsNeverOlderThanItsCaller(t *testing.T) {
 	const versions = 200
 	numbered := func(n int64) string { return file(fmt.Sprintf(`"%06d": %s`, n, plain)) }
 	path := saved(t, numbered(0))
@@ -164,14 +164,14 @@ func TestStampIsTrustedOnlyOnceSettled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := openUnwatched(t, saved(t, noTokens), shadow.Options{})
 		for _, step := range []struct {
-			pause    time.Duration
-			readings uint64
+			pause time.Duration
+			loads uint64
 		}{{0, 1}, {19 * time.Millisecond, 1}, {4 * time.Second, 1}, {0, 0}, {time.Hour, 0}} {
 			time.Sleep(step.pause)
-			before := store.Readings()
+			before := store.Loads()
 			_, err := store.Snapshot(t.Context())
-			if got := store.Readings() - before; err != nil || got != step.readings {
-				t.Errorf("%+v: got %d readings, %v", step, got, err)
+			if got := store.Loads() - before; err != nil || got != step.loads {
+				t.Errorf("%+v: got %d loads, %v", step, got, err)
 			}
 		}
 	})

@@ -2,6 +2,8 @@ package shadow
 
 import (
 	"errors"
+	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -53,6 +55,26 @@ func outsideScope(r rune) bool {
 	return !('a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("._:-", r))
 }
 
+var (
+	wholeToken = regexp.MustCompile(token.Prefix + `\w{12}_\w{49}`)
+	// tokenLike also matches a token that is mistyped or cut short, but longer than its KEY.
+	tokenLike = regexp.MustCompile(token.Prefix + `\S{17,}`)
+)
+
+// ContainsToken reports whether a generated token stands anywhere in text.
+func ContainsToken(text string) bool {
+	return strings.Contains(text, token.Prefix) && wholeToken.MatchString(text)
+}
+
+// Redact makes an id or a list of scopes safe to log, by cutting short whatever
+// looks like a generated token.
+func Redact(text string) string {
+	if !strings.Contains(text, token.Prefix) {
+		return text
+	}
+	return tokenLike.ReplaceAllLiteralString(text, token.Prefix+"…")
+}
+
 // Quote makes a name that someone typed fit for an error: quoted, with
 // unprintable characters escaped, and cut short where it may be a pasted token.
 func Quote(name string) string { return strconv.Quote(shorten(name)) }
@@ -65,4 +87,12 @@ func shorten(name string) string {
 		name = name[:maxIDLen] + "…"
 	}
 	return name
+}
+
+// noSuchID shows only the start of an id that is long enough to be a pasted foreign token.
+func noSuchID(id string) error {
+	if len(id) >= token.MinForeignLen && !strings.HasPrefix(id, token.Prefix) {
+		id = fmt.Sprintf("%.6s…", id)
+	}
+	return fmt.Errorf("%w: %s", ErrNoSuchID, Quote(id))
 }

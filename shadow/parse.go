@@ -8,15 +8,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
+	"maps"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-const formatVersion = 1
+// The versions of the format.
+const (
+	plainVersion  = 1
+	mirrorVersion = 2
+)
 
 var (
 	errEmpty  = errors.New("the file is empty")
@@ -26,24 +32,32 @@ var (
 // Parse reads the bytes of a token.shadow, tokend's own or the flat one of
 // Proxmox Backup Server. Errors give a line and column where there is one.
 func Parse(data []byte) (*Snapshot, error) {
-	return parse(bytes.NewReader(data), bytes.NewReader(data), sha256.Sum256(data), &Snapshot{})
+	if snapshot, ok := parseOwnLayout(bytes.NewReader(data), int64(len(data)), &Snapshot{}); ok {
+		return snapshot, nil
+	}
+	return parseAnyLayout(data, &Snapshot{})
 }
 
-// parse takes the entries whose text has not changed from earlier, which spares
-// their decoding and a second copy in memory. data has the bytes of stream, and
-// is read only to give an error its line and column.
-func parse(stream io.Reader, data io.ReaderAt, digest [sha256.Size]byte, earlier *Snapshot) (*Snapshot, error) {
-	p := parser{
-		data:     data,
-		dec:      jsontext.NewDecoder(text(stream), lenient...),
-		earlier:  earlier,
-		snapshot: &Snapshot{digest: digest, byID: make(map[string]*Entry, earlier.Len())},
-	}
+// parseAnyLayout is the full parser, and the source of every error about a
+// file's content. It lays the entries out as tokend would write them, and makes
+// the snapshot from those lines.
+func parseAnyLayout(data []byte, earlier *Snapshot) (*Snapshot, error) {
+	p := parser{data: data, dec: jsontext.NewDecoder(text(bytes.NewReader(data)), lenient...), lines: make(map[string]string, earlier.Len())}
 	if err := p.file(); err != nil {
 		return nil, err
 	}
-	p.snapshot.index()
-	return p.snapshot, nil
+	var lines []io.Reader
+	for _, id := range slices.Sorted(maps.Keys(p.lines)) {
+		lines = append(lines, strings.NewReader(p.lines[id]))
+	}
+	runs, ok := readRuns(io.MultiReader(lines...), earlier.runs)
+	if !ok {
+		return nil, errSyntax
+	}
+	snapshot := newSnapshot(runs, earlier)
+	snapshot.mirror, snapshot.proxmox = p.mirror, p.proxmox
+	snapshot.otherLayout = sha256.Sum256(data)
+	return snapshot, nil
 }
 
 // text decodes data by its byte order mark, if it has one.
@@ -52,14 +66,17 @@ func text(data io.Reader) io.Reader {
 }
 
 type parser struct {
-	data     io.ReaderAt
-	dec      *jsontext.Decoder
-	earlier  *Snapshot
-	snapshot *Snapshot
+	data []byte
+	dec  *jsontext.Decoder
 
-	hasVersion, hasTokens bool
-	hasFlatHash           bool  // some top-level value is a string, as in Proxmox's file
-	unknownField          error // the first top-level field that is not tokend's
+	lines   map[string]string // by id
+	mirror  Mirror
+	proxmox bool
+
+	version      int // zero until it is read
+	hasTokens    bool
+	hasFlatHash  bool  // some top-level value is a string, as in Proxmox's file
+	unknownField error // the first top-level field that is not tokend's
 }
 
 func (p *parser) file() error {
@@ -82,14 +99,16 @@ func (p *parser) file() error {
 	}
 
 	switch {
-	case !p.hasVersion && !p.hasTokens && (p.hasFlatHash || p.unknownField == nil):
-		p.snapshot.proxmox = true
+	case p.version == 0 && !p.hasTokens && p.mirror == Mirror{} && (p.hasFlatHash || p.unknownField == nil):
+		p.proxmox = true
 	case p.unknownField != nil:
 		return p.unknownField
-	case !p.hasVersion:
+	case p.version == 0:
 		return errors.New(`the field "version" is missing`)
 	case !p.hasTokens:
 		return errors.New(`the field "tokens" is missing`)
+	case (p.version == mirrorVersion) != (p.mirror != Mirror{}):
+		return errors.New(`the field "fleet" belongs in a file of version 2, which is a fleet's mirror, and in no other`)
 	}
 	return nil
 }
@@ -114,9 +133,10 @@ func (p *parser) topLevelField(name string, offset int64) error {
 	var field string
 	_ = decodeString(name, &field) // a name that cannot be decoded is unknown
 	switch {
-	case field == "version" && !p.hasVersion:
-		p.hasVersion = true
-		return p.version(offset)
+	case field == "version" && p.version == 0:
+		return p.readVersion(offset)
+	case field == "fleet" && p.mirror == Mirror{} && p.dec.PeekKind() == '{':
+		return p.readMirror(offset)
 	case field == "tokens" && !p.hasTokens:
 		p.hasTokens = true
 		open, err := p.dec.ReadToken()
@@ -133,28 +153,40 @@ func (p *parser) topLevelField(name string, offset int64) error {
 
 	// Only the end of the file shows whether this is a fault or one of Proxmox's tokens.
 	if p.unknownField == nil {
-		p.unknownField = p.errorAt(offset, errors.New(`unknown top-level field; there are only "version" and "tokens"`))
+		p.unknownField = p.errorAt(offset, errors.New(`unknown top-level field; there are only "version", "tokens" and, in a mirror, "fleet"`))
 	}
 	value, err := p.dec.ReadValue()
 	if err != nil {
 		return p.syntaxError(err)
 	}
 	p.hasFlatHash = p.hasFlatHash || value.Kind() == '"'
-	return p.add(parseEntry(name, `{"hash": `+string(value)+`}`), offset)
+	return p.add(name, `{"hash": `+string(value)+`}`, offset)
 }
 
-func (p *parser) version(offset int64) error {
+func (p *parser) readVersion(offset int64) error {
 	value, err := p.dec.ReadValue()
 	if err != nil {
 		return p.syntaxError(err)
 	}
 	switch version, _ := strconv.ParseFloat(string(value), 64); {
-	case version == formatVersion:
+	case version == plainVersion, version == mirrorVersion:
+		p.version = int(version)
 		return nil
-	case version > formatVersion:
-		return p.errorAt(offset, fmt.Errorf("the version is newer than %d, the newest that this tokend reads; upgrade tokend", formatVersion))
+	case version > mirrorVersion:
+		return p.errorAt(offset, fmt.Errorf("the version is newer than %d, the newest that this tokend reads; upgrade tokend", mirrorVersion))
 	}
-	return p.errorAt(offset, fmt.Errorf(`"version" must be the number %d`, formatVersion))
+	return p.errorAt(offset, fmt.Errorf(`"version" must be the number %d`, plainVersion))
+}
+
+func (p *parser) readMirror(offset int64) error {
+	value, err := p.dec.ReadValue()
+	if err != nil {
+		return p.syntaxError(err)
+	}
+	if p.mirror, err = decodeMirror(value); err != nil {
+		return p.errorAt(offset, err)
+	}
+	return nil
 }
 
 func (p *parser) entry(name string, offset int64) error {
@@ -162,24 +194,23 @@ func (p *parser) entry(name string, offset int64) error {
 	if err != nil {
 		return p.syntaxError(err)
 	}
-	e := p.earlier.byID[name[1:len(name)-1]]
-	if e == nil || e.fault != nil || e.name != name || e.value != string(value) {
-		e = parseEntry(name, string(value))
-	}
-	return p.add(e, offset)
+	return p.add(name, string(value), offset)
 }
 
-func parseEntry(name, value string) *Entry {
-	t, fault := decodeToken(name, value)
-	return newEntry(t, name, value, fault)
-}
-
-func (p *parser) add(e *Entry, offset int64) error {
-	if p.snapshot.byID[e.id] != nil {
+func (p *parser) add(name, value string, offset int64) error {
+	var id string
+	_ = decodeString(name, &id) // a name that is not UTF-8 locks its entry
+	if _, twice := p.lines[id]; twice {
 		return p.errorAt(offset, errors.New("this id is in the file twice"))
 	}
-	p.snapshot.byID[e.id] = e
-	p.snapshot.entries = append(p.snapshot.entries, e)
+	if strings.ContainsAny(value, "\r\n") {
+		joined, err := jsontext.AppendFormat(nil, value, oneLine)
+		if err != nil {
+			return p.errorAt(offset, errSyntax)
+		}
+		value = string(joined)
+	}
+	p.lines[id] = string(appendLine(nil, name, value))
 	return nil
 }
 
@@ -199,7 +230,7 @@ func (p *parser) syntaxError(err error) error {
 }
 
 func (p *parser) errorAt(offset int64, cause error) error {
-	before := bufio.NewReader(io.LimitReader(text(io.NewSectionReader(p.data, 0, math.MaxInt64)), offset))
+	before := bufio.NewReader(io.LimitReader(text(bytes.NewReader(p.data)), offset))
 	line, column := 1, 1
 	for r, _, err := before.ReadRune(); err == nil; r, _, err = before.ReadRune() {
 		if column++; r == '\n' {

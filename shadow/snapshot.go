@@ -4,108 +4,236 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"hash/maphash"
 	"iter"
+	"maps"
 	"slices"
 	"sort"
-	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/tokend/tokend/shadow/internal/crypt"
 	"github.com/tokend/tokend/shadow/internal/token"
 )
 
+type digest = [sha256.Size]byte
+
 // A Snapshot is one version of a token.shadow file. It never changes.
 type Snapshot struct {
-	digest  [sha256.Size]byte
-	proxmox bool
-	entries []*Entry // sorted by id
-	byID    map[string]*Entry
-	byKey   map[string]*Entry
-	// decoys are the secrets that are not generated tokens, in the order in
-	// which they end, latest first.
-	decoys []*Credential
+	runs      []*run // in the order of their ids
+	entries   int
+	index     *index
+	conflicts map[string]*Entry // locked copies, which stand in for the runs' entries with those ids
+	mirror    Mirror
+	proxmox   bool
+	// otherLayout is the digest of a file that is not laid out as tokend writes
+	// it. Any other file can be rebuilt from the runs.
+	otherLayout digest
+
+	// What follows is computed when it is first needed.
+	fileDigest atomic.Pointer[string]
+	dummies    atomic.Pointer[dummyTable]
 }
 
-// index completes a snapshot that has its entries and byID.
-func (s *Snapshot) index() {
-	slices.SortFunc(s.entries, func(a, b *Entry) int { return strings.Compare(a.id, b.id) })
-	s.byKey = make(map[string]*Entry, len(s.entries))
-	sharesWith := make(map[*Entry]*Entry)
-	for _, e := range s.entries {
-		for _, c := range e.credentials {
-			if other := s.byKey[c.Key]; other != nil && other != e {
-				sharesWith[e], sharesWith[other] = other, e
-			} else if c.Key != "" {
-				s.byKey[c.Key] = e
-			}
-		}
+// newSnapshot takes from earlier what it knows of the runs that the two share.
+func newSnapshot(runs []*run, earlier *Snapshot) *Snapshot {
+	s := &Snapshot{runs: runs, index: earlier.index.update(differingRuns(earlier.runs, runs))}
+	s.conflicts = s.index.conflicts()
+	for _, r := range runs {
+		s.entries += len(r.entries)
 	}
-
-	var ending []*Credential
-	for i, e := range s.entries {
-		if other := sharesWith[e]; other != nil {
-			s.lock(i, fmt.Errorf("it shares a KEY with %s", Quote(other.id)))
-			continue
-		}
-		for j := range e.credentials {
-			switch c := &e.credentials[j]; {
-			case c.Key != "" || e.fault != nil:
-			case c.Until.IsZero():
-				s.decoys = append(s.decoys, c)
-			default:
-				ending = append(ending, c)
-			}
-		}
-	}
-	slices.SortStableFunc(ending, func(a, b *Credential) int { return b.Until.Compare(a.Until) })
-	s.decoys = append(s.decoys, ending...)
+	return s
 }
 
-// lock puts a locked copy in place of an entry, which other snapshots may share.
-func (s *Snapshot) lock(i int, fault error) {
-	locked := *s.entries[i]
-	if locked.fault == nil {
-		locked.fault = fault
-	}
-	s.entries[i], s.byID[locked.id] = &locked, &locked
-	for _, c := range locked.credentials {
-		delete(s.byKey, c.Key)
-	}
-}
+func (s *Snapshot) hasOwnLayout() bool { return s.otherLayout == digest{} }
 
 // Digest returns "sha256:" and the SHA-256 of the file's bytes, in hex.
-func (s *Snapshot) Digest() string { return "sha256:" + hex.EncodeToString(s.digest[:]) }
+func (s *Snapshot) Digest() string {
+	if !s.hasOwnLayout() {
+		return formatDigest(s.otherLayout[:])
+	}
+	if s.fileDigest.Load() == nil {
+		s.fileDigest.Store(new(s.fileText().digest()))
+	}
+	return *s.fileDigest.Load()
+}
+
+// EntriesDigest is like [Snapshot.Digest], but covers only the entries. It does
+// not depend on a mirror's sequence number, or on the order of the file.
+func (s *Snapshot) EntriesDigest() string {
+	lines := make(fileText, len(s.runs))
+	for i, r := range s.runs {
+		lines[i] = r.text
+	}
+	return lines.digest()
+}
+
+func (t fileText) digest() string {
+	hash := sha256.New()
+	_, _ = t.WriteTo(hash) // a hash takes every write
+	return formatDigest(hash.Sum(nil))
+}
+
+func formatDigest(sum []byte) string { return "sha256:" + hex.EncodeToString(sum) }
+
+// Format prints a count alone, whatever the verb, so that hashes cannot reach a log by accident.
+func (s *Snapshot) Format(f fmt.State, _ rune) { fmt.Fprint(f, "snapshot of ", s.entries, " entries") }
 
 // Proxmox reports whether the file is Proxmox Backup Server's, which holds
 // hashes but not whether a token is enabled or has expired.
 func (s *Snapshot) Proxmox() bool { return s.proxmox }
 
 // Len returns the number of entries, locked ones included.
-func (s *Snapshot) Len() int { return len(s.entries) }
+func (s *Snapshot) Len() int { return s.entries }
 
 // All yields the entries in the order of their ids, locked ones included.
-func (s *Snapshot) All() iter.Seq[*Entry] { return slices.Values(s.entries) }
+func (s *Snapshot) All() iter.Seq[*Entry] { return s.From("") }
+
+// From is like [Snapshot.All], but skips the entries whose ids sort before id.
+func (s *Snapshot) From(id string) iter.Seq[*Entry] {
+	return func(yield func(*Entry) bool) {
+		for r, i := s.search(id); r < len(s.runs); r, i = r+1, 0 {
+			for entries := s.runs[r].entries; i < len(entries); i++ {
+				if !yield(s.withConflict(&entries[i])) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// search returns the run and the position in it of the first entry whose id is not before id.
+func (s *Snapshot) search(id string) (r, i int) {
+	r = sort.Search(len(s.runs), func(r int) bool { return s.runs[r].lastID() >= id })
+	if r < len(s.runs) {
+		entries := s.runs[r].entries
+		i = sort.Search(len(entries), func(i int) bool { return entries[i].id >= id })
+	}
+	return r, i
+}
+
+// stored returns the entry with that id as its run has it, with no regard to conflicts, or nil.
+func (s *Snapshot) stored(id string) *Entry {
+	if r, i := s.search(id); r < len(s.runs) && s.runs[r].entries[i].id == id {
+		return &s.runs[r].entries[i]
+	}
+	return nil
+}
+
+func (s *Snapshot) withConflict(e *Entry) *Entry {
+	if locked := s.conflicts[e.id]; locked != nil {
+		return locked
+	}
+	return e
+}
 
 // ByID returns the entry with that id, or nil.
-func (s *Snapshot) ByID(id string) *Entry { return s.byID[id] }
+func (s *Snapshot) ByID(id string) *Entry {
+	if e := s.stored(id); e != nil {
+		return s.withConflict(e)
+	}
+	return nil
+}
 
 // ByToken returns the entry and live credential that have the KEY of a generated
 // token. That proves nothing yet: the token must still match the hash.
 func (s *Snapshot) ByToken(text []byte, now time.Time) (e *Entry, c Credential, ok bool) {
 	key, ok := token.Key(text)
-	if e = s.byKey[string(key)]; !ok || e == nil {
+	if !ok {
 		return nil, Credential{}, false
 	}
-	c, ok = e.Credential(string(key), now)
-	return e, c, ok
+	return s.byLookupName(key, now)
 }
 
-// Decoy returns the hash of one of the live secrets that are not generated
-// tokens, chosen by pick, or false if there is none. Hashing against it makes an
-// unknown id as slow as a known one.
-func (s *Snapshot) Decoy(pick uint64, now time.Time) (Hash, bool) {
-	live := sort.Search(len(s.decoys), func(i int) bool { return !s.decoys[i].Live(now) })
-	if live == 0 {
-		return Hash{}, false
+// ByForeignToken returns the entry and live credential that have the digest of
+// text. Unlike with [Snapshot.ByToken], true means that the secret is correct.
+func (s *Snapshot) ByForeignToken(text []byte, now time.Time) (e *Entry, c Credential, ok bool) {
+	if !token.ForeignShaped(text) {
+		return nil, Credential{}, false
 	}
-	return s.decoys[pick%uint64(live)].Hash, true
+	return s.byLookupName(crypt.AppendForeign(make([]byte, 0, crypt.ForeignLen), text), now)
+}
+
+func (s *Snapshot) byLookupName(name []byte, now time.Time) (e *Entry, c Credential, ok bool) {
+	for _, l := range s.index.find(maphash.Bytes(indexSeed, name)) {
+		for _, c := range l.entry.fields().credentials {
+			if c.lookupName() != string(name) || s.conflicts[l.entry.id] != nil {
+				continue
+			}
+			if e = l.entry; c.Live(now) && e.Fault(now) == nil {
+				return e, c, true
+			}
+		}
+	}
+	return e, Credential{}, false
+}
+
+// BySecret returns the entries that list a generated or foreign token, whatever
+// their state and even if that secret has ended. There are several only if they
+// lock each other. It is no verdict, and it may cost a hash.
+func (s *Snapshot) BySecret(text []byte) (entries []*Entry) {
+	key, _ := token.Key(text)
+	for _, name := range []string{string(key), crypt.NewForeign(text).Text()} {
+		matches := func(c Credential) bool { return c.lookupName() == name && c.Hash.Verify(text) }
+		for _, e := range s.index.holders(name) {
+			if slices.ContainsFunc(e.fields().credentials, matches) {
+				entries = append(entries, s.withConflict(e))
+			}
+		}
+	}
+	return sortedByID(entries)
+}
+
+// With returns a copy of s in which each id has the value given, in the form of
+// [Entry.JSON]. An empty value removes the id. It is for copying entries from one
+// store to another, so it applies none of the rules of a [Draft].
+func (s *Snapshot) With(values map[string]string) (*Snapshot, error) {
+	edits := make(map[string]*Entry, len(values))
+	for id, value := range values {
+		edits[id] = nil
+		if value != "" {
+			var err error
+			if edits[id], err = newEntry(id, value); err != nil {
+				return nil, fmt.Errorf("%s: %w", Quote(id), err)
+			}
+		}
+	}
+	return s.apply(edits)
+}
+
+// apply returns a copy of s with these entries in place of those with their ids. Nil removes one.
+func (s *Snapshot) apply(edits map[string]*Entry) (*Snapshot, error) {
+	list := runList{runs: make([]*run, 0, len(s.runs)+1)}
+	add := func(e *Entry) {
+		if e != nil {
+			list.lines = append(list.lines, e.line()...)
+			list.cutLong()
+		}
+	}
+	ids := slices.Sorted(maps.Keys(edits))
+	for _, r := range s.runs {
+		if len(ids) == 0 || r.lastID() < ids[0] {
+			list.keep(r)
+			continue
+		}
+		for i := range r.entries {
+			e := &r.entries[i]
+			for ; len(ids) > 0 && ids[0] <= e.id; ids = ids[1:] {
+				add(edits[ids[0]])
+			}
+			if _, edited := edits[e.id]; !edited {
+				add(e)
+			}
+		}
+	}
+	for _, id := range ids {
+		add(edits[id])
+	}
+	runs, ok := list.finish()
+	if !ok {
+		return nil, errSyntax
+	}
+	next := newSnapshot(runs, s)
+	next.mirror = s.mirror
+	return next, nil
 }

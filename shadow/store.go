@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,25 +36,31 @@ type Options struct {
 //
 // Its promise is that [Store.Snapshot] reflects every change that was visible at
 // the path when it was called. One stat per call keeps that promise; watching
-// the directory only gets the reading done early.
+// the directory only gets the file loaded early.
 type Store struct {
 	path    string
 	proxmox bool
 	log     *slog.Logger
+	logging bool
 
-	latest atomic.Pointer[reading]
-	begun  atomic.Uint64 // readings begun so far
+	latest      atomic.Pointer[loadResult]
+	loadsBegun  atomic.Uint64
+	lease       atomic.Pointer[leaseFile] // as last read; nil if none has been needed
+	leaseLapsed atomic.Bool
+	unlogged    atomic.Pointer[Snapshot] // waits for its "file loaded" line
 
-	turn      chan struct{} // a lock that a caller can stop waiting for; guards what follows
-	file      *os.File      // the latest file, held so that its inode number is not reused
-	listeners []func([]Change)
-	closed    bool
+	// reloadLock is a channel so that a caller can stop waiting for it. It guards what follows.
+	reloadLock chan struct{}
+	file       *os.File // the latest file, held so that its inode number is not reused
+	closing    sync.WaitGroup
+	listeners  []func([]Change)
+	closed     bool
 
 	stopWatching func()
 }
 
 // Open starts following path. A missing or bad file is no error here: the store
-// reports it from Snapshot until it is mended.
+// reports it from Snapshot until it is fixed.
 func Open(path string, options Options) (*Store, error) {
 	s, err := newStore(path, options)
 	if err == nil {
@@ -72,28 +79,49 @@ func newStore(path string, options Options) (*Store, error) {
 		path = strings.TrimSuffix(dir, "/") + "/" + strings.TrimPrefix(path, "./")
 	}
 	s := &Store{
-		path: path, proxmox: options.ProxmoxSecretsOnly, log: options.Logger,
-		turn: make(chan struct{}, 1), stopWatching: func() {},
+		path: path, proxmox: options.ProxmoxSecretsOnly, log: options.Logger, logging: options.Logger != nil,
+		reloadLock: make(chan struct{}, 1), stopWatching: func() {},
 	}
 	if s.log == nil {
 		s.log = slog.New(slog.DiscardHandler)
 	}
-	s.latest.Store(&reading{})
+	s.latest.Store(&loadResult{content: content{snapshot: &Snapshot{}}})
 	s.Reload()
 	return s, nil
 }
 
 // Snapshot returns the file as it is now. It takes no lock unless the file has
 // just changed. If the file is bad, it waits until that has lasted 250 ms and
-// then says what is wrong.
+// then says what is wrong. It also fails for a mirror that needs a [Lease] and
+// has no valid one.
 func (s *Store) Snapshot(ctx context.Context) (*Snapshot, error) {
-	for {
-		r, err := s.current(ctx)
-		if err != nil {
+	r, err := s.currentGood(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if r.leasePath == "" {
+		return r.good, nil
+	}
+	lease := s.currentLease(r.leasePath)
+	if _, err = lease.timeLeft(r.good); err != nil {
+		// A mirror is written before its lease, so the lease may be for a newer file than r.
+		if r, err = s.currentGood(ctx); err != nil {
 			return nil, err
 		}
-		if r.err == nil {
-			return r.good, nil
+		_, err = lease.timeLeft(r.good)
+	}
+	if s.logLease(err); err != nil {
+		return nil, err
+	}
+	return r.good, nil
+}
+
+// currentGood is [Store.current], but waits a moment for a bad file to be fixed.
+func (s *Store) currentGood(ctx context.Context) (*loadResult, error) {
+	for {
+		r, err := s.current(ctx)
+		if err != nil || r.err == nil {
+			return r, err
 		}
 		if r.outlastsGrace(time.Now()) {
 			return nil, r.err
@@ -106,33 +134,65 @@ func (s *Store) Snapshot(ctx context.Context) (*Snapshot, error) {
 	}
 }
 
-// current returns a reading that covers the moment of the call: a settled one
-// whose stamp the file still has, or one that began after the call.
-func (s *Store) current(ctx context.Context) (*reading, error) {
-	if r := s.latest.Load(); r.covers(s.path) {
+// TrySnapshot is [Store.Snapshot] for a caller that must not wait. It reports
+// false if the file has to be read, or if anything is wrong.
+func (s *Store) TrySnapshot() (*Snapshot, bool) {
+	r := s.latest.Load()
+	if r.err != nil || !r.isCurrent(s.path) {
+		return nil, false
+	}
+	if r.leasePath != "" {
+		// A lease is one short line, so reading a new one counts as not waiting.
+		if _, err := s.currentLease(r.leasePath).timeLeft(r.good); err != nil || s.leaseLapsed.Load() {
+			return nil, false
+		}
+	}
+	return r.good, true
+}
+
+// current returns a result that is true of the moment of the call: a settled one
+// whose stamp the file still has, or that of a load which began after the call.
+func (s *Store) current(ctx context.Context) (*loadResult, error) {
+	if r := s.latest.Load(); r.isCurrent(s.path) {
 		return r, nil
 	}
-	arrived := s.begun.Load()
+	arrived := s.loadsBegun.Load()
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.reloadLock <- struct{}{}:
+		defer func() { <-s.reloadLock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 	if s.closed {
 		return nil, errClosed
 	}
-	if s.begun.Load() == arrived && !s.latest.Load().covers(s.path) {
-		s.read()
+	if s.loadsBegun.Load() == arrived && !s.latest.Load().isCurrent(s.path) {
+		s.load()
 	}
 	return s.latest.Load(), nil
 }
 
+// currentLease returns the lease as it is now.
+func (s *Store) currentLease(path string) *leaseFile {
+	lease := s.lease.Load()
+	if !lease.isAt(path) {
+		lease = readLease(path)
+		s.holdLease(lease)
+	}
+	return lease
+}
+
+func (s *Store) holdLease(lease *leaseFile) {
+	if old := s.lease.Swap(lease); old != nil && old.file != nil {
+		old.file.Close()
+	}
+}
+
 // Reload reads the file again, whatever its stamp says.
 func (s *Store) Reload() {
-	s.withTurn(func() {
+	s.withReloadLock(func() {
 		if !s.closed {
-			s.read()
+			s.load()
 		}
 	})
 }
@@ -141,16 +201,17 @@ func (s *Store) Reload() {
 // to replace an earlier one. Callers of Snapshot wait meanwhile, so listener
 // must be quick and must not call the store.
 func (s *Store) OnChange(listener func([]Change)) {
-	s.withTurn(func() { s.listeners = append(s.listeners, listener) })
+	s.withReloadLock(func() { s.listeners = append(s.listeners, listener) })
 }
 
-// Status describes the latest reading of a store's file.
+// Status describes what a store last read.
 type Status struct {
-	Path     string
-	Err      error     // why the file is bad, or nil
-	LastGood *Snapshot // for reports, never for verdicts; empty if there has been none
-	LoadedAt time.Time // when LastGood was read; zero if there has been none
-	Reloads  uint64    // how often one good snapshot has replaced another
+	Path      string
+	Err       error         // why the file is bad or has no valid lease, or nil
+	LastGood  *Snapshot     // for reports, never for verdicts; empty if there has been none
+	LoadedAt  time.Time     // when LastGood was read; zero if there has been none
+	Reloads   uint64        // how often one good snapshot has replaced another
+	LeaseLeft time.Duration // of a mirror's lease; zero if there is no valid one
 }
 
 // Status reports what the store last read, without looking at the file.
@@ -160,33 +221,30 @@ func (s *Store) Status() Status {
 	if r.good == nil {
 		status.LastGood = &Snapshot{}
 	}
+	if r.err == nil && r.leasePath != "" {
+		status.LeaseLeft, status.Err = s.currentLease(r.leasePath).timeLeft(r.good)
+	}
 	return status
 }
 
 // Close stops following the file. Snapshot fails from then on.
-func (s *Store) Close() (err error) {
+func (s *Store) Close() error {
 	s.stopWatching()
-	s.withTurn(func() {
+	s.withReloadLock(func() {
 		s.closed = true
 		last := *s.latest.Load()
 		last.settled, last.err = false, errClosed
 		s.latest.Store(&last)
-		err = s.hold(nil)
+		s.unlogged.Store(nil)
+		s.holdLease(nil)
+		s.hold(nil)
+		s.closing.Wait()
 	})
-	return err
+	return nil
 }
 
-func (s *Store) withTurn(do func()) {
-	s.turn <- struct{}{}
-	defer func() { <-s.turn }()
+func (s *Store) withReloadLock(do func()) {
+	s.reloadLock <- struct{}{}
+	defer func() { <-s.reloadLock }()
 	do()
-}
-
-// hold keeps f open in place of the file that was held before.
-func (s *Store) hold(f *os.File) (err error) {
-	if s.file != nil {
-		err = s.file.Close()
-	}
-	s.file = f
-	return err
 }

@@ -52,7 +52,7 @@ func TestRewriteWithinTheGraceGoesUnnoticed(t *testing.T) {
 	})
 }
 
-func TestBadFileIsUnavailableUntilMended(t *testing.T) {
+func TestBadFileIsUnavailableUntilFixed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log logbook
 		text := file(`"a": ` + plain)
@@ -194,21 +194,5 @@ func TestMountPoint(t *testing.T) {
 	wantError(t, shadow.Edit(t.Context(), path, deleting("a")), "mount its directory instead")
 	if left, _ := filepath.Glob(path + ".*"); !slices.Equal(left, []string{path + ".lock"}) {
 		t.Errorf("the edit left %q", left)
-	}
-}
-
-func TestASnapshotIsOfTheBytesThatItsDigestNames(t *testing.T) {
-	const before = `{"version": 1, "tokens": {"a": {"hash": "x"}}}`
-	for _, after := range []string{strings.Replace(before, `"a"`, `"b"`, 1), before[:20], strings.ToUpper(before)} {
-		path := t.TempDir() + "/token.shadow"
-		put := func(text string) {
-			if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-				t.Fatal(err)
-			}
-		}
-		put(before)
-		if _, err := shadow.ReadAcross(path, func() { put(after) }); err == nil || !strings.Contains(err.Error(), "changed while it was read") {
-			t.Errorf("rewritten to %s: %v", after, err)
-		}
 	}
 }

@@ -3,15 +3,17 @@ package shadow
 // The functions here decode JSON that is known to be well-formed, with the
 // strictness that an entry needs: no null, no field twice, no other letter
 // case. They carry on past a fault and return the first. Decoded strings share
-// memory with the text, which halves the size of a large snapshot.
+// memory with the text.
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
+	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -25,44 +27,64 @@ var (
 
 	// fieldLike matches what may be quoted as a mistyped field. Anything else could be a secret.
 	fieldLike = regexp.MustCompile(`^[A-Za-z_ -]{1,16}$`)
-
-	decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
 )
 
-// children returns the text of an array's items, or of an object's names and values in turn.
-func children(text string) ([]string, error) {
-	dec := decoders.Get().(*jsontext.Decoder)
-	defer decoders.Put(dec)
-	dec.Reset(strings.NewReader(text), lenient...)
-	if _, err := dec.ReadToken(); err != nil {
-		return nil, errSyntax
-	}
-	parts := make([]string, 0, 10)
-	for kind := dec.PeekKind(); kind != '}' && kind != ']'; kind = dec.PeekKind() {
-		part, err := dec.ReadValue()
-		if err != nil {
-			return nil, errSyntax
+// children yields the text of an array's items, or of an object's names and
+// values in alternation. The syntax has been checked, so it only has to find
+// the commas and colons that are outside strings and nested values.
+func children(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i, start, depth := 1, 1, 0; i < len(text); i++ {
+			switch c := text[i]; {
+			case c == '"':
+				i = closingQuote(text, i)
+			case c == '{' || c == '[':
+				depth++
+			case depth > 0 && (c == '}' || c == ']'):
+				depth--
+			case depth == 0 && (c == ',' || c == ':' || c == '}' || c == ']'):
+				if part := strings.TrimSpace(text[start:i]); part == "" || !yield(part) {
+					return
+				}
+				start = i + 1
+			}
 		}
-		end := int(dec.InputOffset())
-		parts = append(parts, text[end-len(part):end])
 	}
-	return parts, nil
 }
 
-func decodeObject(text string, decodeField func(field, value string) error) error {
+// closingQuote returns the index of the quote that ends the string which starts at text[open].
+func closingQuote(text string, open int) int {
+	for i := open; ; {
+		i += 1 + strings.IndexByte(text[i+1:], '"')
+		escaped := false
+		for j := i - 1; text[j] == '\\'; j-- {
+			escaped = !escaped
+		}
+		if !escaped {
+			return i
+		}
+	}
+}
+
+func decodeObject(text string, decodeField func(field, value string) error) (fault error) {
 	if err := expect(text, '{', "an object"); err != nil {
 		return err
 	}
-	parts, fault := children(text)
-	seen := make(map[string]bool)
-	for i := 0; i < len(parts); i += 2 {
-		var field string
-		err := decodeString(parts[i], &field)
-		err = cmp.Or(err, decodeField(field, parts[i+1]))
-		if seen[field] {
-			err = errors.New("given twice")
+	const mostFields = 16 // more than any object may have
+	name, seen := "", make([]string, 0, mostFields)
+	for part := range children(text) {
+		if name == "" {
+			name = part
+			continue
 		}
-		seen[field] = true
+		var field string
+		err := decodeString(name, &field)
+		err, name = cmp.Or(err, decodeField(field, part)), ""
+		if slices.Contains(seen, field) {
+			err = errors.New("given twice")
+		} else if len(seen) < mostFields {
+			seen = append(seen, field)
+		}
 		switch {
 		case err == nil || fault != nil:
 		case fieldLike.MatchString(field):
@@ -74,11 +96,11 @@ func decodeObject(text string, decodeField func(field, value string) error) erro
 	return fault
 }
 
-func decodeArray[T string | Credential](text string, items *[]T, decodeItem func(string, *T) error) error {
+func decodeArray[T string | Credential | netip.Prefix](text string, items *[]T, decodeItem func(string, *T) error) (fault error) {
 	if err := expect(text, '[', "an array"); err != nil {
 		return err
 	}
-	parts, fault := children(text)
+	parts := slices.AppendSeq(make([]string, 0, 8), children(text))
 	*items = make([]T, len(parts))
 	for i, part := range parts {
 		fault = cmp.Or(fault, decodeItem(part, &(*items)[i]))

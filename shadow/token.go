@@ -2,6 +2,7 @@ package shadow
 
 import (
 	"bytes"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -20,6 +21,10 @@ type Token struct {
 	Expires  time.Time // zero for never
 	Disabled bool
 	Meta     []byte // a JSON object that is kept and never acted on, or nil
+
+	CIDRs  []netip.Prefix // where requests may come from; empty for anywhere
+	Rate   Rate           // zero for no limit
+	Issues *Issuer        // nil unless the token is an issuer
 }
 
 // Rotate makes next the current secret. The present one stays valid until the
@@ -35,7 +40,7 @@ func (t *Token) Rotate(next Credential, now, until time.Time) {
 		return
 	}
 	t.Previous = slices.DeleteFunc(append([]Credential{outgoing}, t.Previous...), func(c Credential) bool {
-		returning := c.Key != "" && c.Key == next.Key
+		returning := c.lookupName() != "" && c.lookupName() == next.lookupName()
 		return returning || !c.Live(now)
 	})
 }
@@ -56,7 +61,21 @@ func differences(a, b Token) []string {
 	note("expires", a.Expires.Equal(b.Expires))
 	note("disabled", a.Disabled == b.Disabled)
 	note("meta", sameJSON(a.Meta, b.Meta))
+	note("cidrs", slices.Equal(cidrSet(a.CIDRs), cidrSet(b.CIDRs)))
+	note("rate", a.Rate == b.Rate)
+	note("issues", sameIssuer(a.Issues, b.Issues))
 	return fields
+}
+
+func sameIssuer(a, b *Issuer) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Prefix == b.Prefix && a.Max == b.Max && slices.Equal(scopeSet(a.Scopes), scopeSet(b.Scopes))
+}
+
+func cidrSet(cidrs []netip.Prefix) []netip.Prefix {
+	return slices.Compact(slices.SortedFunc(slices.Values(cidrs), netip.Prefix.Compare))
 }
 
 func sameCredential(a, b Credential) bool {

@@ -48,7 +48,7 @@ func (s *Store) startWatching(interval time.Duration) {
 // directories, or the watcher fails. It watches directories because a watch on
 // the file ends with the first rename. It calls armed once they are watched.
 func (s *Store) watch(ctx context.Context, tick <-chan time.Time, armed func()) error {
-	watcher, err := fsnotify.NewWatcher()
+	watcher, err := fsnotify.NewBufferedWatcher(64)
 	if err != nil {
 		return err
 	}
@@ -62,24 +62,44 @@ func (s *Store) watch(ctx context.Context, tick <-chan time.Time, armed func()) 
 		}
 	}
 	armed()
-	for route.equal(routeTo(s.path)) {
-		_, _ = s.current(ctx) // a bad file is logged where it is read
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-tick:
-		case err := <-watcher.Errors:
+	for written := false; route.equal(routeTo(s.path)); {
+		// A bad file is logged where it is loaded.
+		if written {
+			s.Reload() // a slow write can end without moving the stamp
+		} else {
+			_, _ = s.current(ctx)
+		}
+		var again bool
+		if written, again, err = route.await(ctx, watcher, tick); !again {
 			return err
-		case event := <-watcher.Events:
-			if slices.Contains(route.dirs, event.Name) && event.Has(fsnotify.Remove|fsnotify.Rename) {
-				return nil
-			}
-			if filepath.Clean(event.Name) == route.file {
-				s.Reload()
-			}
 		}
 	}
 	return nil
+}
+
+// await waits for a tick or for an event that may concern the file, and then takes
+// the events that are queued behind it. It reports whether the file was written in
+// place, and whether the watch can go on.
+func (r route) await(ctx context.Context, watcher *fsnotify.Watcher, tick <-chan time.Time) (written, again bool, err error) {
+	for concerned := false; !concerned || len(watcher.Events) > 0; {
+		select {
+		case <-ctx.Done():
+			return false, false, nil
+		case <-tick:
+			return written, true, nil
+		case err := <-watcher.Errors:
+			return false, false, err
+		case event := <-watcher.Events:
+			if slices.Contains(r.dirs, event.Name) && event.Has(fsnotify.Remove|fsnotify.Rename) {
+				return false, false, nil
+			}
+			isFile := filepath.Clean(event.Name) == r.file
+			written = written || isFile && event.Has(fsnotify.Write)
+			// Writes to other files, such as a writer's temporary one, cannot change where the path leads.
+			concerned = concerned || isFile || event.Has(fsnotify.Create|fsnotify.Remove|fsnotify.Rename)
+		}
+	}
+	return written, true, nil
 }
 
 // A route is where a path leads at one moment.

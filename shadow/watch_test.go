@@ -23,11 +23,11 @@ func awaitLoad(t *testing.T, store *shadow.Store, text string) {
 	})
 }
 
-// watch returns once the watcher is armed, which its first reading shows.
+// watch returns once the watcher is armed, which its first load shows.
 func watch(t *testing.T, path string, rearm time.Duration) *shadow.Store {
 	store := openUnwatched(t, path, shadow.Options{})
 	store.Watch(rearm)
-	eventually(t, "the watcher is armed", func() bool { return store.Readings() > 1 })
+	eventually(t, "the watcher is armed", func() bool { return store.Loads() > 1 })
 	return store
 }
 
@@ -109,8 +109,8 @@ func TestWatcherComesToRest(t *testing.T) {
 
 			// A slow machine can only lower the count; a loop would run to thousands.
 			time.Sleep(100 * time.Millisecond)
-			if n := store.Readings(); n > 20 {
-				t.Errorf("one change led to %d readings", n)
+			if n := store.Loads(); n > 20 {
+				t.Errorf("one change led to %d loads", n)
 			}
 		})
 	}

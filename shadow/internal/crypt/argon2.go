@@ -111,8 +111,11 @@ func parseArgon2(body string) (f argon2Fields, err error) {
 	}
 	// The format does not record the digest's length. Tools choose round
 	// ones, so insisting on that tells most truncations from a wrong secret.
-	if n := base64Alphabet.size(f.digest); n < 16 || n > 128 || n%8 != 0 {
+	switch n := base64Alphabet.size(f.digest); {
+	case n <= 0:
 		return f, errDigest
+	case n < 16 || n > 128 || n%8 != 0:
+		return f, fmt.Errorf("the digest has %d bytes, and tokend accepts 16 to 128 in steps of 8; it may be truncated", n)
 	}
 	return f, nil
 }

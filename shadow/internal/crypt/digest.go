@@ -5,33 +5,64 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
+	"strings"
+
+	"github.com/tokend/tokend/shadow/internal/token"
 )
 
 // The schemes in this file are one round of a plain digest.
 
-var tokenSHA256 = &scheme{
-	name:   "sha256",
-	prefix: "$sha256$",
-	rate: func(body string) (rating, error) {
-		if len(body) != 2*sha256.Size || !hexAlphabet.spells(body) {
-			return rating{}, errDigest
-		}
-		return rating{}, nil
-	},
-	verify: func(body string, token []byte) bool {
-		return equal([]byte(body), hexSHA256(token))
-	},
+var (
+	tokenSHA256   = sha256Scheme("sha256", "$sha256$", func([]byte) bool { return true })
+	foreignSHA256 = sha256Scheme("foreign", foreignPrefix, token.ForeignShaped)
+)
+
+const foreignPrefix = "$foreign-sha256$"
+
+// sha256Scheme reads a SHA-256 in hex. Only secrets that pass allowed can match.
+func sha256Scheme(name, prefix string, allowed func(secret []byte) bool) *scheme {
+	return &scheme{
+		name:   name,
+		prefix: prefix,
+		rate: func(body string) (rating, error) {
+			if len(body) != 2*sha256.Size || !hexAlphabet.spells(body) {
+				return rating{}, errDigest
+			}
+			return rating{}, nil
+		},
+		verify: func(body string, secret []byte) bool {
+			var stored, computed [2 * sha256.Size]byte
+			copy(stored[:], body)
+			return allowed(secret) && equal(stored[:], appendSHA256(computed[:0], secret))
+		},
+	}
 }
 
 // NewSHA256 hashes a generated token. Its 256 random bits need neither a salt
-// nor a slow hash; no other secret may be stored this way.
+// nor a slow hash; no chosen secret may be stored this way.
 func NewSHA256(token []byte) Hash {
-	return Hash{text: tokenSHA256.prefix + string(hexSHA256(token)), scheme: tokenSHA256}
+	return Hash{text: string(appendSHA256([]byte(tokenSHA256.prefix), token)), scheme: tokenSHA256}
 }
 
-func hexSHA256(token []byte) []byte {
-	sum := sha256.Sum256(token)
-	return hex.AppendEncode(nil, sum[:])
+// NewForeign hashes a foreign token.
+func NewForeign(token []byte) Hash {
+	return Hash{text: string(AppendForeign(nil, token)), scheme: foreignSHA256}
+}
+
+// ForeignLen is the length of a foreign token's stored hash.
+const ForeignLen = len(foreignPrefix) + 2*sha256.Size
+
+// AppendForeign appends the text of a foreign token's stored hash to dst.
+func AppendForeign(dst, token []byte) []byte {
+	return appendSHA256(append(dst, foreignPrefix...), token)
+}
+
+// LooksForeign reports, without parsing it, whether text could be a foreign token's stored hash.
+func LooksForeign(text string) bool { return strings.HasPrefix(text, foreignPrefix) }
+
+func appendSHA256(dst, secret []byte) []byte {
+	sum := sha256.Sum256(secret)
+	return hex.AppendEncode(dst, sum[:])
 }
 
 var (

@@ -10,6 +10,7 @@ package crypt
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/subtle"
 	"errors"
 	"fmt"
@@ -52,7 +53,7 @@ type scheme struct {
 
 // schemes lists the commonest first.
 var schemes = []*scheme{
-	argon2id, tokenSHA256, yescryptScheme,
+	argon2id, tokenSHA256, foreignSHA256, yescryptScheme,
 	bcryptScheme("$2y$"), bcryptScheme("$2b$"), bcryptScheme("$2a$"),
 	scramSHA256, scramSHA512, sha256Crypt, sha512Crypt,
 	argon2i, apr1, md5Crypt, plainSHA1, saltedSHA1,
@@ -86,9 +87,12 @@ func explainUnknown(text string) error {
 	return errors.New("not a hash of any supported scheme")
 }
 
-// Text returns the hash as it is stored. Hash has no String method, so that
-// showing one takes a deliberate call.
+// Text returns the hash as it is stored. It is the only way to show one.
 func (h Hash) Text() string { return h.text }
+
+// Format prints the scheme alone, whatever the verb, so that a hash cannot
+// reach a log by accident.
+func (h Hash) Format(f fmt.State, _ rune) { fmt.Fprintf(f, "[%s hash]", cmp.Or(h.Scheme(), "no")) }
 
 // Scheme returns the scheme's name, such as "argon2id" or "bcrypt".
 func (h Hash) Scheme() string {
@@ -117,6 +121,9 @@ func (h Hash) Weak() bool { return h.rating.weak }
 
 // TokenOnly reports whether h is safe for generated tokens alone.
 func (h Hash) TokenOnly() bool { return h.scheme == tokenSHA256 }
+
+// Foreign reports whether h is the digest of a foreign token.
+func (h Hash) Foreign() bool { return h.scheme == foreignSHA256 }
 
 func checkSecret(secret []byte) error {
 	if len(secret) == 0 || len(secret) > maxSecret || bytes.IndexByte(secret, 0) >= 0 {

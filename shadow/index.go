@@ -1,0 +1,180 @@
+package shadow
+
+import (
+	"cmp"
+	"errors"
+	"hash/maphash"
+	"slices"
+	"sort"
+)
+
+const indexShards = 1024
+
+var indexSeed = maphash.MakeSeed()
+
+func hashName(name string) uint64 { return maphash.String(indexSeed, name) }
+
+// A lookup leads from the hash of a KEY, or of a foreign token's stored hash, to an entry.
+type lookup struct {
+	hash  uint64
+	entry *Entry
+}
+
+// An index finds entries by their tokens. It is split into shards so that a new
+// snapshot copies only those that an edit touches. The nil index is empty.
+type index [indexShards]*shard
+
+// A shard never changes once its index is in a snapshot.
+type shard struct {
+	lookups []lookup // sorted by hash
+	shared  []*Entry // the entries that have a hash in common with another
+}
+
+// find returns the lookups with that hash. Different names can have one hash,
+// so the caller must check each entry.
+func (x *index) find(hash uint64) []lookup {
+	if x == nil || x[hash%indexShards] == nil {
+		return nil
+	}
+	lookups := x[hash%indexShards].lookups
+	start := sort.Search(len(lookups), func(i int) bool { return lookups[i].hash >= hash })
+	end := start
+	for end < len(lookups) && lookups[end].hash == hash {
+		end++
+	}
+	return lookups[start:end]
+}
+
+// update returns a copy of x without the lookups of some runs, and with those of others.
+func (x *index) update(removed, added []*run) *index {
+	var gone, fresh [indexShards][]lookup
+	groupByShard(&gone, removed)
+	groupByShard(&fresh, added)
+	next := new(index)
+	if x != nil {
+		*next = *x
+	}
+	for i, old := range next {
+		if len(gone[i])+len(fresh[i]) > 0 {
+			next[i] = cmp.Or(old, &shard{}).update(gone[i], fresh[i])
+		}
+	}
+	return next
+}
+
+// groupByShard fills each group with its lookups, sorted by hash.
+func groupByShard(groups *[indexShards][]lookup, runs []*run) {
+	var sizes [indexShards]int
+	for _, r := range runs {
+		for _, l := range r.lookups {
+			sizes[l.hash%indexShards]++
+		}
+	}
+	for i, size := range sizes {
+		groups[i] = make([]lookup, 0, size)
+	}
+	for _, r := range runs {
+		for _, l := range r.lookups {
+			groups[l.hash%indexShards] = append(groups[l.hash%indexShards], l)
+		}
+	}
+	for _, group := range groups {
+		slices.SortFunc(group, func(a, b lookup) int { return cmp.Compare(a.hash, b.hash) })
+	}
+}
+
+// update merges sorted lists: all of s but gone, and fresh.
+func (s *shard) update(gone, fresh []lookup) *shard {
+	next := &shard{lookups: fresh}
+	if len(s.lookups) > 0 {
+		isGone := make(map[lookup]bool, len(gone))
+		for _, l := range gone {
+			isGone[l] = true
+		}
+		next.lookups = make([]lookup, 0, len(s.lookups)-len(gone)+len(fresh))
+		for _, l := range s.lookups {
+			for len(fresh) > 0 && fresh[0].hash < l.hash {
+				next.lookups, fresh = append(next.lookups, fresh[0]), fresh[1:]
+			}
+			for len(gone) > 0 && gone[0].hash < l.hash {
+				gone = gone[1:]
+			}
+			if len(gone) == 0 || gone[0].hash != l.hash || !isGone[l] {
+				next.lookups = append(next.lookups, l)
+			}
+		}
+		next.lookups = append(next.lookups, fresh...)
+	}
+	for i := 1; i < len(next.lookups); i++ {
+		if a, b := next.lookups[i-1], next.lookups[i]; a.hash == b.hash {
+			next.shared = append(next.shared, a.entry, b.entry)
+		}
+	}
+	return next
+}
+
+// holders returns the entries that list a secret with that lookup name, in the order of their ids.
+func (x *index) holders(name string) (entries []*Entry) {
+	for _, l := range x.find(hashName(name)) {
+		if l.entry.lists(name) {
+			entries = append(entries, l.entry)
+		}
+	}
+	return sortedByID(entries)
+}
+
+func sortedByID(entries []*Entry) []*Entry {
+	slices.SortFunc(entries, func(a, b *Entry) int { return cmp.Compare(a.id, b.id) })
+	return slices.Compact(entries)
+}
+
+// conflicts returns, by id, a locked copy of each entry that shares a token with another.
+func (x *index) conflicts() map[string]*Entry {
+	locked := make(map[string]*Entry)
+	holders := remembered(x.holders)
+	for _, s := range x {
+		if s == nil {
+			continue
+		}
+		for _, e := range s.shared {
+			if copied := withConflict(e, holders); copied != e {
+				locked[e.id] = copied
+			}
+		}
+	}
+	return locked
+}
+
+// remembered keeps the work linear where thousands of entries share one token.
+func remembered(holders func(name string) []*Entry) func(name string) []*Entry {
+	known := make(map[string][]*Entry)
+	return func(name string) []*Entry {
+		if known[name] == nil {
+			known[name] = holders(name)
+		}
+		return known[name]
+	}
+}
+
+// withConflict returns a locked copy of e if another entry holds one of its
+// tokens, and otherwise e. A token must lead to one id.
+func withConflict(e *Entry, holders func(name string) []*Entry) *Entry {
+	for _, c := range e.fields().credentials {
+		if c.lookupName() == "" {
+			continue
+		}
+		for _, other := range holders(c.lookupName()) {
+			if other.id == e.id {
+				continue
+			}
+			shared := "a KEY"
+			if c.Key == "" {
+				shared = "a foreign token"
+			}
+			conflict, locked := errors.New("it shares "+shared+" with "+Quote(other.id)), *e
+			locked.conflict = &conflict
+			return &locked
+		}
+	}
+	return e
+}

@@ -1,0 +1,124 @@
+package shadow
+
+import (
+	"cmp"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A loadResult is the outcome of reading the file once. It never changes once published.
+type loadResult struct {
+	began   time.Time
+	content content
+	stamp   stamp // zero if no bytes could be read
+
+	// A stamp alone proves nothing at first. File times move in ticks, and a
+	// write sets them before it copies its bytes, so a fresh stamp may yet come
+	// to stand for other content. It is settled once a load that began a whole
+	// settling time after stampSeen has found the same stamp and the same bytes.
+	// Until then every caller waits for a load that began after it arrived.
+	stampSeen time.Time
+	settled   bool
+
+	err        error
+	badSince   time.Time
+	mountPoint bool
+	leasePath  string // empty if the store needs no lease
+
+	// The last good snapshot outlives a bad file, as the base of the next changes.
+	good     *Snapshot
+	loadedAt time.Time
+	reloads  uint64
+}
+
+// settlingTime is twice the longest tick of the file's clock.
+func (s stamp) settlingTime() time.Duration {
+	if s.ctime.Nsec == 0 {
+		return 4 * time.Second // a filesystem that counts in ones or twos of seconds
+	}
+	return 20 * time.Millisecond // a kernel at 100 Hz
+}
+
+// isCurrent reports whether the file at path is certain to be what r read.
+func (r *loadResult) isCurrent(path string) bool {
+	var st unix.Stat_t
+	return r.settled && unix.Stat(path, &st) == nil && stampOf(&st) == r.stamp
+}
+
+// outlastsGrace reports whether r, which is current and found the file bad, shows
+// that it is still bad after the grace. A slow load that began within the grace
+// does not: a rewrite may have ended while it was parsing.
+func (r *loadResult) outlastsGrace(now time.Time) bool {
+	if !r.settled {
+		now = r.began
+	}
+	return now.Sub(r.badSince) >= badFileGrace
+}
+
+// load reads the file and publishes the result. The caller holds the reload lock.
+func (s *Store) load() {
+	s.loadsBegun.Add(1)
+	last := s.latest.Load()
+	next := &loadResult{began: time.Now(), content: last.content, good: last.good, loadedAt: last.loadedAt, reloads: last.reloads}
+
+	f, err := open(s.path)
+	if err == nil {
+		next.content, next.stamp, err = readFile(f, last.content)
+	}
+	if err == nil {
+		next.stampSeen = time.Now()
+		if next.stamp == last.stamp && next.content == last.content {
+			next.stampSeen = last.stampSeen
+			next.settled = next.began.Sub(next.stampSeen) >= next.stamp.settlingTime()
+		}
+		err = s.adopt(next)
+	}
+	next.err = fileError(s.path, err)
+	if err == nil && (next.good.mirror.Lease > 0 || hasLeaseFile(s.path)) {
+		next.leasePath = leasePath(s.path)
+	}
+	next.mountPoint = f != nil && isMountPoint(f)
+	if next.mountPoint && !last.mountPoint {
+		s.log.Warn("the file is a mount point and will not see its replacements; mount its directory instead", "file", s.path)
+	}
+
+	s.logHealth(last, next)
+	s.latest.Store(next)
+	s.hold(f)
+}
+
+// adopt makes the snapshot that was just read the good one, and tells the
+// listeners and the log what is new in it.
+func (s *Store) adopt(next *loadResult) error {
+	snapshot, earlier := next.content.snapshot, cmp.Or(next.good, &Snapshot{})
+	switch {
+	case next.content.fault != nil:
+		return next.content.fault
+	case snapshot.proxmox && !s.proxmox:
+		return ErrProxmox
+	case snapshot == next.good:
+		return nil
+	}
+	_, added := differingRuns(earlier.runs, snapshot.runs)
+	forEachRun(added, func(r *run) { r.summarize() })
+	s.logLoaded(snapshot)
+	if next.good != nil {
+		next.reloads++
+		s.announce(Changes(earlier, snapshot))
+	}
+	next.good, next.loadedAt = snapshot, time.Now()
+	s.logLocked(earlier, snapshot, added)
+	return nil
+}
+
+// hold keeps f open in place of the file that was held before. That one is
+// closed in the background, since the last close of a large file that has been
+// replaced frees its blocks, which is slow.
+func (s *Store) hold(f *os.File) {
+	if old := s.file; old != nil {
+		s.closing.Go(func() { old.Close() }) // closing a file that was only read loses nothing
+	}
+	s.file = f
+}

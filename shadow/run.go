@@ -1,0 +1,136 @@
+package shadow
+
+import (
+	"bytes"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// The text around the name and the value of an entry's line.
+const (
+	lineStart = "    "
+	afterName = ": "
+	lineEnd   = ",\n"
+)
+
+func appendLine(dst []byte, name, value string) []byte {
+	for _, part := range [...]string{lineStart, name, afterName, value, lineEnd} {
+		dst = append(dst, part...)
+	}
+	return dst
+}
+
+// A run is about a hundred consecutive lines of a file, one entry on each.
+// Snapshots share the runs that an edit has not touched. A run never changes
+// once it is parsed.
+type run struct {
+	text    string
+	entries []Entry                  // sorted by id; nil until the run is parsed
+	lookups []lookup                 // what the run adds to a snapshot's index
+	decoded []atomic.Pointer[fields] // for each entry, once it has been asked about
+
+	summarized sync.Once
+	summary    summary
+}
+
+func (r *run) firstID() string { return r.entries[0].id }
+func (r *run) lastID() string  { return r.entries[len(r.entries)-1].id }
+
+// A runParser holds the buffers that parsing a run needs.
+type runParser struct {
+	json  bytes.Buffer
+	dec   jsontext.Decoder
+	names []string
+}
+
+var runParsers = sync.Pool{New: func() any { return new(runParser) }}
+
+// parse checks the syntax of the run's text and finds its entries. It reports
+// false unless the text is exactly what tokend would write: one entry a line, in
+// the order of their ids.
+func (r *run) parse() bool {
+	p := runParsers.Get().(*runParser)
+	defer runParsers.Put(p)
+	// The limit on nesting counts from the top of the file, so the lines are put as deep as they are there.
+	const opening = `{"":{`
+	p.json.Reset()
+	p.json.WriteString(opening)
+	p.json.WriteString(r.text)
+	p.dec.Reset(&p.json, lenient...)
+	for range len(`{"{`) {
+		if _, err := p.dec.ReadToken(); err != nil {
+			return false
+		}
+	}
+	// next reads a name or a value, which must come straight after gap.
+	var end int
+	next := func(gap string) (start int, ok bool) {
+		gapStart := end
+		value, err := p.dec.ReadValue()
+		end = int(p.dec.InputOffset()) - len(opening)
+		start = end - len(value)
+		return start, err == nil && r.text[gapStart:start] == gap
+	}
+
+	lines := strings.Count(r.text, "\n")
+	r.entries, r.lookups = make([]Entry, lines), make([]lookup, 0, lines)
+	r.decoded = make([]atomic.Pointer[fields], lines)
+	gap := lineStart
+	for i := range r.entries {
+		nameAt, isName := next(gap)
+		valueAt, isValue := next(afterName)
+		if !isName || !isValue {
+			return false
+		}
+		e := &r.entries[i]
+		*e = Entry{run: r, index: int32(i), nameAt: uint32(nameAt), valueAt: uint32(valueAt), end: uint32(end)}
+		_ = decodeString(e.name(), &e.id) // a name that is not UTF-8 locks its entry
+		e.id = strings.Clone(e.id)        // callers keep ids, which must not keep the run in memory
+		if i > 0 && r.entries[i-1].id >= e.id {
+			return false
+		}
+		p.names = appendLookupNames(p.names[:0], e.JSON(), true)
+		for _, name := range p.names {
+			r.lookups = append(r.lookups, lookup{hashName(name), e})
+		}
+		gap = lineEnd + lineStart
+	}
+	// There are as many entries as line ends, so no value spans two lines.
+	return r.text[end:] == lineEnd && !strings.Contains(r.text, "\r")
+}
+
+// forEachRun calls work for every run, on all cores if there are many.
+func forEachRun(runs []*run, work func(*run)) {
+	const runsPerWorker = 16 // fewer are not worth a goroutine
+	var taken atomic.Int64
+	drain := func() {
+		for i := int(taken.Add(1)); i <= len(runs); i = int(taken.Add(1)) {
+			work(runs[i-1])
+		}
+	}
+	var workers sync.WaitGroup
+	for range min(len(runs)/runsPerWorker, runtime.GOMAXPROCS(0)-1) {
+		workers.Go(drain)
+	}
+	drain()
+	workers.Wait()
+}
+
+// differingRuns returns the runs that only before has, and those that only after has.
+func differingRuns(before, after []*run) (removed, added []*run) {
+	for len(before) > 0 && len(after) > 0 {
+		switch {
+		case before[0] == after[0]:
+			before, after = before[1:], after[1:]
+		case before[0].firstID() <= after[0].firstID():
+			removed, before = append(removed, before[0]), before[1:]
+		default:
+			added, after = append(added, after[0]), after[1:]
+		}
+	}
+	return append(removed, before...), append(added, after...)
+}
