@@ -5,13 +5,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
 	"time"
 
-	"github.com/valyala/fasthttp"
-
+	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
@@ -29,30 +29,29 @@ type demand struct {
 }
 
 // auth serves /v1/auth.
-func (s *Server) auth(ctx *fasthttp.RequestCtx) {
-	_, query, _ := bytes.Cut(ctx.Request.Header.RequestURI(), []byte("?"))
-	d, err := parseQuery(string(query))
+func (s *Server) auth(c call) bool {
+	d, err := parseQuery(string(c.Query))
 	if err != nil {
-		s.reject(ctx, fasthttp.StatusBadRequest, err.Error())
-		return
+		s.reject(c, http.StatusBadRequest, err.Error())
+		return true
 	}
-	s.answerProxy(ctx, d)
+	return s.answerProxy(c, d)
 }
 
 // envoy serves /v1/envoy/SCOPES/…, where all after SCOPES is the client's and is ignored.
-func (s *Server) envoy(ctx *fasthttp.RequestCtx) {
-	list := ctx.Request.Header.RequestURI()[len(envoyPrefix):]
-	if end := bytes.IndexAny(list, "/?"); end >= 0 {
+func (s *Server) envoy(c call) bool {
+	list := c.Path[len(envoyPrefix):]
+	if end := bytes.IndexByte(list, '/'); end >= 0 {
 		list = list[:end]
 	}
 	d := demand{challenge: bearerChallenge}
 	if string(list) != "-" {
 		if err := d.require(string(list)); err != nil {
-			s.reject(ctx, fasthttp.StatusBadRequest, `bad SCOPES in the path ("-" means none): `+err.Error())
-			return
+			s.reject(c, http.StatusBadRequest, `bad SCOPES in the path ("-" means none): `+err.Error())
+			return true
 		}
 	}
-	s.answerProxy(ctx, d)
+	return s.answerProxy(c, d)
 }
 
 // parseQuery understands all of a query or none, so that a typo cannot drop a scope.
@@ -104,32 +103,36 @@ func mention(name string) string {
 	return ` "` + name + `"`
 }
 
-func (s *Server) answerProxy(ctx *fasthttp.RequestCtx, d demand) {
-	id, secret := credential(&ctx.Request.Header)
-	verdict := s.judge(s.peerOf(ctx), string(id), secret, d.scopes)
-	h := &ctx.Response.Header
-	h.SetStatusCode(describe(h, verdict.Reason, d.challenge))
+func (s *Server) answerProxy(c call, d demand) bool {
+	id, secret := credential(c.Request)
+	verdict, ok := s.check(c, string(id), secret, d.scopes)
+	if !ok {
+		return false
+	}
+	h := c.reply
+	h.Status = describe(h, verdict.Reason, d.challenge)
 	if !verdict.Accepted() {
-		h.Set("X-Token-Reason", string(verdict.Reason))
-		return
+		h.AddHeader("X-Token-Reason", string(verdict.Reason))
+		return true
 	}
 	// Never empty, because some proxies then keep a client's own copy of the header.
-	h.Set("X-Token-Id", verdict.Entry.ID())
-	h.Set("X-Token-Scopes", cmp.Or(verdict.Entry.Scopes(), "-"))
+	h.AddHeader("X-Token-Id", verdict.Entry.ID())
+	h.AddHeader("X-Token-Scopes", cmp.Or(verdict.Entry.Scopes(), "-"))
 	if expires := verdict.Entry.Expires(); !expires.IsZero() {
-		h.Set("X-Token-Expires", expires.Format(time.RFC3339Nano))
+		h.AddHeader("X-Token-Expires", expires.Format(time.RFC3339Nano))
 	}
+	return true
 }
 
 // credential returns the request's one credential. With none or several it
 // returns an empty secret, which is never right.
-func credential(h *fasthttp.RequestHeader) (id, secret []byte) {
+func credential(r *transport.Request) (id, secret []byte) {
 	count := 0
-	for _, value := range h.PeekAll("Authorization") {
+	for _, value := range r.Headers("Authorization") {
 		id, secret, _ = wire.ParseAuthorization(value)
 		count++
 	}
-	for _, value := range h.PeekAll("X-Api-Key") {
+	for _, value := range r.Headers("X-Api-Key") {
 		id, secret, _ = wire.ParseAPIKey(value)
 		count++
 	}
@@ -140,19 +143,19 @@ func credential(h *fasthttp.RequestHeader) (id, secret []byte) {
 }
 
 // describe sets the headers that go with a verdict, and returns its status.
-func describe(h *fasthttp.ResponseHeader, reason verifycache.Reason, challenge string) int {
-	h.Set("Cache-Control", "no-store") // a cached 200 would outlive a revocation
+func describe(h *transport.Reply, reason verifycache.Reason, challenge string) int {
+	h.AddHeader("Cache-Control", "no-store") // a cached 200 would outlive a revocation
 	switch reason {
 	case verifycache.Accepted:
-		return fasthttp.StatusOK
+		return http.StatusOK
 	case verifycache.Invalid, verifycache.Expired, verifycache.Disabled:
-		h.Set("WWW-Authenticate", challenge)
-		return fasthttp.StatusUnauthorized
+		h.AddHeader("WWW-Authenticate", challenge)
+		return http.StatusUnauthorized
 	case verifycache.LacksScope:
-		return fasthttp.StatusForbidden
+		return http.StatusForbidden
 	case verifycache.Busy:
-		h.Set("Retry-After", "1")
-		return fasthttp.StatusTooManyRequests
+		h.AddHeader("Retry-After", "1")
+		return http.StatusTooManyRequests
 	}
-	return fasthttp.StatusServiceUnavailable
+	return http.StatusServiceUnavailable
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 
+	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/verifycache"
 )
 
@@ -31,7 +32,7 @@ type Config struct {
 
 	// Inherited are open listeners, as from systemd, by name. Those named
 	// "saslauthd" and "metrics" serve what those words say. Any other is like
-	// Listen if it is TCP, and takes the place of Socket if it is not.
+	// Listen if it is TCP, and replaces Socket if it is not.
 	Inherited map[string][]net.Listener
 
 	// StateDir, if set, is where the last use of tokens is kept.
@@ -47,48 +48,23 @@ type Config struct {
 
 // Check reports settings that contradict each other or are unsafe.
 func (c Config) Check() error {
-	var verifying []*net.TCPAddr
+	var verifying []net.Listener
 	for name, listeners := range c.Inherited {
 		for _, l := range listeners {
-			address, isTCP := l.Addr().(*net.TCPAddr)
-			if isTCP && name == saslauthdName {
+			if _, isTCP := l.Addr().(*net.TCPAddr); isTCP && name == saslauthdName {
 				return errors.New("the saslauthd socket must be a unix socket: its protocol has no encryption")
 			}
-			if isTCP && name != metricsName {
-				verifying = append(verifying, address)
+			if name != metricsName {
+				verifying = append(verifying, l)
 			}
 		}
-	}
-	if c.Listen != "" {
-		address, err := net.ResolveTCPAddr("tcp", c.Listen)
-		if err != nil {
-			return fmt.Errorf("--listen needs HOST:PORT: %w", err)
-		}
-		verifying = append(verifying, address)
 	}
 	if _, _, err := net.SplitHostPort(c.MetricsListen); c.MetricsListen != "" && err != nil {
 		return fmt.Errorf("--metrics-listen needs HOST:PORT: %w", err)
 	}
-
-	switch {
-	case (c.TLSCert == "") != (c.TLSKey == ""):
-		return errors.New("--tls-cert and --tls-key go together")
-	case c.TLSCert != "" && c.Plaintext:
-		return errors.New("--plaintext contradicts --tls-cert")
-	case c.TLSCert != "" && len(verifying) == 0:
-		return errors.New("--tls-cert needs --listen")
-	}
-	for _, address := range verifying {
-		if err := c.checkExposure(address); err != nil {
-			return err
-		}
-	}
-	return nil
+	return c.security().Check("--listen", c.Listen, verifying)
 }
 
-func (c Config) checkExposure(address *net.TCPAddr) error {
-	if address.IP.IsLoopback() || c.TLSCert != "" || c.Plaintext {
-		return nil
-	}
-	return fmt.Errorf("%s is not loopback, so secrets would cross the network readable: give --tls-cert and --tls-key, or --plaintext", address)
+func (c Config) security() transport.Security {
+	return transport.Security{CertFile: c.TLSCert, KeyFile: c.TLSKey, Plaintext: c.Plaintext}
 }

@@ -2,31 +2,32 @@ package api
 
 import (
 	"context"
+	"net/http"
 	"os"
 	"time"
-
-	"github.com/valyala/fasthttp"
 
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
 
-func (s *Server) healthz(ctx *fasthttp.RequestCtx) { writeText(ctx, fasthttp.StatusOK, "ok") }
-
-// readyz does not say what is wrong, since it is served over the network too.
-func (s *Server) readyz(ctx *fasthttp.RequestCtx) {
-	if _, err := s.store.Snapshot(context.Background()); err != nil {
-		writeText(ctx, fasthttp.StatusServiceUnavailable, string(verifycache.Unavailable))
-		return
-	}
-	writeText(ctx, fasthttp.StatusOK, "ok")
+func (s *Server) healthz(c call) bool {
+	writeText(c, http.StatusOK, "ok")
+	return true
 }
 
-func writeText(ctx *fasthttp.RequestCtx, status int, text string) {
-	ctx.SetStatusCode(status)
-	ctx.SetContentType("text/plain; charset=utf-8")
-	ctx.SetBodyString(text + "\n")
+// readyz does not say what is wrong, since it is served over the network too.
+func (s *Server) readyz(c call) {
+	if _, err := s.store.Snapshot(context.Background()); err != nil {
+		writeText(c, http.StatusServiceUnavailable, string(verifycache.Unavailable))
+		return
+	}
+	writeText(c, http.StatusOK, "ok")
+}
+
+func writeText(c call, status int, text string) {
+	c.reply.Status, c.reply.Body = status, append(append(c.reply.Body, text...), '\n')
+	c.reply.AddHeader("Content-Type", "text/plain; charset=utf-8")
 }
 
 // fileStatus is the state of the file as a request would find it now.
@@ -35,7 +36,7 @@ func (s *Server) fileStatus() shadow.Status {
 	return s.store.Status()
 }
 
-func (s *Server) status(ctx *fasthttp.RequestCtx) {
+func (s *Server) status(c call) {
 	file, stats := s.fileStatus(), s.verifier.Stats()
 	status := wire.Status{
 		Version: s.config.Version, File: file.Path, LoadedAt: file.LoadedAt.UTC(), Reloads: file.Reloads,
@@ -48,7 +49,7 @@ func (s *Server) status(ctx *fasthttp.RequestCtx) {
 	if file.Err != nil {
 		status.Error = file.Err.Error()
 	}
-	writeJSON(ctx, fasthttp.StatusOK, status)
+	writeJSON(c, http.StatusOK, status)
 }
 
 func cacheStatus(stats verifycache.Stats) wire.CacheStatus {
@@ -58,28 +59,28 @@ func cacheStatus(stats verifycache.Stats) wire.CacheStatus {
 	}
 }
 
-func (s *Server) flushCache(ctx *fasthttp.RequestCtx) {
-	s.cacheCommand(ctx, "flush", s.verifier.FlushCache)
+func (s *Server) flushCache(c call) {
+	s.cacheCommand(c, "flush", s.verifier.FlushCache)
 }
 
-func (s *Server) enableCache(ctx *fasthttp.RequestCtx) {
-	s.cacheCommand(ctx, "enable", s.verifier.EnableCache)
+func (s *Server) enableCache(c call) {
+	s.cacheCommand(c, "enable", s.verifier.EnableCache)
 }
 
-func (s *Server) disableCache(ctx *fasthttp.RequestCtx) {
-	s.cacheCommand(ctx, "disable", s.verifier.DisableCache)
+func (s *Server) disableCache(c call) {
+	s.cacheCommand(c, "disable", s.verifier.DisableCache)
 }
 
 // cacheCommand is not for every client, since an empty cache slows them all down.
-func (s *Server) cacheCommand(ctx *fasthttp.RequestCtx, name string, run func()) {
-	from := s.peerOf(ctx)
-	caller, err := credentialsOf(from.socket)
-	if err != nil || caller.Uid != 0 && int(caller.Uid) != os.Geteuid() {
+func (s *Server) cacheCommand(c call, name string, run func()) {
+	from := s.peerOf(c)
+	uid, pid, known := from.Credentials()
+	if !known || uid != 0 && int(uid) != os.Geteuid() {
 		s.refusals.denied(from, name)
-		writeJSON(ctx, fasthttp.StatusForbidden, wire.Problem{Error: "only root and the daemon's own user may control the cache"})
+		writeJSON(c, http.StatusForbidden, wire.Problem{Error: "only root and the daemon's own user may control the cache"})
 		return
 	}
 	run()
-	s.log.Info("cache command", "command", name, "uid", caller.Uid, "pid", caller.Pid)
-	writeJSON(ctx, fasthttp.StatusOK, cacheStatus(s.verifier.Stats()))
+	s.log.Info("cache command", "command", name, "uid", uid, "pid", pid)
+	writeJSON(c, http.StatusOK, cacheStatus(s.verifier.Stats()))
 }

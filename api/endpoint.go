@@ -2,15 +2,12 @@ package api
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"slices"
-	"sync/atomic"
-	"syscall"
 
-	"github.com/tokend/tokend/verifycache"
+	"github.com/tokend/tokend/api/internal/transport"
 )
 
 // The names of inherited listeners that mean something.
@@ -20,39 +17,32 @@ const (
 )
 
 // A role is what a listener serves. Roles are bits, so that a route can name several.
-type role uint8
-
 const (
-	localRole role = 1 << iota
+	localRole transport.Role = 1 << iota
 	networkRole
 	metricsRole
 	saslauthdRole
 )
 
-func (r role) String() string {
-	return map[role]string{localRole: "all routes", networkRole: "verdicts", metricsRole: metricsName, saslauthdRole: saslauthdName}[r]
+var roleNames = map[transport.Role]string{
+	localRole: "all routes", networkRole: "verdicts", metricsRole: metricsName, saslauthdRole: saslauthdName,
 }
 
-type endpoint struct {
-	role     role
-	listener net.Listener
-}
-
-func (s *Server) openEndpoints() error {
+func (s *Server) openListeners() error {
 	c := s.config
 	for name, listeners := range c.Inherited {
 		for _, l := range listeners {
-			s.endpoints = append(s.endpoints, endpoint{inheritedRole(name, l), l})
+			s.addListener(inheritedRole(name, l), l)
 		}
 	}
-	if slices.ContainsFunc(s.endpoints, func(e endpoint) bool { return e.role == localRole }) {
+	if slices.ContainsFunc(s.listeners, func(l transport.Listener) bool { return l.Role == localRole }) {
 		c.Socket = ""
 	} else if c.Socket == "" {
 		return errors.New("the socket's path is empty")
 	}
 	// The main socket comes last, so that who finds it open can rely on the others.
 	for _, wanted := range []struct {
-		role    role
+		role    transport.Role
 		address string
 	}{{networkRole, c.Listen}, {metricsRole, c.MetricsListen}, {saslauthdRole, c.SaslauthdSocket}, {localRole, c.Socket}} {
 		if wanted.address == "" {
@@ -62,37 +52,35 @@ func (s *Server) openEndpoints() error {
 		if err != nil {
 			return err
 		}
-		s.endpoints = append(s.endpoints, endpoint{wanted.role, l})
+		s.addListener(wanted.role, l)
 	}
-	return s.addGates()
+	return s.limitConnections()
 }
 
-func (s *Server) addGates() error {
-	var descriptors syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors); err != nil {
-		return fmt.Errorf("cannot read the limit on open files: %w", err)
+func (s *Server) addListener(role transport.Role, l net.Listener) {
+	listener := transport.Listener{Listener: l, Role: role, Saslauthd: role == saslauthdRole}
+	if role == networkRole {
+		listener.TLS = s.certificate.TLSConfig()
 	}
-	places := placesFor(len(s.endpoints), descriptors.Cur)
-	if places < maxConnections {
+	s.listeners = append(s.listeners, listener)
+}
+
+func (s *Server) limitConnections() error {
+	connections, openFiles, err := transport.ConnectionsPerListener(len(s.listeners))
+	if err != nil {
+		return err
+	}
+	if connections < transport.MaxConnections {
 		s.log.Warn("the limit on open files leaves room for fewer connections than usual",
-			"open_files", descriptors.Cur, "connections_per_listener", places)
+			"open_files", openFiles, "connections_per_listener", connections)
 	}
-	for i, e := range s.endpoints {
-		g := &gate{
-			Listener: e.listener, places: places, full: fullReply, refusals: s.refusals,
-			turningAway: make(chan struct{}, maxTurningAway), held: make(map[*conn]struct{}),
-		}
-		if e.role == saslauthdRole {
-			g.full = saslauthdReply(verifycache.Busy)
-		} else if e.role == networkRole && s.certificate != nil {
-			g.tls = &tls.Config{GetCertificate: s.certificate.get, MinVersion: tls.VersionTLS12}
-		}
-		s.endpoints[i].listener = g
+	for i := range s.listeners {
+		s.listeners[i].MaxConnections = connections
 	}
 	return nil
 }
 
-func inheritedRole(name string, l net.Listener) role {
+func inheritedRole(name string, l net.Listener) transport.Role {
 	switch {
 	case name == saslauthdName:
 		return saslauthdRole
@@ -104,39 +92,16 @@ func inheritedRole(name string, l net.Listener) role {
 	return localRole
 }
 
-func (c Config) listen(r role, address string) (net.Listener, error) {
-	if r == localRole || r == saslauthdRole {
-		l, err := listenUnix(address, cmp.Or(c.SocketMode, 0o660), c.SocketGroup)
-		if err != nil {
-			return nil, fmt.Errorf("cannot listen on %s: %w", address, err)
-		}
-		return l, nil
+func (c Config) listen(role transport.Role, address string) (net.Listener, error) {
+	switch role {
+	case networkRole:
+		return c.security().Listen(address)
+	case metricsRole:
+		return net.Listen("tcp", address)
 	}
-	resolved, err := net.ResolveTCPAddr("tcp", address)
-	if err == nil && r == networkRole {
-		err = c.checkExposure(resolved) // a name need not resolve as it did for Check
-	}
+	l, err := transport.ListenUnix(address, cmp.Or(c.SocketMode, 0o660), c.SocketGroup)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot listen on %s: %w", address, err)
 	}
-	return net.ListenTCP("tcp", resolved)
-}
-
-// A certificate is a TLS key pair that can be replaced while it is in use.
-type certificate struct {
-	certFile, keyFile string
-	current           atomic.Pointer[tls.Certificate]
-}
-
-func (c *certificate) load() error {
-	pair, err := tls.LoadX509KeyPair(c.certFile, c.keyFile)
-	if err != nil {
-		return fmt.Errorf("cannot load the TLS certificate %s with the key %s: %w", c.certFile, c.keyFile, err)
-	}
-	c.current.Store(&pair)
-	return nil
-}
-
-func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	return c.current.Load(), nil
+	return l, nil
 }

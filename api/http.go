@@ -2,11 +2,12 @@ package api
 
 import (
 	"bytes"
+	"net/http"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/valyala/fasthttp"
 
+	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/api/internal/wire"
 )
 
@@ -17,59 +18,68 @@ const (
 )
 
 type route struct {
-	method string // empty for any
-	roles  role   // the listeners that serve it
-	serve  func(*Server, *fasthttp.RequestCtx)
+	method string         // empty for any
+	roles  transport.Role // the listeners that serve it
+	// serve reports false, and has no effect, if a call on the loop would have to wait.
+	serve func(*Server, call) bool
 }
 
 var routes = map[string]route{
 	authPath:            {"", localRole | networkRole, (*Server).auth},
 	envoyPrefix:         {"", localRole | networkRole, (*Server).envoy},
 	verifyPath:          {"POST", localRole | networkRole, (*Server).verify},
-	"/v1/status":        {"GET", localRole, (*Server).status},
-	"/v1/cache/flush":   {"POST", localRole, (*Server).flushCache},
-	"/v1/cache/enable":  {"POST", localRole, (*Server).enableCache},
-	"/v1/cache/disable": {"POST", localRole, (*Server).disableCache},
+	"/v1/status":        {"GET", localRole, offLoop((*Server).status)},
+	"/v1/cache/flush":   {"POST", localRole, offLoop((*Server).flushCache)},
+	"/v1/cache/enable":  {"POST", localRole, offLoop((*Server).enableCache)},
+	"/v1/cache/disable": {"POST", localRole, offLoop((*Server).disableCache)},
 	"/healthz":          {"GET", localRole | networkRole | metricsRole, (*Server).healthz},
-	"/readyz":           {"GET", localRole | networkRole | metricsRole, (*Server).readyz},
-	"/metrics":          {"GET", localRole | metricsRole, func(s *Server, ctx *fasthttp.RequestCtx) { s.metrics.serve(ctx) }},
+	"/readyz":           {"GET", localRole | networkRole | metricsRole, offLoop((*Server).readyz)},
+	"/metrics":          {"GET", localRole | metricsRole, offLoop((*Server).serveMetrics)},
 }
 
-// routeName takes the path as it was sent. A cleaned one would let a client's
-// "..", which Envoy appends, climb out of the scopes that the proxy asked for.
-func routeName(h *fasthttp.RequestHeader) []byte {
-	path, _, _ := bytes.Cut(h.RequestURI(), []byte("?"))
+// offLoop marks a route that may always wait.
+func offLoop(serve func(*Server, call)) func(*Server, call) bool {
+	return func(s *Server, c call) bool {
+		if c.batch == nil {
+			serve(s, c)
+		}
+		return c.batch == nil
+	}
+}
+
+// route answers a call, or reports false if it is on the loop and would have to wait.
+func (s *Server) route(c call) bool {
+	if c.Role == saslauthdRole {
+		return s.saslauthd(c)
+	}
+	path := c.Path
 	if bytes.HasPrefix(path, []byte(envoyPrefix)) {
-		return path[:len(envoyPrefix)]
+		path = path[:len(envoyPrefix)]
 	}
-	return path
-}
-
-func (s *Server) route(r role, ctx *fasthttp.RequestCtx) {
-	switch route := routes[string(routeName(&ctx.Request.Header))]; {
-	case route.roles&r == 0:
-		s.reject(ctx, fasthttp.StatusNotFound, "no such route on this listener")
-	case route.method == "", route.method == string(ctx.Method()), route.method == "GET" && ctx.IsHead():
-		route.serve(s, ctx)
+	switch route := routes[string(path)]; {
+	case route.roles&c.Role == 0:
+		s.reject(c, http.StatusNotFound, "no such route on this listener")
+	case route.method == "", route.method == string(c.Method), route.method == "GET" && string(c.Method) == "HEAD":
+		return route.serve(s, c)
 	default:
-		ctx.Response.Header.Set("Allow", route.method)
-		s.reject(ctx, fasthttp.StatusMethodNotAllowed, "this route takes "+route.method)
+		c.reply.AddHeader("Allow", route.method)
+		s.reject(c, http.StatusMethodNotAllowed, "this route takes "+route.method)
 	}
+	return true
 }
 
 // reject answers a request that is at fault itself, so that no credential is judged.
-func (s *Server) reject(ctx *fasthttp.RequestCtx, status int, cause string) {
-	s.refusals.rejected(s.peerOf(ctx), status)
-	writeJSON(ctx, status, wire.Problem{Error: cause})
+func (s *Server) reject(c call, status int, cause string) {
+	s.refusals.rejected(s.peerOf(c), status)
+	writeJSON(c, status, wire.Problem{Error: cause})
 }
 
-func writeJSON[T wire.Verdict | wire.Status | wire.CacheStatus | wire.Problem](ctx *fasthttp.RequestCtx, status int, body T) {
+func writeJSON[T wire.Verdict | wire.Status | wire.CacheStatus | wire.Problem](c call, status int, body T) {
 	text, err := json.Marshal(body, jsontext.AllowInvalidUTF8(true)) // a path need not be UTF-8
 	if err != nil {
-		ctx.Error("cannot encode the reply", fasthttp.StatusInternalServerError)
+		writeText(c, http.StatusInternalServerError, "cannot encode the reply")
 		return
 	}
-	ctx.SetStatusCode(status)
-	ctx.SetContentType("application/json")
-	ctx.SetBody(append(text, '\n'))
+	c.reply.Status, c.reply.Body = status, append(text, '\n')
+	c.reply.AddHeader("Content-Type", "application/json")
 }

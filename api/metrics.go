@@ -1,14 +1,14 @@
 package api
 
 import (
+	"net/http"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"github.com/valyala/fasthttp"
-	"github.com/valyala/fasthttp/fasthttpadaptor"
 
+	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -21,7 +21,7 @@ type metrics struct {
 	verdicts    *prometheus.CounterVec
 	accepted    prometheus.Counter // looked up once, for the hit path
 	hashSeconds *prometheus.HistogramVec
-	serve       fasthttp.RequestHandler
+	handler     http.Handler
 }
 
 func newMetrics(s *Server) *metrics {
@@ -44,8 +44,12 @@ func newMetrics(s *Server) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.verdicts, m.hashSeconds, stateCollector{s},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	m.serve = fasthttpadaptor.NewFastHTTPHandler(promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
 	return m
+}
+
+func (s *Server) serveMetrics(c call) {
+	transport.ServeHTTP(c.ctx, s.metrics.handler, c.Request, c.reply)
 }
 
 func (m *metrics) count(reason verifycache.Reason) {

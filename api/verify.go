@@ -3,41 +3,45 @@ package api
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/valyala/fasthttp"
 
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
 )
 
 // verify serves POST /v1/verify.
-func (s *Server) verify(ctx *fasthttp.RequestCtx) {
-	request, err := parseVerifyRequest(ctx)
+func (s *Server) verify(c call) bool {
+	request, err := parseVerifyRequest(c)
 	if err != nil {
-		s.reject(ctx, fasthttp.StatusBadRequest, err.Error())
-		return
+		s.reject(c, http.StatusBadRequest, err.Error())
+		return true
 	}
-	verdict := s.judge(s.peerOf(ctx), request.ID, []byte(request.Secret), request.Scopes)
+	verdict, ok := s.check(c, request.ID, []byte(request.Secret), request.Scopes)
+	if !ok {
+		return false
+	}
 	body := wire.Verdict{Reason: string(verdict.Reason)}
 	if e := verdict.Entry; verdict.Accepted() {
 		body = wire.Verdict{Valid: true, ID: e.ID(), Scopes: strings.Fields(e.Scopes()), Expires: e.Expires()}
 	}
-	writeJSON(ctx, describe(&ctx.Response.Header, verdict.Reason, bearerChallenge), body)
+	writeJSON(c, describe(c.reply, verdict.Reason, bearerChallenge), body)
+	return true
 }
 
-func parseVerifyRequest(ctx *fasthttp.RequestCtx) (wire.VerifyRequest, error) {
+func parseVerifyRequest(c call) (wire.VerifyRequest, error) {
 	// A caller who writes ?scope= here believes that it is being checked.
-	if len(ctx.URI().QueryString()) > 0 {
+	if len(c.Query) > 0 {
 		return wire.VerifyRequest{}, errors.New(`this route takes no query; put "scopes" in the body`)
 	}
 	var body struct {
 		wire.VerifyRequest
 		Secret *string `json:"secret"` // tells none from an empty one
 	}
-	if err := json.Unmarshal(ctx.Request.Body(), &body, json.RejectUnknownMembers(true)); err != nil {
+	if err := json.Unmarshal(c.Body, &body, json.RejectUnknownMembers(true)); err != nil {
 		return wire.VerifyRequest{}, explainJSON(err)
 	}
 	if body.Secret == nil {

@@ -9,8 +9,9 @@ import (
 	"net/http/httptest"
 	"os"
 
+	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/client"
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/shadow"
 )
 
 func ExampleClient_Verify() {
@@ -56,16 +57,22 @@ func ExampleClient_Require() {
 	// 401 Unauthorized
 }
 
-// scratchDaemon builds and runs tokend with one token, "ci", whose scope is "deploy".
+// scratchDaemon serves one token, "ci", whose scope is "deploy".
 func scratchDaemon() (socket, token string, stop func()) {
-	dir := must(os.MkdirTemp("", "tokend"))
-	site := rig.NewSite(must(rig.Build(dir)), dir)
-	token = must(site.Run("", "create", "ci", "--scope", "deploy"))
-	daemon := must(site.Serve())
-	return site.Socket, token, func() {
-		if err := errors.Join(daemon.Stop(), os.RemoveAll(dir)); err != nil {
-			log.Panic(err)
-		}
+	ctx, cancel := context.WithCancel(context.Background())
+	dir, secret := must(os.MkdirTemp("", "tokend")), shadow.GenerateToken()
+	credential := must(shadow.NewCredential(secret, shadow.Cost{MemoryKiB: 8, Passes: 1, Threads: 1}))
+	must(0, shadow.EditOrCreate(ctx, dir+"/token.shadow", func(d *shadow.Draft) error {
+		_, err := d.Put(shadow.Token{ID: "ci", Scopes: []string{"deploy"}, Current: credential})
+		return err
+	}))
+	store := must(shadow.Open(dir+"/token.shadow", shadow.Options{}))
+	server := must(api.Listen(store, api.Config{Socket: dir + "/tokend.sock"}))
+	served := make(chan error)
+	go func() { served <- server.Serve(ctx) }()
+	return dir + "/tokend.sock", string(secret), func() {
+		cancel()
+		must(0, errors.Join(<-served, store.Close(), os.RemoveAll(dir)))
 	}
 }
 

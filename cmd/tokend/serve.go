@@ -34,7 +34,7 @@ func serveVerb() *cli.Command {
 		Name:  "serve",
 		Usage: "run the daemon",
 		Description: "Stays in the foreground and logs to stderr. SIGTERM finishes the requests in hand\n" +
-			"and exits. SIGHUP reads the file and the certificate again and flushes the cache;\nan edit needs no signal.",
+			"and exits. SIGHUP reads the file and the certificate again;\nan edit needs no signal.",
 		UsageText: "tokend serve --file ./token.shadow --socket ./tokend.sock\ntokend serve --listen :9470 --tls-cert cert.pem --tls-key key.pem",
 		Flags: []cli.Flag{
 			text("socket-mode", "0660", "the octal `MODE` of the unix sockets"),
@@ -46,8 +46,9 @@ func serveVerb() *cli.Command {
 			text("metrics-listen", "", "also serve the metrics and probes at `HOST:PORT`"),
 			text("saslauthd-socket", "", "also speak saslauthd's protocol, on a unix socket at `PATH`"),
 			text("state-dir", "", "keep the tokens' last use in `DIR`; without it none is kept"),
+			toggle(switchFlag("no-warm-restart", "hand no cache to systemd at shutdown, and take none from it")),
 			toggle(switchFlag("no-cache", "start with the cache disabled")),
-			number("cache-size", verifycache.DefaultCacheSize, "remember at most `N` right secrets"),
+			number("cache-size", verifycache.DefaultCacheSize, "remember at most `N` correct secrets"),
 			number("guess-rate", verifycache.DefaultGuessRate, "let each id try `N` new short secrets a second; 0 for no limit"),
 			text("client-address-header", "", "log the client's address from the header with this `NAME`"),
 			text("log-format", "text", "the log's `FORMAT`: text or json"),

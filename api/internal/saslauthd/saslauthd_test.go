@@ -6,7 +6,6 @@ import (
 	"io"
 	"strings"
 	"testing"
-	"testing/iotest"
 )
 
 func encode(fields ...string) []byte {
@@ -21,21 +20,9 @@ func (r Request) encode() []byte {
 	return encode(string(r.Login), string(r.Password), string(r.Service), string(r.Realm))
 }
 
-// thenStall gives input, and fails the test where a socket would block.
-func thenStall(t *testing.T, input []byte) io.Reader {
-	return io.MultiReader(bytes.NewReader(input), stall{t})
-}
-
-type stall struct{ t *testing.T }
-
-func (s stall) Read([]byte) (int, error) {
-	s.t.Error("waited for more input")
-	return 0, io.EOF
-}
-
-func TestReadRequest(t *testing.T) {
+func TestParseRequest(t *testing.T) {
 	const sent = "\x00\x03ann\x00\x04caf\xe9\x00\x04smtp\x00\x0bexample.org"
-	r, err := ReadRequest(iotest.OneByteReader(thenStall(t, []byte(sent))))
+	r, err := ParseRequest([]byte(sent))
 	if err != nil || string(r.Login) != "ann" || string(r.Password) != "caf\xe9" || string(r.Service) != "smtp" || string(r.Realm) != "example.org" {
 		t.Fatalf("got %q, %v", r, err)
 	}
@@ -45,30 +32,24 @@ func TestReadRequest(t *testing.T) {
 }
 
 func TestWithoutRealm(t *testing.T) {
-	r, err := ReadRequest(thenStall(t, encode("ann", "secret", "imap", "")))
+	r, err := ParseRequest(encode("ann", "secret", "imap", ""))
 	if err != nil || string(r.ID()) != "ann" {
 		t.Errorf("got %q, %v", r.ID(), err)
 	}
 }
 
-func TestFifthFieldIsConsumed(t *testing.T) {
+func TestFifthFieldIsIgnored(t *testing.T) {
 	full := strings.Repeat("x", maxField)
-	socket := bytes.NewReader(encode(full, full, full, full, "192.0.2.1;25"))
-	if _, err := ReadRequest(socket); err != nil || socket.Len() != 0 {
-		t.Errorf("%d bytes unread, error %v", socket.Len(), err)
+	if r, err := ParseRequest(encode(full, full, full, full, "192.0.2.1;25")); err != nil || string(r.Realm) != full {
+		t.Errorf("got %q, %v", r.Realm, err)
 	}
 }
 
 func TestTruncated(t *testing.T) {
 	whole := encode("ann", "hunter2", "smtp", "example.org")
 	for n := range len(whole) {
-		want := io.ErrUnexpectedEOF
-		if n == 0 {
-			want = io.EOF
-		}
-		_, err := ReadRequest(bytes.NewReader(whole[:n]))
-		if !errors.Is(err, want) || strings.Contains(err.Error(), "hunter") {
-			t.Errorf("%d bytes: got %v, want %v", n, err, want)
+		if _, err := ParseRequest(whole[:n]); !errors.Is(err, io.ErrUnexpectedEOF) || strings.Contains(err.Error(), "hunter") {
+			t.Errorf("%d bytes: got %v", n, err)
 		}
 	}
 }
@@ -76,7 +57,7 @@ func TestTruncated(t *testing.T) {
 func TestOversizedFieldIsRefusedByItsLength(t *testing.T) {
 	var before []string
 	for _, name := range []string{"login", "password", "service", "realm"} {
-		_, err := ReadRequest(thenStall(t, append(encode(before...), 0x04, 0x01)))
+		_, err := ParseRequest(append(encode(before...), 0x04, 0x01))
 		if want := "reading the " + name + ": longer than 1024 bytes"; err == nil || err.Error() != want {
 			t.Errorf("got %v, want %s", err, want)
 		}
@@ -84,26 +65,21 @@ func TestOversizedFieldIsRefusedByItsLength(t *testing.T) {
 	}
 }
 
-func TestWriteReply(t *testing.T) {
-	for reason, want := range map[string]string{"": "\x00\x02OK", "scope": "\x00\x08NO scope"} {
-		var got strings.Builder
-		if err := WriteReply(&got, reason); err != nil || got.String() != want {
-			t.Errorf("got %q, %v; want %q", &got, err, want)
+func TestReplies(t *testing.T) {
+	for want, got := range map[string][]byte{"\x00\x02OK": AppendOK(nil), "\x00\x08NO scope": AppendNo(nil, "scope"), "\x00\x00": AppendTryLater(nil)} {
+		if string(got) != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }
 
-func FuzzReadRequest(f *testing.F) {
+func FuzzParseRequest(f *testing.F) {
 	f.Add(encode("ann", "secret", "smtp", ""))
 	f.Add(encode("ann", "secret", "smtp", "example.org", "192.0.2.1;25"))
 	f.Add(encode("", "", "", ""))
 	f.Add([]byte("\xff\xffann"))
 	f.Fuzz(func(t *testing.T, input []byte) {
-		r, err := ReadRequest(bytes.NewReader(input))
-		slow, slowErr := ReadRequest(iotest.OneByteReader(bytes.NewReader(input)))
-		if (err == nil) != (slowErr == nil) || !bytes.Equal(r.encode(), slow.encode()) {
-			t.Fatalf("read at once: %q, %v; byte by byte: %q, %v", r, err, slow, slowErr)
-		}
+		r, err := ParseRequest(input)
 		if err != nil {
 			return
 		}

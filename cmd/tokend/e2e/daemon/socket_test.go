@@ -1,4 +1,4 @@
-package api
+package daemon
 
 import (
 	"fmt"
@@ -9,11 +9,13 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/tokend/tokend/api"
 )
 
 func TestSocketPathThatCannotBeUsed(t *testing.T) {
 	d := newDaemon(t)
-	d.serve(Config{})
+	d.serve(api.Config{})
 	live, at := d.Socket, func(name string) string { return filepath.Join(d.Dir, name) }
 	must(t, os.Symlink(live, at("link")))
 	must(t, os.Mkdir(at("folder"), 0o700))
@@ -28,7 +30,7 @@ func TestSocketPathThatCannotBeUsed(t *testing.T) {
 	} {
 		before, _ := os.Lstat(path)
 		d.Socket = path
-		if _, err := d.listen(Config{SaslauthdSocket: at("mux")}); err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), path) {
+		if _, err := d.listen(api.Config{SaslauthdSocket: at("mux")}); err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), path) {
 			t.Errorf("%s: got %v, want an error with %q", path, err, cause)
 		}
 		if after, _ := os.Lstat(path); (before != nil || after != nil) && !os.SameFile(before, after) {
@@ -58,9 +60,9 @@ func TestStaleSocketIsReplaced(t *testing.T) {
 
 func TestStoppingLeavesASuccessorsSocket(t *testing.T) {
 	d := newDaemon(t)
-	stopFirst := d.serve(Config{})
+	stopFirst := d.serve(api.Config{})
 	must(t, os.Remove(d.Socket))
-	stopSecond := d.serve(Config{})
+	stopSecond := d.serve(api.Config{})
 	stopFirst()
 	d.want(200, request("GET /healthz"))
 	stopSecond()

@@ -1,4 +1,4 @@
-package api
+package daemon
 
 import (
 	"context"
@@ -6,14 +6,16 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/api/internal/rig"
-	"github.com/tokend/tokend/api/internal/wire"
+	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/client"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -31,7 +33,7 @@ var (
 type daemon struct {
 	*rig.Site
 	t      *testing.T
-	server *Server // nil for the real binary
+	server *api.Server // nil for the real binary
 }
 
 func newDaemon(t *testing.T) *daemon {
@@ -42,7 +44,7 @@ func newDaemon(t *testing.T) *daemon {
 }
 
 // listen opens the sockets in this process.
-func (d *daemon) listen(config Config) (*Server, error) {
+func (d *daemon) listen(config api.Config) (*api.Server, error) {
 	log, err := os.OpenFile(filepath.Join(d.Dir, "tokend.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	must(d.t, err)
 	d.t.Cleanup(func() { log.Close() })
@@ -50,20 +52,14 @@ func (d *daemon) listen(config Config) (*Server, error) {
 	store, err := shadow.Open(d.File, shadow.Options{Logger: config.Logger})
 	must(d.t, err)
 	d.t.Cleanup(func() { store.Close() })
-	return Listen(store, config)
+	return api.Listen(store, config)
 }
 
 // serve runs the server in this process until stop is called or the test ends.
-// adjust, if given, sees each gate first.
-func (d *daemon) serve(config Config, adjust ...func(*gate)) (stop func()) {
+func (d *daemon) serve(config api.Config) (stop func()) {
 	d.t.Helper()
 	server, err := d.listen(config)
 	must(d.t, err)
-	for _, e := range server.endpoints {
-		for _, adjust := range adjust {
-			adjust(e.listener.(*gate))
-		}
-	}
 	d.server = server
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error, 1)
@@ -77,6 +73,13 @@ func (d *daemon) serve(config Config, adjust ...func(*gate)) (stop func()) {
 	}
 	d.t.Cleanup(stop)
 	return stop
+}
+
+func (d *daemon) listenTCP() net.Listener {
+	d.t.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	must(d.t, err)
+	return l
 }
 
 // run starts the real binary.
@@ -153,7 +156,7 @@ func (d *daemon) wantOn(c *rig.Conn, status int, request string) rig.Reply {
 func (d *daemon) wantProblem(status int, cause, request string) {
 	d.t.Helper()
 	reply := d.want(status, request)
-	var problem wire.Problem
+	var problem struct{ Error string }
 	if json.Unmarshal([]byte(reply.Body), &problem) != nil || !strings.Contains(problem.Error, cause) {
 		d.t.Errorf("%.200q: got %q, want an error with %q", request, reply.Body, cause)
 	}
@@ -169,7 +172,7 @@ func (d *daemon) wantClosed(c *rig.Conn) {
 	}
 }
 
-func (d *daemon) status() (status wire.Status) {
+func (d *daemon) status() (status client.Status) {
 	d.t.Helper()
 	must(d.t, json.Unmarshal([]byte(d.want(200, request("GET /v1/status")).Body), &status))
 	return status

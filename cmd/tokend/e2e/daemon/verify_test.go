@@ -1,16 +1,17 @@
-package api
+package daemon
 
 import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
 func TestVerifyBodies(t *testing.T) {
 	d := newDaemon(t)
 	token := d.create("ci", "a", "b")
-	d.serve(Config{})
+	d.serve(api.Config{})
 	post := func(body string) string { return rig.Post("/v1/verify", strings.ReplaceAll(body, "TOKEN", token)) }
 
 	for body, status := range map[string]int{

@@ -1,9 +1,10 @@
-package api
+package daemon
 
 import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"strings"
 	"sync"
@@ -11,7 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -120,7 +122,7 @@ func TestStatus(t *testing.T) {
 	d := newDaemon(t)
 	token := d.create("ci")
 	began := time.Now()
-	d.serve(Config{Version: "v9"})
+	d.serve(api.Config{Version: "v9"})
 	d.asks(3, 200, token)()
 	good, err := os.ReadFile(d.File)
 	must(t, err)
@@ -189,15 +191,16 @@ func TestCacheCommandsByCaller(t *testing.T) {
 
 func TestRoutesOfEachListener(t *testing.T) {
 	d := newDaemon(t)
-	d.serve(Config{Listen: "127.0.0.1:0", MetricsListen: "127.0.0.1:0"})
+	verdicts, metrics := d.listenTCP(), d.listenTCP()
+	d.serve(api.Config{Inherited: map[string][]net.Listener{"tcp": {verdicts}, "metrics": {metrics}}})
 	for line, statuses := range map[string][3]int{ // on --listen, --metrics-listen and the socket
 		"GET /v1/auth": {401, 404, 401}, "GET /v1/envoy/-/": {401, 404, 401}, "POST /v1/verify": {400, 404, 400},
 		"GET /healthz": {200, 200, 200}, "GET /readyz": {200, 200, 200}, "POST /readyz": {405, 405, 405},
 		"GET /metrics": {404, 200, 200}, "GET /v1/status": {404, 404, 200}, "GET /v1/cache/flush": {404, 404, 405},
 		"POST /v1/cache/flush": {404, 404, 200}, "POST /v1/cache/enable": {404, 404, 200}, "POST /v1/cache/disable": {404, 404, 200},
 	} {
-		for i, e := range d.server.endpoints {
-			c, err := rig.Dial(e.listener.Addr().Network(), e.listener.Addr().String())
+		for i, address := range []net.Addr{verdicts.Addr(), metrics.Addr(), &net.UnixAddr{Net: "unix", Name: d.Socket}} {
+			c, err := rig.Dial(address.Network(), address.String())
 			must(t, err)
 			d.wantOn(c, statuses[i], request(line))
 			c.Close()
@@ -208,7 +211,7 @@ func TestRoutesOfEachListener(t *testing.T) {
 func TestMetrics(t *testing.T) {
 	d := newDaemon(t)
 	a, b := d.create("id-one"), d.put(shadow.Token{ID: "id-two", Expires: time.Now().Add(time.Hour)}, "")
-	d.serve(Config{Version: "v9", Verifier: verifycache.Options{CacheSize: 1}})
+	d.serve(api.Config{Version: "v9", Verifier: verifycache.Options{CacheSize: 1}})
 	d.asks(3, 200, a, b)()
 	d.asks(2, 401, "id-one:guess")()
 	d.want(403, request("GET /v1/auth?scope=x", bearer(b)))

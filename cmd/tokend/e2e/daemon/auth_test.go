@@ -1,4 +1,4 @@
-package api
+package daemon
 
 import (
 	"encoding/base64"
@@ -11,7 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -66,7 +67,7 @@ func TestVerdicts(t *testing.T) {
 	late := d.put(shadow.Token{ID: "late", Scopes: read, Expires: time.Unix(1e9, 0)}, "")
 	off := d.put(shadow.Token{ID: "off", Scopes: read, Disabled: true}, "")
 	bare := d.create("bare")
-	d.serve(Config{})
+	d.serve(api.Config{})
 
 	for range 2 { // cold, then warm
 		d.checkVerdict("", ci, "read", 200, `{"valid":true,"id":"jürgen's ci","scopes":["deploy","read"],"expires":"2099-01-02T03:04:05Z"}`, nil,
@@ -97,7 +98,7 @@ func TestSpentGuessBudgetIsBusy(t *testing.T) {
 	d := newDaemon(t)
 	d.put(shadow.Token{ID: "ann", Scopes: []string{"read"}}, "short")
 	token := d.create("ci")
-	d.serve(Config{Verifier: verifycache.Options{GuessRate: 1}})
+	d.serve(api.Config{Verifier: verifycache.Options{GuessRate: 1}})
 	d.want(200, auth("ann:short"))
 
 	// A guess comes back each second, so all are spent again before each request.
@@ -128,7 +129,7 @@ func TestCredentials(t *testing.T) {
 	token := d.create("ci")
 	const id, secret = "ann@pbs!job", "a:b c%"
 	d.put(shadow.Token{ID: id}, secret)
-	d.serve(Config{})
+	d.serve(api.Config{})
 
 	for header, want := range map[string]string{
 		bearer(token): "ci", bearer("ci:" + token): "ci", bearer(":" + token): "ci", bearer(id + ":" + secret): id,
@@ -172,7 +173,7 @@ func TestCredentials(t *testing.T) {
 func TestQuery(t *testing.T) {
 	d := newDaemon(t)
 	credential := bearer(d.create("ci", "a", "b", "repo:read"))
-	d.serve(Config{})
+	d.serve(api.Config{})
 
 	for query, status := range map[string]int{
 		"": 200, "scope=a": 200, "scope=a,b": 200, "scope=a&scope=b": 200, "scope=a%2Cb": 200, "scope=repo%3Aread&": 200,
@@ -198,14 +199,14 @@ func TestQuery(t *testing.T) {
 func TestPathsAreTakenAsSent(t *testing.T) {
 	d := newDaemon(t)
 	credential := bearer(d.create("ci", "a"))
-	d.serve(Config{})
+	d.serve(api.Config{})
 
 	for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PROPFIND"} {
 		d.want(200, request(method+" /v1/auth", credential, "Connection: close"))
 	}
 	for _, path := range []string{
 		"/", "/v1/auth/", "/v1/auth/x", "//v1/auth", "/v1/./auth", "/v1/%61uth", "/V1/auth", "/v1/auth#x", "/x/../v1/auth",
-		"/v1/envoy", "http://tokend/v1/auth",
+		"/v1/envoy",
 	} {
 		d.wantProblem(404, "no such route", request("GET "+path, credential))
 	}

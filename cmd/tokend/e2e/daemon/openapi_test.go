@@ -1,4 +1,4 @@
-package api_test
+package daemon
 
 import (
 	"bufio"
@@ -20,7 +20,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3filter"
 	"github.com/getkin/kin-openapi/routers"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
 // TestOpenAPI draws every response and header that openapi.yaml lists from a real daemon,
@@ -131,7 +131,7 @@ type audit struct {
 
 func newAudit(t *testing.T) *audit {
 	a := &audit{t: t, routes: map[string]*routers.Route{}, unseen: map[string]bool{}}
-	doc, err := openapi3.NewLoader().LoadFromFile("openapi.yaml")
+	doc, err := openapi3.NewLoader().LoadFromFile("../../../../api/openapi.yaml")
 	a.must(err)
 	a.must(doc.Validate(t.Context()))
 	// The document leaves room for later fields. Today's must all be in it.

@@ -1,4 +1,4 @@
-package api
+package transport
 
 import (
 	"cmp"
@@ -17,8 +17,8 @@ import (
 
 const maxSocketPath = 107
 
-// listenUnix makes a socket that is at no moment more open than mode and group allow.
-func listenUnix(path string, mode fs.FileMode, group string) (net.Listener, error) {
+// ListenUnix makes a socket that is at no moment more open than mode and group allow.
+func ListenUnix(path string, mode fs.FileMode, group string) (net.Listener, error) {
 	switch {
 	case strings.HasPrefix(path, "@"):
 		return nil, errors.New("an abstract socket has no permissions, so anyone could ask; give a path")
@@ -55,7 +55,7 @@ func listenUnix(path string, mode fs.FileMode, group string) (net.Listener, erro
 		return nil, err
 	}
 	l.(*net.UnixListener).SetUnlinkOnClose(false)
-	return &ownSocket{Listener: l, path: path, file: file}, nil
+	return &ownSocket{UnixListener: l.(*net.UnixListener), path: path, file: file}, nil
 }
 
 // groupID returns -1 for no group.
@@ -97,7 +97,7 @@ func removeStale(path string) error {
 
 // An ownSocket removes its file when it is closed, unless another has taken the path.
 type ownSocket struct {
-	net.Listener
+	*net.UnixListener
 	path   string
 	file   fs.FileInfo
 	remove sync.Once
@@ -109,5 +109,5 @@ func (s *ownSocket) Close() error {
 			os.Remove(s.path) // if this fails, the next start finds it stale
 		}
 	})
-	return s.Listener.Close()
+	return s.UnixListener.Close()
 }

@@ -1,4 +1,4 @@
-package api
+package daemon
 
 import (
 	"errors"
@@ -7,12 +7,10 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
-	"golang.org/x/time/rate"
-
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 	"github.com/tokend/tokend/verifycache"
 )
 
@@ -42,7 +40,7 @@ func TestStoppingWaitsForAHash(t *testing.T) {
 	d := newDaemon(t)
 	token := d.create("ci")
 	hashing, release := make(chan bool), make(chan bool)
-	stop := d.serve(Config{Verifier: verifycache.Options{OnHash: func(string, time.Duration) {
+	stop := d.serve(api.Config{Verifier: verifycache.Options{OnHash: func(string, time.Duration) {
 		hashing <- true
 		<-release
 	}}})
@@ -60,7 +58,7 @@ func TestStoppingWaitsForAHash(t *testing.T) {
 	}
 }
 
-func TestSIGHUPRereadsAndFlushes(t *testing.T) {
+func TestSIGHUPRereadsAndKeepsTheCache(t *testing.T) {
 	d := newDaemon(t)
 	token := d.create("ci", "aaaa")
 	p := d.run()
@@ -68,7 +66,7 @@ func TestSIGHUPRereadsAndFlushes(t *testing.T) {
 	d.wantOn(c, 200, auth(token))
 
 	// A store through a mapping that is already dirty moves no time and raises no
-	// event, so only a forced reading finds it.
+	// event, so only a forced reload finds it.
 	f, err := os.OpenFile(d.File, os.O_RDWR, 0)
 	must(t, err)
 	defer f.Close()
@@ -85,12 +83,12 @@ func TestSIGHUPRereadsAndFlushes(t *testing.T) {
 	copy(scope, "bbbb")
 
 	must(t, p.Signal(syscall.SIGHUP))
-	d.awaitLog("reloaded, and flushed the cache")
+	d.awaitLog("msg=reloaded")
 	d.wantOn(c, 200, request("GET /v1/auth?scope=bbbb", bearer(token)))
 
 	must(t, p.Signal(syscall.SIGHUP))
-	d.await("the second reload", func() bool { return strings.Count(d.log(), "flushed the cache") == 2 })
-	d.costs(1, "an unchanged token after SIGHUP", d.asks(2, 200, token))
+	d.await("the second reload", func() bool { return strings.Count(d.log(), "msg=reloaded") == 2 })
+	d.costs(0, "an unchanged token after SIGHUP", d.asks(2, 200, token))
 }
 
 func TestStartsOnABadFile(t *testing.T) {
@@ -136,37 +134,17 @@ func TestStartsOnABadFile(t *testing.T) {
 
 func TestConfigCheck(t *testing.T) {
 	for _, c := range []struct {
-		config Config
+		config api.Config
 		cause  string
 	}{
-		{Config{Listen: "127.0.0.1:1"}, ""}, {Config{Listen: "[::1]:1"}, ""}, {Config{Listen: ":1", Plaintext: true}, ""},
-		{Config{Listen: ":1", TLSCert: "c", TLSKey: "k"}, ""},
-		{Config{Listen: ":1"}, "not loopback"}, {Config{Listen: "0.0.0.0:1"}, "not loopback"}, {Config{Listen: "1"}, "HOST:PORT"},
-		{Config{MetricsListen: "1"}, "HOST:PORT"}, {Config{Listen: ":1", TLSCert: "c"}, "go together"},
-		{Config{TLSCert: "c", TLSKey: "k"}, "needs --listen"}, {Config{Listen: ":1", TLSCert: "c", TLSKey: "k", Plaintext: true}, "contradicts"},
+		{api.Config{Listen: "127.0.0.1:1"}, ""}, {api.Config{Listen: "[::1]:1"}, ""}, {api.Config{Listen: ":1", Plaintext: true}, ""},
+		{api.Config{Listen: ":1", TLSCert: "c", TLSKey: "k"}, ""},
+		{api.Config{Listen: ":1"}, "not loopback"}, {api.Config{Listen: "0.0.0.0:1"}, "not loopback"}, {api.Config{Listen: "1"}, "HOST:PORT"},
+		{api.Config{MetricsListen: "1"}, "HOST:PORT"}, {api.Config{Listen: ":1", TLSCert: "c"}, "go together"},
+		{api.Config{TLSCert: "c", TLSKey: "k"}, "needs --listen"}, {api.Config{Listen: ":1", TLSCert: "c", TLSKey: "k", Plaintext: true}, "contradicts"},
 	} {
 		if err := c.config.Check(); (err == nil) != (c.cause == "") || err != nil && !strings.Contains(err.Error(), c.cause) {
 			t.Errorf("%+v: got %v, want %q", c.config, err, c.cause)
 		}
 	}
-}
-
-func TestOnlyAFloodOfBusyIsPaced(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := &Server{promptBusy: rate.NewLimiter(promptBusyPerSecond, promptBusyBurst)}
-		wantPause := func(reason verifycache.Reason, want time.Duration) {
-			t.Helper()
-			began := time.Now()
-			if s.pace(reason); time.Since(began) != want {
-				t.Fatalf("%s waited %v, want %v", reason, time.Since(began), want)
-			}
-		}
-		for range promptBusyBurst {
-			wantPause(verifycache.Busy, 0)
-		}
-		wantPause(verifycache.Accepted, 0)
-		wantPause(verifycache.Invalid, 0)
-		wantPause(verifycache.Busy, busyPause)
-		wantPause(verifycache.Busy, 0)
-	})
 }

@@ -1,4 +1,4 @@
-package api
+package daemon
 
 import (
 	"encoding/base64"
@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -84,7 +84,7 @@ func TestNoSecretIsShown(t *testing.T) {
 		// A new daemon before the log's limit is met, so that no line is left out.
 		for len(attempts) > 0 {
 			p := d.run("--saslauthd-socket", mux, "--client-address-header", "X-Forwarded-For")
-			batch := attempts[:min(len(attempts), refusalLineBurst/2)]
+			batch := attempts[:min(len(attempts), 25)]
 			for _, attempt := range batch {
 				shown.WriteString(exchangeAll(t, attempt[0], attempt[1]))
 			}

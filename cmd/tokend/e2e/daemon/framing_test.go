@@ -1,4 +1,4 @@
-package api
+package daemon
 
 import (
 	"fmt"
@@ -6,15 +6,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/tokend/tokend/api/internal/rig"
+	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
 func TestAnnouncedBodyIsNeitherAwaitedNorRead(t *testing.T) {
 	d := newDaemon(t)
 	token := d.create("ci")
-	d.serve(Config{})
+	d.serve(api.Config{})
 	smuggled := request("POST /v1/cache/disable")
 
 	for _, target := range []string{"POST /v1/auth", "GET /v1/auth?challenge=basic", "PUT /v1/envoy/-/upload", "GET /healthz"} {
@@ -45,7 +45,7 @@ func TestAnnouncedBodyIsNeitherAwaitedNorRead(t *testing.T) {
 func TestConnectionsAreKeptAlive(t *testing.T) {
 	d := newDaemon(t)
 	token := d.create("ci")
-	d.serve(Config{})
+	d.serve(api.Config{})
 	body := `{"secret": "` + token + `"}`
 	chunked := request("POST /v1/verify", "Transfer-Encoding: chunked") + fmt.Sprintf("1\r\n{\r\n%x\r\n%s\r\n0\r\n\r\n", len(body)-1, body[1:])
 
@@ -57,7 +57,7 @@ func TestConnectionsAreKeptAlive(t *testing.T) {
 	d.wantOn(c, 200, body)
 	d.wantOn(c, 404, request("GET /"))
 
-	// Together they have far more lines than one request may, and pass many renewals of the buffers.
+	// Together they have far more lines than one request may.
 	const pairs = 1000
 	go c.Send(strings.Repeat(auth(token)+auth("wrong"), pairs))
 	for i := range 2 * pairs {
@@ -70,7 +70,7 @@ func TestConnectionsAreKeptAlive(t *testing.T) {
 func TestMalformedRequests(t *testing.T) {
 	d := newDaemon(t)
 	credential := bearer(d.create("ci"))
-	d.serve(Config{})
+	d.serve(api.Config{})
 
 	for _, text := range []string{
 		"hello\r\n\r\n", "GET /v1/auth HTTP/1.1\r\n" + credential + "\r\n\r\n", request("GET /v1/auth?a b", credential),
@@ -89,9 +89,9 @@ func TestMalformedRequests(t *testing.T) {
 func TestHeaderLines(t *testing.T) {
 	d := newDaemon(t)
 	token := d.create("ci")
-	d.serve(Config{})
+	d.serve(api.Config{})
 
-	filler := slices.Repeat([]string{"X: " + strings.Repeat(":", 50)}, maxHeaderLines-2)
+	filler := slices.Repeat([]string{"X: " + strings.Repeat(":", 50)}, 1024-2)
 	d.want(200, request("GET /v1/auth", append(filler, bearer(token))...))
 	d.want(200, rig.Post("/v1/verify", strings.Repeat("\n", 60_000)+`{"secret": "`+token+`"}`))
 	lines := strings.Repeat("a:\r\n", 4000)
@@ -101,7 +101,7 @@ func TestHeaderLines(t *testing.T) {
 
 func TestOneConnectionHoldsLittleMemory(t *testing.T) {
 	d := newDaemon(t)
-	d.serve(Config{})
+	d.serve(api.Config{})
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -115,25 +115,5 @@ func TestOneConnectionHoldsLittleMemory(t *testing.T) {
 	}
 	if held := heap() - before; held > 2<<20 {
 		t.Errorf("the connection holds %d bytes", held)
-	}
-}
-
-// fasthttp writes these two replies without setting a deadline for them.
-func TestRepliesAfterALongPause(t *testing.T) {
-	d := newDaemon(t)
-	var g *gate
-	d.serve(Config{}, func(only *gate) { g = only })
-
-	for status, text := range map[int]string{
-		400: "hello\r\n\r\n",
-		100: request("POST /v1/verify", "Content-Length: 2", "Expect: 100-continue"),
-	} {
-		c := d.dial()
-		d.wantOn(c, 200, request("GET /healthz"))
-		for _, held := range g.holders() {
-			_ = held.SetWriteDeadline(time.Unix(1, 0)) // as a pause longer than ioTimeout leaves it
-		}
-		d.wantOn(c, status, text)
-		c.Close()
 	}
 }

@@ -1,0 +1,87 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"github.com/tokend/tokend/api/internal/transport"
+	"github.com/tokend/tokend/verifycache"
+)
+
+// So many "busy" answers go out at once; each further one waits for busyPause.
+const (
+	promptBusyPerSecond = 1000
+	promptBusyBurst     = 5000
+	busyPause           = 100 * time.Millisecond
+)
+
+// A call is a request and its reply, in either protocol. It has a batch while it
+// is on the event loop, where it must not wait, and otherwise a context.
+type call struct {
+	*transport.Request
+	reply *transport.Reply
+	batch *batch
+	ctx   context.Context // ends when the client hangs up
+}
+
+// A handler is a Server as the transport sees it.
+type handler struct{ *Server }
+
+func (h handler) NewBatch() transport.Batch { return &batch{server: h.Server} }
+
+func (h handler) Serve(ctx context.Context, request *transport.Request, reply *transport.Reply) {
+	h.route(call{Request: request, reply: reply, ctx: ctx})
+}
+
+func (h handler) Reject(request *transport.Request, reply *transport.Reply, status int, cause string) {
+	h.reject(call{Request: request, reply: reply}, status, cause)
+}
+
+func (h handler) Dropped(from transport.Peer, cause string) {
+	h.refusals.dropped(peer{Peer: from}, cause)
+}
+
+// A batch answers the requests that share one look at the store.
+type batch struct {
+	server *Server
+}
+
+func (b *batch) TryBegin() bool { return true }
+
+func (b *batch) Begin(context.Context) {}
+
+func (b *batch) TryServe(request *transport.Request, reply *transport.Reply) bool {
+	return b.server.route(call{Request: request, reply: reply, batch: b})
+}
+
+// check verifies a credential and records the result. Every protocol goes through
+// it. It reports false, and records nothing, if a call on the loop would have to
+// wait or if the client has hung up.
+func (s *Server) check(c call, id string, secret []byte, scopes []string) (verifycache.Verdict, bool) {
+	if c.batch != nil {
+		return verifycache.Verdict{}, false
+	}
+	verdict := s.verifier.Verify(c.ctx, id, secret, scopes...)
+	if !verdict.Accepted() && c.ctx.Err() != nil {
+		return verdict, false
+	}
+	s.metrics.count(verdict.Reason)
+	if !verdict.Accepted() {
+		s.refusals.refused(s.peerOf(c), verdict)
+		c.reply.Delay = s.pace(verdict.Reason)
+	} else if s.lastUse != nil {
+		s.lastUse.Touch(verdict.Entry.ID(), verdict.Key)
+	}
+	return verdict, true
+}
+
+// pace slows a flood of callers who retry at once when they are told "busy".
+// That answer costs them nothing, so they would take the cores from cache hits.
+// The wait comes before the reply, not after: a proxy would send another client's
+// request down a connection that looks free.
+func (s *Server) pace(reason verifycache.Reason) time.Duration {
+	if reason == verifycache.Busy && !s.promptBusy.Allow() {
+		return busyPause
+	}
+	return 0
+}

@@ -1,0 +1,32 @@
+package api
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tokend/tokend/verifycache"
+)
+
+func TestOnlyAFloodOfBusyIsPaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &Server{promptBusy: rate.NewLimiter(promptBusyPerSecond, promptBusyBurst)}
+		wantPause := func(reason verifycache.Reason, want time.Duration) {
+			t.Helper()
+			got := s.pace(reason)
+			if got != want {
+				t.Fatalf("%s waits %v, want %v", reason, got, want)
+			}
+			time.Sleep(got)
+		}
+		for range promptBusyBurst {
+			wantPause(verifycache.Busy, 0)
+		}
+		wantPause(verifycache.Accepted, 0)
+		wantPause(verifycache.Invalid, 0)
+		wantPause(verifycache.Busy, busyPause)
+		wantPause(verifycache.Busy, 0)
+	})
+}
