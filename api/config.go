@@ -43,7 +43,7 @@ type Config struct {
 
 	Verifier verifycache.Options
 	Version  string       // reported by /v1/status and /metrics
-	Logger   *slog.Logger // nil is silent
+	Logger   *slog.Logger // nil is silent; see LogBuffer
 }
 
 // Check reports settings that contradict each other or are unsafe.

@@ -7,6 +7,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -29,6 +30,9 @@ type Server struct {
 	metrics  *metrics
 	refusals *refusalLog
 	lastUse  *lastuse.Tracker // nil without a state directory
+
+	logBuffer *LogBuffer // beneath log
+	sharedLog bool       // the caller made logBuffer, and flushes it
 
 	promptBusy *rate.Limiter
 
@@ -56,10 +60,12 @@ func Listen(store *shadow.Store, config Config) (*Server, error) {
 }
 
 func newServer(store *shadow.Store, config Config) *Server {
-	s := &Server{config: config, log: config.Logger, store: store}
-	if s.log == nil {
-		s.log = slog.New(slog.DiscardHandler)
+	s := &Server{config: config, store: store}
+	logger := cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	if s.logBuffer, s.sharedLog = logger.Handler().(*LogBuffer); !s.sharedLog {
+		s.logBuffer = NewLogBuffer(logger.Handler())
 	}
+	s.log = slog.New(s.logBuffer)
 	s.promptBusy = rate.NewLimiter(promptBusyPerSecond, promptBusyBurst)
 	s.refusals = newRefusalLog(s.log)
 	s.metrics = newMetrics(s)
@@ -77,6 +83,9 @@ func newServer(store *shadow.Store, config Config) *Server {
 // Serve answers requests until ctx is done or a listener fails. It then closes
 // the sockets and returns once the requests under way have been answered.
 func (s *Server) Serve(ctx context.Context) error {
+	if !s.sharedLog {
+		defer s.logBuffer.Flush()
+	}
 	if s.config.StateDir != "" {
 		var stop func()
 		s.lastUse, stop = lastuse.Start(s.config.StateDir, s.store, s.log)

@@ -63,6 +63,12 @@ func serve(c *cli.Context) error {
 	if err != nil {
 		return misused(c.Command, err)
 	}
+	log, flush, err := newLogger(c)
+	if err != nil {
+		return misused(c.Command, err)
+	}
+	defer flush()
+	config.Logger = log
 	if config.Inherited, err = inheritedListeners(); err != nil {
 		return err
 	}
@@ -85,10 +91,7 @@ func serverConfig(c *cli.Context) (api.Config, error) {
 		ClientAddressHeader: c.String("client-address-header"), Version: version,
 		Verifier: verifycache.Options{NoCache: c.Bool("no-cache"), CacheSize: c.Int("cache-size"), GuessRate: c.Int("guess-rate")},
 	}
-	mode, err := strconv.ParseUint(c.String("socket-mode"), 8, 9)
 	switch {
-	case err != nil || mode&0o222 == 0:
-		return config, errors.New("--socket-mode must be an octal mode that lets someone write, such as 0660")
 	case config.Verifier.CacheSize < 1:
 		return config, errors.New("--cache-size must be at least 1; --no-cache turns the cache off")
 	case config.Verifier.GuessRate < 0:
@@ -96,15 +99,31 @@ func serverConfig(c *cli.Context) (api.Config, error) {
 	case config.Verifier.GuessRate == 0:
 		config.Verifier.GuessRate = -1 // in the options, zero is the default
 	}
-	config.SocketMode = fs.FileMode(mode)
+	var err error
+	config.SocketMode, err = socketMode(c)
+	return config, err
+}
 
+// socketMode reads --socket-mode.
+func socketMode(c *cli.Context) (fs.FileMode, error) {
+	mode, err := strconv.ParseUint(c.String("socket-mode"), 8, 9)
+	if err != nil || mode&0o222 == 0 {
+		return 0, errors.New("--socket-mode must be an octal mode that lets someone write, such as 0660")
+	}
+	return fs.FileMode(mode), nil
+}
+
+// newLogger logs to stderr as --log-format says, and never waits for it. Call
+// flush before exiting.
+func newLogger(c *cli.Context) (log *slog.Logger, flush func(), err error) {
+	var buffer *api.LogBuffer
 	switch c.String("log-format") {
 	case "text":
-		config.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
+		buffer = api.NewLogBuffer(slog.NewTextHandler(os.Stderr, nil))
 	case "json":
-		config.Logger = slog.New(slog.NewJSONHandler(os.Stderr, nil))
+		buffer = api.NewLogBuffer(slog.NewJSONHandler(os.Stderr, nil))
 	default:
-		return config, errors.New("--log-format must be text or json")
+		return nil, nil, errors.New("--log-format must be text or json")
 	}
-	return config, nil
+	return slog.New(buffer), buffer.Flush, nil
 }
