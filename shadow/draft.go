@@ -124,7 +124,7 @@ func (d *Draft) Get(id string) (Token, error) { return tokenOf(id, d.Entry(id)) 
 func tokenOf(id string, e *Entry) (Token, error) {
 	switch {
 	case e == nil:
-		return Token{}, noSuchID(id)
+		return Token{}, NoSuchID(id)
 	case e.lastingFault() != nil:
 		return Token{}, fmt.Errorf("%s is %w: %w", Quote(id), ErrLocked, e.lastingFault())
 	}
@@ -176,7 +176,7 @@ func (d *Draft) Disable(id string) (changed bool, err error) {
 // Delete removes an entry, locked or not.
 func (d *Draft) Delete(id string) error {
 	if !d.Has(id) {
-		return noSuchID(id)
+		return NoSuchID(id)
 	}
 	d.unchecked[id] = nil
 	return nil

@@ -89,8 +89,9 @@ func shorten(name string) string {
 	return name
 }
 
-// noSuchID shows only the start of an id that is long enough to be a pasted foreign token.
-func noSuchID(id string) error {
+// NoSuchID returns the [ErrNoSuchID] for id. It shows only the start of an id that
+// is long enough to be a pasted foreign token.
+func NoSuchID(id string) error {
 	if len(id) >= token.MinForeignLen && !strings.HasPrefix(id, token.Prefix) {
 		id = fmt.Sprintf("%.6s…", id)
 	}

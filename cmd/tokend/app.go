@@ -81,10 +81,13 @@ func misused(verb *cli.Command, err error) error {
 // checkUsage does not repeat a stray argument, which may well be a secret.
 func checkUsage(c *cli.Context) error {
 	name, rule := c.Command.Name, c.Command.ArgsUsage
+	bySecret := c.Bool("secret-stdin") && slices.Contains([]string{"show", "disable", "delete"}, name)
 	switch {
+	case bySecret && c.NArg() > 0:
+		return misused(c.Command, fmt.Errorf("%s takes either an id or --secret-stdin", name))
 	case rule == "" && c.NArg() > 0:
 		return misused(c.Command, fmt.Errorf("%s takes no argument", name))
-	case rule != "" && rule[0] != '[' && c.NArg() == 0,
+	case rule != "" && rule[0] != '[' && c.NArg() == 0 && !bySecret,
 		strings.Contains(rule, "|") && !slices.Contains(strings.Split(rule, "|"), c.Args().First()):
 		return misused(c.Command, fmt.Errorf("%s needs %s", name, rule))
 	case !strings.HasSuffix(rule, "...") && c.NArg() > 1:

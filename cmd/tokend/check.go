@@ -19,7 +19,7 @@ func checkVerb() *cli.Command {
 	return &cli.Command{
 		Name:        "check",
 		Usage:       "validate the store",
-		Description: "Exits 1 for a bad file or a locked entry. Weak hashes and loose modes are\nwarnings, and leave the exit code at 0.",
+		Description: "Exits 1 for a bad file or a locked entry. Weak hashes, loose modes and a slow cold\nstart, which it estimates by timing a few hashes, are warnings and exit 0.",
 		UsageText:   "tokend check\ntokend check --file ./candidate.shadow --json",
 		Flags:       []cli.Flag{jsonFlag()},
 		Action:      check,
@@ -27,12 +27,14 @@ func checkVerb() *cli.Command {
 }
 
 type checkReport struct {
-	File     string    `json:"file"`
-	OK       bool      `json:"ok"`
-	Error    string    `json:"error"`
-	Tokens   int       `json:"tokens"`
-	Locked   []finding `json:"locked"`
-	Warnings []finding `json:"warnings"`
+	File      string    `json:"file"`
+	OK        bool      `json:"ok"`
+	Error     string    `json:"error"`
+	Tokens    int       `json:"tokens"`
+	Foreign   int       `json:"foreign"`
+	ColdStart float64   `json:"cold_start_seconds"`
+	Locked    []finding `json:"locked"`
+	Warnings  []finding `json:"warnings"`
 }
 
 // A finding with no id is about the file.
@@ -65,20 +67,37 @@ func (r *checkReport) checkEntries(snapshot *shadow.Snapshot, now time.Time) {
 	if snapshot.Proxmox() {
 		r.Warnings = append(r.Warnings, finding{Message: proxmoxCaveat})
 	}
+	var cold coldStart
 	for e := range snapshot.All() {
+		if shadow.ContainsToken(e.ID()) || shadow.ContainsToken(e.JSON()) {
+			r.warnOf(e, "it holds a token in the clear; revoke that token, and take it out with `tokend edit`")
+		}
 		if fault := e.Fault(now); fault != nil {
-			r.Locked = append(r.Locked, finding{e.ID(), fault.Error()})
+			r.Locked = append(r.Locked, finding{shadow.Redact(e.ID()), fault.Error()})
 			continue
 		}
+		cold.add(e, now)
 		// A generated token cannot be guessed, whatever its hash, and an earlier secret is on its way out.
-		if c, found := e.Credential("", now); found && c.Until.IsZero() && c.Hash.Weak() {
+		switch c, found := e.Credential("", now); {
+		case found && c.Hash.Foreign():
+			r.Foreign++
+		case found && c.Until.IsZero() && c.Hash.Weak():
 			cure := "to move to a generated token: " + commandFor("rotate --grace 7d", e.ID())
 			if snapshot.Proxmox() {
 				cure = "replace the token in Proxmox or, after `tokend import`, with `tokend rotate --grace 7d`"
 			}
-			r.Warnings = append(r.Warnings, finding{e.ID(), fmt.Sprintf("its %s hash is weak; %s", c.Hash.Scheme(), cure)})
+			r.warnOf(e, fmt.Sprintf("its %s hash is weak; %s", c.Hash.Scheme(), cure))
 		}
 	}
+	estimate := cold.estimate()
+	r.ColdStart = estimate.Round(time.Millisecond).Seconds()
+	if estimate > slowColdStart {
+		r.Warnings = append(r.Warnings, finding{Message: cold.advice(estimate)})
+	}
+}
+
+func (r *checkReport) warnOf(e *shadow.Entry, message string) {
+	r.Warnings = append(r.Warnings, finding{shadow.Redact(e.ID()), shadow.Redact(message)})
 }
 
 func (r *checkReport) checkModes() {
@@ -114,6 +133,12 @@ func (r checkReport) rows() (rows [][]string) {
 			f.Message = shadow.Quote(f.ID) + ": " + f.Message
 		}
 		rows = append(rows, []string{"warning: " + f.Message})
+	}
+	if r.Foreign > 0 {
+		rows = append(rows, []string{"note: " + count(r.Foreign, "foreign token") + ", whose fast hash is safe for random keys and not for passwords"})
+	}
+	if r.ColdStart >= 0.1 {
+		rows = append(rows, []string{fmt.Sprintf("note: with a cold cache, hashing every secret once takes about %.1f s here", r.ColdStart)})
 	}
 	return append(rows, []string{fmt.Sprintf("%s: %s, %d locked, %s", r.File, count(r.Tokens, "token"), len(r.Locked), count(len(r.Warnings), "warning"))})
 }

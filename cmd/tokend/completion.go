@@ -8,7 +8,7 @@ import (
 
 // flagChoices are the values of the flags that have only a few.
 var flagChoices = map[string][]string{
-	"scheme":     {argon2idScheme, sha256Scheme},
+	"scheme":     {"argon2id", "sha256", "foreign"},
 	"log-format": {"text", "json"},
 	"from":       {"proxmox", "htpasswd", "pgbouncer", "kafka"},
 }

@@ -1,60 +1,54 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 func createVerb() *cli.Command {
 	return &cli.Command{
-		Name:        "create",
-		Usage:       "add a token and print it",
-		ArgsUsage:   "ID",
-		Description: "The token is printed once, alone on stdout, and only after it is stored. With\n--secret-stdin nothing is printed. An id that exists is refused.",
-		UsageText:   "tokend create ci --scope deploy --expires 90d --comment 'build server'\ntokend create legacy --secret-stdin < secret.txt",
-		Flags: append([]cli.Flag{
-			scopeFlag("a `SCOPE` that the token holds"), expiresFlag(), commentFlag(), secretStdinFlag(),
-		}, hashingFlags()...),
+		Name:      "create",
+		Usage:     "add a token and print it",
+		ArgsUsage: "ID",
+		Description: "The token is printed once, alone on stdout, and only after it is stored. With\n" +
+			"--secret-stdin nothing is printed. An id that exists is refused. The sha256 scheme\n" +
+			"is for generated tokens. The foreign scheme is for another system's random API key,\n" +
+			"which then works without its id; it is not safe for a password.",
+		UsageText: "tokend create ci --scope deploy --expires 90d --comment 'build server'\n" +
+			"tokend create partner --rate 100/m --cidr 192.0.2.0/24\n" +
+			"tokend create shop --secret-stdin --scheme foreign < key.txt",
+		Flags:  slices.Concat(fieldFlags(), []cli.Flag{expiresFlag(), secretStdinFlag(), jsonFlag()}, hashingFlags()),
 		Action: create,
 	}
 }
 
 func create(c *cli.Context) (err error) {
-	t := shadow.Token{ID: c.Args().First()}
-	if err := shadow.CheckID(t.ID); err != nil {
-		return refusal{err}
-	}
-	if t.Scopes, err = scopesOf(c); err != nil {
-		return refusal{err}
-	}
-	if t.Comment, err = commentOf(c); err != nil {
+	o := manage.CreateOptions{ID: c.Args().First()}
+	if o.Fields, err = fieldsOf(c); err != nil {
 		return err
 	}
-	now := time.Now()
-	if t.Expires, err = expiresOf(c, now); err != nil {
+	if o.Secret, o.Hashing, err = secretToStore(c); err != nil {
 		return err
 	}
-	secret, credential, err := newSecret(c)
-	if err != nil {
-		return err
+	err = editStore(c,
+		func(ctx context.Context, m *manage.Manager) (manage.Result, error) { return m.Create(ctx, o) },
+		func(r manage.Result) error { return printNewToken(c, r) })
+	if errors.Is(err, manage.ErrExists) {
+		return hinted{err, "to give it a new secret: " + commandFor("rotate", o.ID)}
 	}
-	t.Current, t.Created = credential, now.UTC().Truncate(time.Second)
-	err = shadow.EditOrCreate(c.Context, c.String("file"), func(d *shadow.Draft) error {
-		if d.Has(t.ID) {
-			return hinted{refusal{fmt.Errorf("%s exists already", shadow.Quote(t.ID))}, "to give it a new secret: " + commandFor("rotate", t.ID)}
-		}
-		_, err := d.Put(t)
-		return err
-	})
-	return handOver(c, t, secret, err)
+	return err
 }
 
 func rotateVerb() *cli.Command {
@@ -62,95 +56,55 @@ func rotateVerb() *cli.Command {
 		Name:        "rotate",
 		Usage:       "give a token a new secret and print it",
 		ArgsUsage:   "ID",
-		Description: "Without --grace, every earlier secret ends now. Scopes stay, and so does the\nexpiry unless --expires is given. A token can have four earlier secrets, and only\none live secret that is not a generated token. An expired secret gets no grace.",
+		Description: "Without --grace, every earlier secret ends now. Scopes and limits stay, and so does\nthe expiry unless --expires is given. A token can have four earlier secrets, and only\none live secret that is not a generated token. An expired secret gets no grace.",
 		UsageText:   "tokend rotate ci --grace 1h",
-		Flags:       append([]cli.Flag{graceFlag(), expiresFlag(), secretStdinFlag()}, hashingFlags()...),
+		Flags:       append([]cli.Flag{graceFlag(), expiresFlag(), secretStdinFlag(), jsonFlag()}, hashingFlags()...),
 		Action:      rotate,
 	}
 }
 
-func rotate(c *cli.Context) error {
-	grace, err := durationOf(c, "grace")
-	if err != nil {
+func rotate(c *cli.Context) (err error) {
+	o := manage.RotateOptions{ID: c.Args().First()}
+	if o.Grace, err = durationOf(c, "grace"); err != nil {
 		return err
 	}
-	expires, err := expiresOf(c, time.Now())
-	if err != nil {
+	if o.Expires, err = expiresOf(c); err != nil {
 		return err
 	}
-	secret, credential, err := newSecret(c)
-	if err != nil {
+	if o.Secret, o.Hashing, err = secretToStore(c); err != nil {
 		return err
 	}
-	if c.Bool("secret-stdin") && isCurrentSecret(c, secret) {
-		return refusal{errors.New("that is the token's current secret, so rotating to it would revoke nothing")}
-	}
-	var t shadow.Token
-	err = shadow.Edit(c.Context, c.String("file"), func(d *shadow.Draft) (err error) {
-		if t, err = getToken(d, c.Args().First()); err != nil {
-			return err
-		}
-		now := time.Now()
-		t.Rotate(credential, now, after(now, grace))
-		if c.IsSet("expires") {
-			t.Expires = expires
-		}
-		_, err = d.Put(t)
-		return explainGrace(t, err)
-	})
-	if err == nil && grace > 0 && len(t.Previous) == 0 {
-		warn("the old secret had expired, so it gets no grace")
-	}
-	return handOver(c, t, secret, err)
+	return editStore(c,
+		func(ctx context.Context, m *manage.Manager) (manage.Result, error) { return m.Rotate(ctx, o) },
+		func(r manage.Result) error {
+			if o.Grace > 0 && len(r.Entry.Token().Previous) == 0 {
+				warn("the old secret had expired, so it gets no grace")
+			}
+			return printNewToken(c, r)
+		})
 }
 
-// isCurrentSecret leaves every fault of the store to the edit.
-func isCurrentSecret(c *cli.Context, secret []byte) bool {
-	snapshot, err := readStore(c)
-	if err != nil {
-		return false
-	}
-	e := snapshot.ByID(c.Args().First())
-	return e != nil && e.Token().Current.Holds(secret)
+// A newTokenReport is what create and rotate print.
+type newTokenReport struct {
+	api.Token
+	Secret string `json:"token,omitzero"`
 }
 
-// explainGrace advises on a token that was refused for its earlier secrets.
-func explainGrace(t shadow.Token, err error) error {
-	switch {
-	case !errors.Is(err, shadow.ErrLocked) || len(t.Previous) == 0:
-		return err
-	case t.Current.Key == "" && t.Previous[0].Key == "":
-		return hinted{err, "two chosen secrets cannot overlap: leave --grace out, or move to a generated token"}
+func (r newTokenReport) rows() [][]string {
+	if r.Secret == "" {
+		return nil
 	}
-	return hinted{err, "leave --grace out, or first end the earlier secrets: " + commandFor("set --end-grace", t.ID)}
+	return [][]string{{r.Secret}}
 }
 
-// newSecret does the slow work, before the writers' lock is taken.
-func newSecret(c *cli.Context) ([]byte, shadow.Credential, error) {
-	h, err := hashingOf(c)
-	if err != nil {
-		return nil, shadow.Credential{}, err
+func printNewToken(c *cli.Context, r manage.Result) error {
+	signal.Ignore(syscall.SIGPIPE) // a lost token must not go unmentioned
+	err := printReport(c, newTokenReport{api.DescribeToken(r.Entry, nil, time.Now()), string(r.Secret)})
+	if err != nil && r.Secret != nil {
+		return hinted{fmt.Errorf("the token is stored but could not be printed: %w", err), "to get another: " + commandFor("rotate", r.Entry.ID())}
 	}
-	secret, err := secretToStore(c)
-	if err != nil {
-		return nil, shadow.Credential{}, err
-	}
-	credential, err := h.hash(secret)
-	return secret, credential, err
-}
-
-// handOver prints a generated token if, and only if, the edit has stored it.
-func handOver(c *cli.Context, t shadow.Token, secret []byte, editErr error) error {
-	if editErr == nil && !c.Bool("secret-stdin") {
-		signal.Ignore(syscall.SIGPIPE) // a lost token must not go unmentioned
-		if _, err := os.Stdout.Write(append(secret, '\n')); err != nil {
-			return hinted{fmt.Errorf("the token is stored but could not be printed: %w", err), "to get another: " + commandFor("rotate", t.ID)}
-		}
-	}
-	if editErr == nil {
-		warnIfUnusable(t)
-	}
-	return afterEdit(c, editErr)
+	warnIfUnusable(r.Entry)
+	return err
 }
 
 func generateVerb() *cli.Command {

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 func editVerb() *cli.Command {
@@ -23,16 +25,16 @@ func editVerb() *cli.Command {
 		Name:  "edit",
 		Usage: "edit the store in $EDITOR",
 		Description: "Opens a private copy, and installs it unless it is invalid, locks an entry, or\n" +
-			"the store changed meanwhile. A copy that is not installed is kept. No lock is\nheld while the editor is open.",
+			"the store changed meanwhile. A copy that is not installed is kept. The file lock\nis not held while the editor is open.",
 		UsageText: "EDITOR=nano tokend edit",
 		Action:    edit,
 	}
 }
 
 func edit(c *cli.Context) error {
-	base, err := readStore(c)
+	base, err := readBackend(c)
 	if err != nil {
-		return err
+		return explainStore(err)
 	}
 	original, err := base.Bytes()
 	if err != nil {
@@ -47,38 +49,52 @@ func edit(c *cli.Context) error {
 		return errors.Join(err, os.RemoveAll(dir))
 	}
 
-	changed, err := editCopy(c, base, original, copyPath)
+	unsaved, err := editCopy(c, base, original, copyPath)
 	for exitCode(err) == exitRefused && wantsAnotherTry(err) {
-		changed, err = editCopy(c, base, original, copyPath)
+		unsaved, err = editCopy(c, base, original, copyPath)
 	}
-	if err != nil && changed {
+	if err != nil && unsaved {
 		return hinted{err, "your edit is not installed; it is kept in " + copyPath}
 	}
 	if err := os.RemoveAll(dir); err != nil {
 		warn(err.Error())
 	}
-	if err := afterEdit(c, err); err != nil {
-		return err
+	return err
+}
+
+// readBackend returns the tokens that an edit would change. On a fleet's host, --file may lag behind them.
+func readBackend(c *cli.Context) (*shadow.Snapshot, error) {
+	backend, err := openBackend(c)
+	if err != nil {
+		return nil, err
 	}
-	return printReport(c, setReport{Changed: changed})
+	defer closeBackend(backend)
+	return backend.Read(c.Context)
 }
 
 // editCopy runs the editor once, and installs the copy if that has changed.
-func editCopy(c *cli.Context, base *shadow.Snapshot, original []byte, copyPath string) (changed bool, err error) {
+// unsaved reports that the copy holds changes which the store does not.
+func editCopy(c *cli.Context, base *shadow.Snapshot, original []byte, copyPath string) (unsaved bool, err error) {
 	editorErr := runEditor(copyPath)
 	edited, err := os.ReadFile(copyPath)
-	changed = err == nil && !bytes.Equal(edited, original)
-	if err = cmp.Or(editorErr, err); err != nil || !changed {
-		return changed, err
+	unsaved = err == nil && !bytes.Equal(edited, original)
+	if err = cmp.Or(editorErr, err); err != nil {
+		return unsaved, err
+	}
+	if !unsaved {
+		return false, printReport(c, setReport{})
 	}
 	next, err := shadow.Parse(edited)
-	if err == nil && next.Proxmox() {
-		err = errors.New(`the fields "version" and "tokens" are missing`)
-	}
 	if err != nil {
 		return true, refusal{fmt.Errorf("the edited copy: %w", err)}
 	}
-	return true, shadow.Replace(c.Context, c.String("file"), base, next)
+	err = editStore(c,
+		func(ctx context.Context, m *manage.Manager) (manage.Result, error) { return m.Replace(ctx, base, next) },
+		func(r manage.Result) error {
+			unsaved = false
+			return printReport(c, setReport{Changed: len(r.Changed) > 0})
+		})
+	return unsaved, err
 }
 
 func runEditor(path string) error {
@@ -100,7 +116,7 @@ func wantsAnotherTry(fault error) bool {
 	if !term.IsTerminal(syscall.Stdin) {
 		return false
 	}
-	fmt.Fprintf(os.Stderr, "tokend: %s\nEdit it again? [y/N] ", escape(fault.Error()))
+	fmt.Fprintf(os.Stderr, "tokend: %s\nEdit it again? [y/N] ", printable(fault.Error()))
 	var answer string
 	_, _ = fmt.Scanln(&answer) // no answer is no
 	return strings.HasPrefix(strings.ToLower(answer), "y")

@@ -5,16 +5,11 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/shadow"
-)
-
-const (
-	argon2idScheme = "argon2id"
-	sha256Scheme   = "sha256"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 func costFlags() []cli.Flag {
@@ -39,48 +34,30 @@ func costOf(c *cli.Context) (shadow.Cost, error) {
 }
 
 func hashingFlags() []cli.Flag {
-	scheme := &cli.StringFlag{Name: "scheme", Usage: "the hash's `SCHEME`: argon2id or, for a generated token, sha256", Value: argon2idScheme}
+	scheme := &cli.StringFlag{
+		Name: "scheme", Value: string(manage.Argon2id),
+		Usage: "the hash's `SCHEME`: argon2id, sha256 or foreign",
+	}
 	return append([]cli.Flag{scheme}, costFlags()...)
 }
 
-// hashing is how a new secret is to be stored.
-type hashing struct {
-	scheme                 string
-	cost                   shadow.Cost
-	schemeGiven, costGiven bool
-}
-
-func hashingOf(c *cli.Context) (h hashing, err error) {
-	h = hashing{
-		scheme: c.String("scheme"), schemeGiven: c.IsSet("scheme"),
-		costGiven: slices.ContainsFunc(costFlags(), func(f cli.Flag) bool { return c.IsSet(f.Names()[0]) }),
-	}
+// hashingOf leaves out what is not given, which set then keeps as it is stored.
+func hashingOf(c *cli.Context) (h manage.Hashing, err error) {
+	scheme := manage.Scheme(c.String("scheme"))
+	costGiven := slices.ContainsFunc(costFlags(), func(f cli.Flag) bool { return c.IsSet(f.Names()[0]) })
 	switch {
-	case h.scheme != argon2idScheme && h.scheme != sha256Scheme:
-		return h, misused(c.Command, errors.New("--scheme must be argon2id or sha256"))
-	case h.scheme == sha256Scheme && h.costGiven:
-		return h, misused(c.Command, errors.New("the --argon2 flags do not go with --scheme sha256"))
+	case scheme != manage.Argon2id && scheme != manage.SHA256 && scheme != manage.Foreign:
+		return h, misused(c.Command, errors.New("--scheme must be argon2id, sha256 or foreign"))
+	case scheme != manage.Argon2id && costGiven:
+		return h, misused(c.Command, fmt.Errorf("the --argon2 flags do not go with --scheme %s", scheme))
+	case scheme == manage.Foreign && !c.Bool("secret-stdin"):
+		return h, misused(c.Command, errors.New("--scheme foreign needs --secret-stdin"))
 	}
-	h.cost, err = costOf(c)
+	if c.IsSet("scheme") {
+		h.Scheme = scheme
+	}
+	if costGiven {
+		h.Cost, err = costOf(c)
+	}
 	return h, err
-}
-
-func (h hashing) hash(secret []byte) (credential shadow.Credential, err error) {
-	if h.scheme == sha256Scheme {
-		credential, err = shadow.NewSHA256Credential(secret)
-	} else {
-		credential, err = shadow.NewCredential(secret, h.cost)
-	}
-	if err != nil {
-		return credential, refusal{err}
-	}
-	return credential, nil
-}
-
-// describes reports whether a stored hash agrees with the flags that were given.
-func (h hashing) describes(stored shadow.Hash) bool {
-	if h.costGiven {
-		return strings.HasPrefix(stored.Text(), fmt.Sprintf("$argon2id$v=19$m=%d,t=%d,p=%d$", h.cost.MemoryKiB, h.cost.Passes, h.cost.Threads))
-	}
-	return !h.schemeGiven || stored.Scheme() == h.scheme
 }

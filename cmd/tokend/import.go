@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,8 +14,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/tokend/tokend/cmd/tokend/internal/importfile"
-	"github.com/tokend/tokend/cmd/tokend/internal/merge"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 const nothingImported = "nothing was imported: "
@@ -44,12 +45,12 @@ func importVerb() *cli.Command {
 }
 
 type importReport struct {
-	DryRun      bool                `json:"dry_run"`
-	Added       []string            `json:"added"`
-	Unchanged   []string            `json:"unchanged"`
-	Overwritten []string            `json:"overwritten"`
-	Skipped     []importfile.Remark `json:"skipped"`
-	Warnings    []importfile.Remark `json:"warnings"`
+	DryRun      bool            `json:"dry_run"`
+	Added       []string        `json:"added"`
+	Unchanged   []string        `json:"unchanged"`
+	Overwritten []string        `json:"overwritten"`
+	Skipped     []manage.Remark `json:"skipped"`
+	Warnings    []manage.Remark `json:"warnings"`
 }
 
 func (r importReport) rows() (rows [][]string) {
@@ -70,7 +71,7 @@ func (r importReport) rows() (rows [][]string) {
 }
 
 func importFile(c *cli.Context) (err error) {
-	o := merge.Options{Overwrite: c.Bool("overwrite"), DryRun: c.Bool("dry-run")}
+	o := manage.ImportOptions{Overwrite: c.Bool("overwrite"), DryRun: c.Bool("dry-run")}
 	if o.Cost, err = costOf(c); err != nil {
 		return err
 	}
@@ -85,26 +86,39 @@ func importFile(c *cli.Context) (err error) {
 		return err
 	}
 	if len(source.Unsupported) > 0 && !c.Bool("skip-unsupported") {
-		listObstacles(c, source.Unsupported)
+		listRemarks(c, remarksOf(source.Unsupported))
 		return hinted{
 			refusal{errors.New(nothingImported + count(len(source.Unsupported), "account") + " cannot be verified")},
 			"--skip-unsupported imports the others",
 		}
 	}
 
-	summary, err := merge.Import(c.Context, c.String("file"), source.Accounts, o)
-	if err != nil || !o.DryRun {
-		err = afterEdit(c, explainImport(c, err))
+	var result manage.ImportResult
+	run := func(ctx context.Context, m *manage.Manager) (_ manage.Result, err error) {
+		result, err = m.Import(ctx, accountsOf(source), o)
+		return result.Result, explainImport(c, err)
+	}
+	if !o.DryRun {
+		return editStore(c, run, func(manage.Result) error { return printImport(c, source, result) })
+	}
+	backend, err := openBackend(c)
+	if err == nil {
+		defer closeBackend(backend)
+		_, err = run(c.Context, manage.New(backend))
 	}
 	if err != nil {
-		return err
+		return explainEdit(err)
 	}
+	return printImport(c, source, result)
+}
+
+func printImport(c *cli.Context, source *importfile.Source, result manage.ImportResult) error {
 	r := importReport{
-		DryRun: o.DryRun, Added: summary.Added, Unchanged: summary.Unchanged, Overwritten: summary.Overwritten,
-		Skipped:  slices.Concat(source.Unsupported, source.Repeated),
-		Warnings: slices.Concat(source.Unlisted, summary.Warnings),
+		DryRun: c.Bool("dry-run"), Added: result.Added, Unchanged: result.Unchanged, Overwritten: result.Overwritten,
+		Skipped:  remarksOf(slices.Concat(source.Unsupported, source.Repeated)),
+		Warnings: slices.Concat(remarksOf(source.Unlisted), result.Warnings),
 	}
-	slices.SortStableFunc(r.Skipped, func(a, b importfile.Remark) int { return a.Line - b.Line })
+	slices.SortStableFunc(r.Skipped, func(a, b manage.Remark) int { return a.Line - b.Line })
 	for _, remark := range r.Warnings {
 		warn(remark.String())
 	}
@@ -116,7 +130,7 @@ func importFile(c *cli.Context) (err error) {
 
 // explainImport advises on what the store has against an import.
 func explainImport(c *cli.Context, err error) error {
-	conflicts, found := errors.AsType[*merge.Conflicts](err)
+	conflicts, found := errors.AsType[*manage.ConflictError](err)
 	switch {
 	case errors.Is(err, shadow.ErrProxmox):
 		return hinted{
@@ -126,18 +140,34 @@ func explainImport(c *cli.Context, err error) error {
 	case !found:
 		return err
 	}
-	listObstacles(c, slices.Concat(conflicts.OtherSecret, conflicts.Locked))
-	err = refusal{fmt.Errorf("%s%w", nothingImported, conflicts)}
+	listRemarks(c, slices.Concat(conflicts.OtherSecret, conflicts.Locked))
+	err = fmt.Errorf("%s%w", nothingImported, conflicts)
 	if len(conflicts.Locked) > 0 {
-		return hinted{err, "mend a locked entry with `tokend edit`, or remove it with `tokend delete`"}
+		return hinted{err, "fix a locked entry with `tokend edit`, or remove it with `tokend delete`"}
 	}
 	return hinted{err, "--overwrite replaces those secrets, even where they have been rotated since"}
 }
 
-func listObstacles(c *cli.Context, obstacles []importfile.Remark) {
-	for _, remark := range obstacles {
-		fmt.Fprintln(os.Stderr, "tokend:", escape(inputName(c.Args().First())+": "+remark.String()))
+func listRemarks(c *cli.Context, remarks []manage.Remark) {
+	for _, remark := range remarks {
+		fmt.Fprintln(os.Stderr, "tokend:", printable(inputName(c.Args().First())+": "+remark.String()))
 	}
+}
+
+func accountsOf(source *importfile.Source) (accounts []manage.Account) {
+	for _, a := range source.Accounts {
+		accounts = append(accounts, manage.Account{
+			ID: a.ID, Line: a.Line, Hash: a.Hash, Plaintext: a.Plaintext, Comment: a.Comment, Expires: a.Expires, Disabled: a.Disabled,
+		})
+	}
+	return accounts
+}
+
+func remarksOf(read []importfile.Remark) (remarks []manage.Remark) {
+	for _, r := range read {
+		remarks = append(remarks, manage.Remark{Line: r.Line, ID: r.ID, Reason: r.Reason})
+	}
+	return remarks
 }
 
 // showProgress draws a bar, which goes away after its last step.

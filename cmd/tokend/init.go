@@ -26,9 +26,10 @@ func initStore(c *cli.Context) error {
 		return explainStore(err)
 	}
 	written, err := shadow.Init(c.Context, path)
-	if err := afterEdit(c, err); err != nil {
-		return err
+	if err != nil {
+		return explainEdit(err)
 	}
+	warnOfOtherStore(c, otherStore(c), "it does not see this edit of "+path)
 	outcome := "unchanged"
 	if written {
 		outcome = "created"

@@ -16,10 +16,11 @@ func listVerb() *cli.Command {
 	return &cli.Command{
 		Name:  "list",
 		Usage: "list the tokens",
-		Description: "Last use is that on this host, as the daemon last saved it: once a minute and at\n" +
+		Description: "Uses and last use are those on this host, as the daemon saved them: each minute and at\n" +
 			"shutdown. --unused lists a token only if its use was tracked for that whole time.",
 		UsageText: "tokend list\ntokend list --unused 90d\ntokend list --expiring 14d --json",
 		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "prefix", Usage: "only ids that start with this `TEXT`"},
 			&cli.StringFlag{Name: "unused", Usage: "only tokens known to have gone unused for this `DURATION`"},
 			&cli.StringFlag{Name: "expiring", Usage: "only active tokens that expire within this `DURATION`"},
 			stateDirFlag(), jsonFlag(),
@@ -44,16 +45,19 @@ func list(c *cli.Context) error {
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
 	}
-	history, historyErr := readHistory(c)
+	history, historyErr := readHistory(c, api.ReadLastUse)
 
 	var tokens listReport
 	now, untracked := time.Now(), 0
-	for e := range snapshot.All() {
-		t := describeToken(e, history, now)
-		if c.IsSet("expiring") && (t.State != activeState || !e.Expired(now.Add(expiring))) {
+	for e := range snapshot.From(c.String("prefix")) {
+		if !strings.HasPrefix(e.ID(), c.String("prefix")) {
+			break
+		}
+		t := tokenReport(api.DescribeToken(e, history, now))
+		if c.IsSet("expiring") && (t.State != "active" || !e.Expired(now.Add(expiring))) {
 			continue
 		}
-		if c.IsSet("unused") && !history.Unused(t.ID, e.Token().Created, unused) {
+		if c.IsSet("unused") && !history.Unused(e.ID(), e.Token().Created, unused) {
 			if t.LastUsed == nil || t.LastUsed.Before(history.Saved.Add(-unused)) {
 				untracked++
 			}
@@ -82,11 +86,11 @@ func explainUnused(history *api.LastUse, err error, untracked int) {
 type listReport []tokenReport
 
 func (r listReport) rows() [][]string {
-	rows := [][]string{{"ID", "STATE", "SCOPES", "SCHEME", "EXPIRES", "LAST USED", "TRACKED SINCE", "COMMENT"}}
+	rows := [][]string{{"ID", "STATE", "SCOPES", "SCHEME", "EXPIRES", "USES", "LAST USED", "TRACKED SINCE", "COMMENT"}}
 	for _, t := range r {
 		rows = append(rows, []string{
 			t.ID, t.State, cmp.Or(strings.Join(t.Scopes, ","), "-"), cmp.Or(t.Scheme, "-"),
-			timeOr(t.Expires, "never"), t.lastUse(t.LastUsed), timeOr(t.TrackedSince, "-"), t.Comment,
+			timeOr(t.Expires, "never"), t.usesOr("-"), t.lastUse(t.LastUsed), timeOr(t.TrackedSince, "-"), t.Comment,
 		})
 	}
 	return rows

@@ -12,15 +12,17 @@ import (
 	"os"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 // version is set by the linker.
 var version = "devel"
 
 const (
-	exitRefused = 1
-	exitUsage   = 2
-	exitFailed  = 3
+	exitRefused     = 1
+	exitUsage       = 2
+	exitFailed      = 3
+	exitUnconfirmed = 4
 )
 
 func main() {
@@ -33,10 +35,10 @@ func main() {
 		return
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(os.Stderr, "tokend:", escape(err.Error()))
+		fmt.Fprintln(os.Stderr, "tokend:", printable(err.Error()))
 	}
 	if h, ok := errors.AsType[hinted](err); ok {
-		fmt.Fprintln(os.Stderr, "hint:", escape(h.hint))
+		fmt.Fprintln(os.Stderr, "hint:", printable(h.hint))
 	}
 	os.Exit(exitCode(err))
 }
@@ -44,7 +46,7 @@ func main() {
 // errReported ends a verb whose result, already on stdout, is a refusal.
 var errReported = refusal{errors.New("refused")}
 
-// An error's kind sets the exit code. One of neither kind means "could not do it".
+// These mark the command line's own errors for exitCode.
 type (
 	refusal struct{ error }
 	misuse  struct{ error }
@@ -58,14 +60,24 @@ type hinted struct {
 
 func (h hinted) Unwrap() error { return h.error }
 
+// exitCode is the one place where an error becomes an exit code.
 func exitCode(err error) int {
-	_, misused := errors.AsType[misuse](err)
-	_, refused := errors.AsType[refusal](err)
 	switch {
-	case misused:
+	case err == nil:
+		return 0
+	case hasType[misuse](err):
 		return exitUsage
-	case refused, errors.Is(err, shadow.ErrNoSuchID), errors.Is(err, shadow.ErrLocked):
+	case hasType[*manage.UnconfirmedError](err): // before "no such id", which a repeated revocation gives too
+		return exitUnconfirmed
+	case hasType[refusal](err), hasType[*manage.InvalidError](err), hasType[*manage.ConflictError](err),
+		errors.Is(err, manage.ErrExists), errors.Is(err, manage.ErrSameSecret),
+		errors.Is(err, shadow.ErrNoSuchID), errors.Is(err, shadow.ErrLocked):
 		return exitRefused
 	}
 	return exitFailed
+}
+
+func hasType[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
 }

@@ -8,12 +8,15 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/urfave/cli/v2"
+
+	"github.com/tokend/tokend/shadow"
 )
 
 // A report is a verb's result. Its fields are what --json prints.
@@ -22,11 +25,16 @@ type report interface {
 	rows() [][]string
 }
 
+// Ids of locked entries, paths and meta need not be well-formed.
+var lenientJSON = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+
 func printReport(c *cli.Context, r report) error {
 	var out bytes.Buffer
 	if c.Bool("json") {
-		// Ids of locked entries, paths and meta need not be well-formed.
-		text, err := json.Marshal(r, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+		text, err := json.Marshal(r, lenientJSON)
+		if err == nil && !nestsDeeply(text) {
+			text, err = jsontext.AppendFormat(nil, text, lenientJSON, jsontext.WithIndent("  "))
+		}
 		if err != nil {
 			return err
 		}
@@ -49,7 +57,25 @@ func printReport(c *cli.Context, r report) error {
 	return err
 }
 
-func warn(message string) { fmt.Fprintln(os.Stderr, "tokend: warning:", escape(message)) }
+// nestsDeeply reports JSON that is better left on one line. Indented, a meta
+// would grow with the square of its depth.
+func nestsDeeply(text []byte) bool {
+	const maxIndented = 16
+	for dec := jsontext.NewDecoder(bytes.NewBuffer(text), lenientJSON); dec.StackDepth() <= maxIndented; {
+		if _, err := dec.ReadToken(); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func warn(message string) { fmt.Fprintln(os.Stderr, "tokend: warning:", printable(message)) }
+
+// printable makes text safe for a message: it holds no token, and is escaped.
+func printable(text string) string { return escape(shadow.Redact(text)) }
+
+// formatTime is for people. JSON keeps fractions of a second.
+func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 // escape spells out whatever could move a terminal's cursor, start a line or
 // reorder text.

@@ -1,11 +1,14 @@
 package main
 
 import (
-	"slices"
+	"context"
+	"errors"
+	"fmt"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 const allOrNothing = "Changes all of the tokens or, if one is refused, none."
@@ -17,7 +20,8 @@ func disableVerb() *cli.Command {
 		ArgsUsage:   "ID...",
 		Description: allOrNothing,
 		UsageText:   "tokend disable ci mirror",
-		Action:      func(c *cli.Context) error { return setDisabled(c, true) },
+		Flags:       []cli.Flag{findBySecretFlag()},
+		Action:      func(c *cli.Context) error { return editSelection(c, (*manage.Manager).Disable, "disabled") },
 	}
 }
 
@@ -28,20 +32,8 @@ func enableVerb() *cli.Command {
 		ArgsUsage:   "ID...",
 		Description: allOrNothing,
 		UsageText:   "tokend enable ci",
-		Action:      func(c *cli.Context) error { return setDisabled(c, false) },
+		Action:      func(c *cli.Context) error { return editSelection(c, (*manage.Manager).Enable, "enabled") },
 	}
-}
-
-func setDisabled(c *cli.Context, disabled bool) error {
-	return editEach(c, func(d *shadow.Draft, id string) error {
-		t, err := getToken(d, id)
-		if err != nil {
-			return err
-		}
-		t.Disabled = disabled
-		_, err = d.Put(t)
-		return err
-	})
 }
 
 func deleteVerb() *cli.Command {
@@ -51,28 +43,41 @@ func deleteVerb() *cli.Command {
 		Usage:       "remove tokens",
 		ArgsUsage:   "ID...",
 		Description: allOrNothing + " Once it returns, no new\nrequest with these tokens is accepted. It removes locked entries too.",
-		UsageText:   "tokend delete ci\ntokend delete --missing-ok old-ci old-mirror",
-		Flags:       []cli.Flag{switchFlag("missing-ok", "pass over ids that are not in the store")},
-		Action: func(c *cli.Context) error {
-			return editEach(c, func(d *shadow.Draft, id string) error {
-				if c.Bool("missing-ok") && !d.Has(id) {
-					return nil
-				}
-				return d.Delete(id)
-			})
-		},
+		UsageText:   "tokend delete --missing-ok old-ci old-mirror\ntokend delete --secret-stdin < leaked.txt",
+		Flags:       []cli.Flag{findBySecretFlag(), switchFlag("missing-ok", "pass over tokens that are not in the store")},
+		Action:      func(c *cli.Context) error { return editSelection(c, (*manage.Manager).Delete, "deleted") },
 	}
 }
 
-// editEach changes every id among the arguments, once each, in one edit.
-func editEach(c *cli.Context, change func(d *shadow.Draft, id string) error) error {
-	ids := slices.Compact(slices.Sorted(slices.Values(c.Args().Slice())))
-	return afterEdit(c, shadow.Edit(c.Context, c.String("file"), func(d *shadow.Draft) error {
-		for _, id := range ids {
-			if err := change(d, id); err != nil {
-				return err
+type selectionEdit func(*manage.Manager, context.Context, manage.Selection) (manage.Result, error)
+
+// editSelection edits the ids among the arguments, or the entry of the token on
+// stdin. It names that entry, which its user may not know.
+func editSelection(c *cli.Context, edit selectionEdit, done string) (err error) {
+	s := manage.Selection{IDs: c.Args().Slice(), MissingOK: c.Bool("missing-ok")}
+	if s.Secret, err = secretToFind(c); err != nil {
+		return err
+	}
+	err = editStore(c,
+		func(ctx context.Context, m *manage.Manager) (manage.Result, error) { return edit(m, ctx, s) },
+		func(r manage.Result) error {
+			if s.Secret == nil {
+				return nil
 			}
-		}
-		return nil
-	}))
+			for _, id := range r.Changed {
+				if _, err := fmt.Println(done + ": " + printable(id)); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	return explainSearch(s.Secret, err)
+}
+
+// explainSearch advises on a secret, if there is one, that has found no entry.
+func explainSearch(secret []byte, err error) error {
+	if secret != nil && errors.Is(err, shadow.ErrNoSuchID) && exitCode(err) == exitRefused {
+		return hinted{err, "give the token alone; a chosen secret cannot find its entry, so name that by its id"}
+	}
+	return err
 }

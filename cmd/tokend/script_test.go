@@ -42,6 +42,7 @@ func scratchEnv(dir string) []string {
 		"TOKEND_FILE=" + filepath.Join(dir, "token.shadow"),
 		"TOKEND_SOCKET=" + filepath.Join(dir, "sock"),
 		"TOKEND_STATE_DIR=" + filepath.Join(dir, "state"),
+		"TOKEND_JOURNAL_SOCKET=" + filepath.Join(dir, "journal"),
 	}
 }
 

@@ -13,29 +13,52 @@ import (
 	"golang.org/x/term"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 func secretStdinFlag() cli.Flag {
 	return switchFlag("secret-stdin", "read the secret from stdin, less one trailing line end")
 }
 
-// secretToStore returns the secret on stdin or, without --secret-stdin, a new token.
-func secretToStore(c *cli.Context) ([]byte, error) {
-	if !c.Bool("secret-stdin") {
-		return shadow.GenerateToken(), nil
+// secretToStore returns the secret on stdin, or nil without --secret-stdin, and how to hash it.
+func secretToStore(c *cli.Context) ([]byte, manage.Hashing, error) {
+	hashing, err := hashingOf(c)
+	if err != nil || !c.Bool("secret-stdin") {
+		return nil, hashing, err
 	}
 	secret, err := readSecret()
 	if err != nil {
-		return nil, err
+		return nil, hashing, err
 	}
-	if err := shadow.CheckSecret(secret); err != nil {
-		return nil, refusal{err}
+	if hashing.Scheme != manage.Foreign {
+		warnOfStrayBytes(secret)
+	} else if secret = trimToken(secret); len(secret) < manage.SafeForeignLen {
+		warn("the secret is under 32 bytes; a foreign token's fast hash is safe for random keys, and not for passwords")
 	}
-	warnOfStrayBytes(secret)
-	return secret, nil
+	return secret, hashing, nil
+}
+
+func findBySecretFlag() cli.Flag {
+	return switchFlag("secret-stdin", "in place of an id, find the entry of the generated or foreign token on stdin")
+}
+
+// secretToFind returns the token on stdin, or nil without --secret-stdin.
+func secretToFind(c *cli.Context) ([]byte, error) {
+	if !c.Bool("secret-stdin") {
+		return nil, nil
+	}
+	secret, err := readSecret()
+	return trimToken(secret), err
+}
+
+// trimToken drops what an editor or a paste may have added, and no token can hold.
+// It never returns nil, which would stand for no secret.
+func trimToken(text []byte) []byte {
+	return append([]byte{}, bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff")))...)
 }
 
 // readSecret reads enough of stdin to tell that a secret is too long, and no more.
+// An empty secret is not nil.
 func readSecret() ([]byte, error) {
 	if term.IsTerminal(syscall.Stdin) {
 		return promptForSecret()
@@ -71,7 +94,7 @@ func promptForSecret() ([]byte, error) {
 	}()
 	select {
 	case err := <-typed:
-		return secret, err
+		return append([]byte{}, secret...), err // nil would stand for no secret
 	case <-interrupted:
 		return nil, errors.Join(errors.New("interrupted"), term.Restore(syscall.Stdin, state))
 	}

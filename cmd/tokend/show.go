@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 func showVerb() *cli.Command {
@@ -21,25 +21,39 @@ func showVerb() *cli.Command {
 		ArgsUsage:   "ID",
 		Description: "Gives the last use of each earlier secret too, which tells when a rotation is\nsafe to finish. It never shows a hash.",
 		UsageText:   "tokend show ci",
-		Flags:       []cli.Flag{stateDirFlag(), jsonFlag()},
+		Flags:       []cli.Flag{findBySecretFlag(), stateDirFlag(), jsonFlag()},
 		Action:      show,
 	}
 }
 
 func show(c *cli.Context) error {
+	secret, err := secretToFind(c)
+	if err != nil {
+		return err
+	}
 	snapshot, err := readStore(c)
 	if err != nil {
 		return err
 	}
 	e := snapshot.ByID(c.Args().First())
+	if secret != nil {
+		found, err := manage.Find(snapshot, secret)
+		if err != nil {
+			return explainSearch(secret, err)
+		}
+		e = found[0]
+		for _, other := range found[1:] {
+			warn(shadow.Quote(other.ID()) + " lists this token too")
+		}
+	}
 	if e == nil {
-		return explainStore(fmt.Errorf("%w: %s", shadow.ErrNoSuchID, shadow.Quote(c.Args().First())))
+		return explainStore(shadow.NoSuchID(c.Args().First()))
 	}
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
 	}
-	history, _ := readHistory(c) // the report says "unknown"
-	return printReport(c, describeToken(e, history, time.Now()))
+	history, _ := readHistory(c, api.ReadLastUse) // the report says "unknown"
+	return printReport(c, tokenReport(api.DescribeToken(e, history, time.Now())))
 }
 
 func stateDirFlag() cli.Flag {
@@ -50,12 +64,12 @@ func stateDirFlag() cli.Flag {
 }
 
 // readHistory returns a history that knows nothing beside any error.
-func readHistory(c *cli.Context) (*api.LastUse, error) {
+func readHistory(c *cli.Context, read func(stateDir string) (*api.LastUse, error)) (*api.LastUse, error) {
 	if c.String("state-dir") == "" {
-		return new(api.LastUse), errors.New("no state folder is named")
+		return new(api.LastUse), errors.New("no state directory is named")
 	}
-	history, err := api.ReadLastUse(c.String("state-dir"))
-	if err == nil && !samePlace(history.File, c.String("file")) {
+	history, err := read(c.String("state-dir"))
+	if err == nil && !samePath(history.File, c.String("file")) {
 		err = fmt.Errorf("the state in %s is about %s", c.String("state-dir"), history.File)
 	}
 	if err != nil {
@@ -64,61 +78,7 @@ func readHistory(c *cli.Context) (*api.LastUse, error) {
 	return history, nil
 }
 
-// A tokenReport has null for a time that is not set or not known.
-type tokenReport struct {
-	ID           string           `json:"id"`
-	State        string           `json:"state"`
-	Fault        string           `json:"fault"`
-	Disabled     bool             `json:"disabled"`
-	Scopes       []string         `json:"scopes"`
-	Scheme       string           `json:"scheme"`
-	Key          string           `json:"key"`
-	Comment      string           `json:"comment"`
-	Created      *time.Time       `json:"created"`
-	Expires      *time.Time       `json:"expires"`
-	LastUsed     *time.Time       `json:"last_used"`
-	TrackedSince *time.Time       `json:"tracked_since"`
-	TrackedUntil *time.Time       `json:"tracked_until"`
-	Previous     []previousReport `json:"previous"`
-	Meta         jsontext.Value   `json:"meta"`
-}
-
-// A previousReport describes an earlier secret that is still valid.
-type previousReport struct {
-	Scheme   string     `json:"scheme"`
-	Key      string     `json:"key"`
-	Until    *time.Time `json:"until"`
-	LastUsed *time.Time `json:"last_used"`
-}
-
-const activeState = "active"
-
-func describeToken(e *shadow.Entry, history *api.LastUse, now time.Time) tokenReport {
-	t, use := e.Token(), history.Tokens[e.ID()]
-	r := tokenReport{
-		ID: t.ID, State: activeState, Disabled: t.Disabled, Scopes: t.Scopes,
-		Scheme: t.Current.Hash.Scheme(), Key: t.Current.Key, Comment: t.Comment,
-		Created: optional(t.Created), Expires: optional(t.Expires), Meta: t.Meta,
-		LastUsed: optional(use.Last), TrackedSince: optional(use.Since),
-	}
-	if r.TrackedSince != nil {
-		r.TrackedUntil = optional(history.Saved)
-	}
-	switch fault := e.Fault(now); {
-	case fault != nil:
-		r.State, r.Fault, r.Meta = "locked", fault.Error(), nil
-	case e.Disabled():
-		r.State = "disabled"
-	case e.Expired(now):
-		r.State = "expired"
-	}
-	for _, c := range t.Previous {
-		if c.Live(now) {
-			r.Previous = append(r.Previous, previousReport{c.Hash.Scheme(), c.Key, optional(c.Until), optional(use.Secret(c.Key))})
-		}
-	}
-	return r
-}
+type tokenReport api.Token
 
 func (r tokenReport) rows() [][]string {
 	rows := [][]string{{"id", r.ID}, {"state", r.State}}
@@ -134,6 +94,12 @@ func (r tokenReport) rows() [][]string {
 	add("comment", r.Comment)
 	add("created", timeOr(r.Created, ""))
 	add("expires", timeOr(r.Expires, "never"))
+	add("rate", r.Rate)
+	add("cidrs", strings.Join(r.CIDRs, " "))
+	if i := r.Issues; i != nil {
+		add("issues", fmt.Sprintf("prefix %s, max %d, scopes: %s", shadow.Quote(i.Prefix), i.Max, cmp.Or(strings.Join(i.Scopes, " "), "-")))
+	}
+	add("uses", r.usesOr(""))
 	add("last used", r.lastUse(r.LastUsed))
 	if r.TrackedSince != nil {
 		add("tracked", "from "+timeOr(r.TrackedSince, "")+" to "+timeOr(r.TrackedUntil, "unknown"))
@@ -146,19 +112,19 @@ func (r tokenReport) rows() [][]string {
 	return rows
 }
 
+func (r tokenReport) usesOr(unknown string) string {
+	if r.Uses == nil {
+		return unknown
+	}
+	return fmt.Sprint(*r.Uses)
+}
+
 // lastUse never says "never": a token may have been used before tracking began.
 func (r tokenReport) lastUse(last *time.Time) string {
 	if r.TrackedSince == nil {
 		return timeOr(last, "unknown")
 	}
 	return timeOr(last, "not seen")
-}
-
-func optional(t time.Time) *time.Time {
-	if t.IsZero() {
-		return nil
-	}
-	return &t
 }
 
 func timeOr(t *time.Time, absent string) string {

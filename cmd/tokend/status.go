@@ -31,7 +31,7 @@ func status(c *cli.Context) error {
 	if err := printReport(c, statusReport(status)); err != nil || status.Error == "" {
 		return err
 	}
-	return errors.New("the daemon refuses every request until its file is mended")
+	return errors.New("the daemon refuses every request until its file is fixed")
 }
 
 type statusReport client.Status

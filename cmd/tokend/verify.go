@@ -17,8 +17,8 @@ func verifyVerb() *cli.Command {
 		Name:      "verify",
 		Usage:     "ask whether a secret is accepted",
 		ArgsUsage: "[ID]",
-		Description: "Reads the secret from stdin, or from a hidden prompt on a terminal. A generated\n" +
-			"token needs no id. Exits 0 if it is accepted, 1 if it is refused, and 3 if it\ncould not be checked.",
+		Description: "Reads the secret from stdin, or from a hidden prompt on a terminal. A generated or\n" +
+			"foreign token needs no id. Exits 0 if it is accepted, 1 if it is refused, and 3 if\nit could not be checked.",
 		UsageText: "tokend verify --scope deploy < token.txt\ntokend verify legacy --offline",
 		Flags: []cli.Flag{
 			scopeFlag("a `SCOPE` that the token must hold"),
@@ -75,7 +75,7 @@ func verify(c *cli.Context) error {
 	if verdict.Reason == verifycache.Invalid {
 		warnOfStrayBytes(secret)
 		if c.NArg() == 0 && !shadow.TokenShaped(secret) {
-			return hinted{errReported, "this is no generated token, so it needs its id: `tokend verify ID`"}
+			return hinted{errReported, "unless this is a foreign token, it needs its id: `tokend verify ID`"}
 		}
 	}
 	return errReported
@@ -84,7 +84,7 @@ func verify(c *cli.Context) error {
 // askDaemon and askStore return an error where the secret was not checked.
 func askDaemon(c *cli.Context, secret []byte, scopes []string) (verdictReport, error) {
 	if c.IsSet("file") {
-		warnOfOtherStore(c, "its verdict is not about "+c.String("file")+"; --offline reads that")
+		warnOfOtherStore(c, otherStore(c), "its verdict is not about "+c.String("file")+"; --offline reads that")
 	}
 	identity, err := client.New(c.String("socket")).Verify(c.Context, c.Args().First(), string(secret), scopes...)
 	switch refused, isRefusal := errors.AsType[*client.RefusedError](err); {

@@ -1,4 +1,4 @@
-package main
+package manage
 
 import (
 	"testing"
@@ -17,16 +17,16 @@ func TestParseExpiry(t *testing.T) {
 		"2031-02-03t04:05:06z":      "2031-02-03T04:05:06Z",
 		"never":                     "0001-01-01T00:00:00Z",
 	} {
-		if got, err := parseExpiry(text, now); err != nil || got.Format(time.RFC3339Nano) != want {
-			t.Errorf("parseExpiry(%q) = %v, %v; want %s", text, got, err, want)
+		if got, err := ParseExpiry(text, now); err != nil || got.Format(time.RFC3339Nano) != want {
+			t.Errorf("ParseExpiry(%q) = %v, %v; want %s", text, got, err, want)
 		}
 	}
 	for _, text := range []string{
 		"", "0", "0d", "90", "d", "-1h", "-1d", "1d-1h", "1.5d", "1y", "106752d", "99999999999999999999d",
 		"2031-02-30", "2031-02-03T04:05:06", "03/02/2031", "0001-01-01", "9999-12-31T23:59:59-01:00",
 	} {
-		if got, err := parseExpiry(text, now); err == nil {
-			t.Errorf("parseExpiry(%q) = %v, want an error", text, got)
+		if got, err := ParseExpiry(text, now); err == nil {
+			t.Errorf("ParseExpiry(%q) = %v, want an error", text, got)
 		}
 	}
 }

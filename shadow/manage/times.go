@@ -1,4 +1,4 @@
-package main
+package manage
 
 import (
 	"errors"
@@ -12,8 +12,8 @@ const day = 24 * time.Hour
 
 var errDuration = errors.New("not a duration such as 90d, 12h, 30m or 2s, of at most 290 years")
 
-// parseDuration reads Go's durations, with whole days in front: 90d, 1d12h, 2s.
-func parseDuration(text string) (time.Duration, error) {
+// ParseDuration reads Go's durations, with whole days in front: 90d, 1d12h, 2s.
+func ParseDuration(text string) (time.Duration, error) {
 	var days uint64
 	if count, rest, found := strings.Cut(text, "d"); found {
 		var err error
@@ -29,12 +29,13 @@ func parseDuration(text string) (time.Duration, error) {
 	return time.Duration(days)*day + span, nil
 }
 
-// parseExpiry returns the zero time for "never".
-func parseExpiry(text string, now time.Time) (time.Time, error) {
+// ParseExpiry reads a duration from now, a date, an RFC 3339 time, or "never",
+// for which it returns the zero time.
+func ParseExpiry(text string, now time.Time) (time.Time, error) {
 	if strings.EqualFold(text, "never") {
 		return time.Time{}, nil
 	}
-	if span, err := parseDuration(text); err == nil {
+	if span, err := ParseDuration(text); err == nil {
 		if span == 0 {
 			return time.Time{}, errors.New("zero could mean now or never; give a time, or never")
 		}
@@ -60,6 +61,3 @@ func after(now time.Time, span time.Duration) time.Time {
 	}
 	return now.Add(span).UTC().Truncate(time.Second)
 }
-
-// formatTime is for people. JSON keeps fractions of a second.
-func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }

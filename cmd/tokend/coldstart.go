@@ -1,0 +1,82 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+const (
+	// slowColdStart is the estimate above which check warns.
+	slowColdStart = 3 * time.Second
+	// Of each kind of hash, at most so many are timed, and no more once so much time has gone.
+	maxSamples    = 5
+	maxSampleTime = 200 * time.Millisecond
+	// hashMemory is what the daemon lets the hashes of one queue hold at once.
+	hashMemory = 256 << 20
+)
+
+// A coldStart estimates how long a daemon with an empty cache hashes before it
+// has accepted every secret once. It assumes that all of them are in use.
+type coldStart struct {
+	hashes    map[hashKind][]shadow.Hash
+	generated int // how many of them are of generated tokens
+}
+
+// Hashes of one kind cost about the same.
+type hashKind struct {
+	scheme    string
+	memory    int64
+	generated bool
+}
+
+func (c *coldStart) add(e *shadow.Entry, now time.Time) {
+	if e.Disabled() || e.Expired(now) {
+		return
+	}
+	t := e.Token()
+	for _, secret := range append(t.Previous, t.Current) {
+		if !secret.Live(now) || secret.Hash.TokenOnly() || secret.Hash.Foreign() {
+			continue
+		}
+		if c.hashes == nil {
+			c.hashes = make(map[hashKind][]shadow.Hash)
+		}
+		kind := hashKind{secret.Hash.Scheme(), secret.Hash.Memory(), secret.Key != ""}
+		c.hashes[kind] = append(c.hashes[kind], secret.Hash)
+		if kind.generated {
+			c.generated++
+		}
+	}
+}
+
+// estimate times a few hashes of each kind on this machine.
+func (c *coldStart) estimate() (total time.Duration) {
+	for kind, hashes := range c.hashes {
+		workers := runtime.GOMAXPROCS(0)
+		if !kind.generated {
+			workers /= 2 // the daemon keeps half of the cores from secrets that can be guessed
+		}
+		workers = max(1, min(workers, int(hashMemory/kind.memory), len(hashes)))
+		total += meanTime(hashes) * time.Duration(len(hashes)) / time.Duration(workers)
+	}
+	return total
+}
+
+func meanTime(hashes []shadow.Hash) time.Duration {
+	samples, timed, start := min(len(hashes), maxSamples), 0, time.Now()
+	for ; timed < samples && (timed == 0 || time.Since(start) < maxSampleTime); timed++ {
+		hashes[timed*len(hashes)/samples].Verify([]byte("a wrong secret costs as much"))
+	}
+	return time.Since(start) / time.Duration(timed)
+}
+
+func (c *coldStart) advice(estimate time.Duration) string {
+	cure := "move to generated tokens with `tokend rotate ID --grace 7d --scheme sha256`"
+	if c.generated > 0 {
+		cure = "a generated token needs no slow hash: `tokend rotate ID --grace 7d --scheme sha256` or, to keep the token, `tokend set ID --secret-stdin --scheme sha256`"
+	}
+	return fmt.Sprintf("after a reboot or a cache flush, clients may be told to retry for up to %v; %s", estimate.Round(time.Second), cure)
+}

@@ -1,0 +1,117 @@
+package manage
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// An Account is an id of another system, and its secret: either Hash or Plaintext.
+type Account struct {
+	ID        string
+	Line      int // in the file that it comes from, for messages; zero if there is none
+	Hash      shadow.Hash
+	Plaintext string
+	// Foreign says that Plaintext is sent without an id. It is then stored as a
+	// foreign token or, if it is a generated token, with sha256.
+	Foreign bool
+
+	Scopes   []string
+	Comment  string
+	Expires  time.Time // zero for never
+	Disabled bool
+	Rate     shadow.Rate
+	CIDRs    []netip.Prefix
+}
+
+// A Remark says why an account is not taken as it stands.
+type Remark struct {
+	Line   int    `json:"line,omitzero"`
+	ID     string `json:"id"`
+	Reason string `json:"reason"`
+}
+
+// String is safe to show on a terminal.
+func (r Remark) String() string {
+	text := shadow.Quote(r.ID) + ": " + r.Reason
+	if r.Line > 0 {
+		return fmt.Sprintf("line %d: %s", r.Line, text)
+	}
+	return text
+}
+
+func (a *Account) remark(reason string) Remark { return Remark{a.Line, a.ID, reason} }
+
+// refuse names the account by its line, or else by its id unless that is its secret.
+func (a *Account) refuse(err error) error {
+	switch {
+	case a.Line > 0:
+		return fmt.Errorf("line %d: %w", a.Line, err)
+	case a.Plaintext != "" && strings.Contains(a.ID, a.Plaintext):
+		return err
+	}
+	return fmt.Errorf("%s: %w", shadow.Quote(a.ID), err)
+}
+
+// secret checks the account, and returns its secret. Only argon2id is left to do.
+func (a *Account) secret(cost shadow.Cost) (*newSecret, error) {
+	s := &newSecret{text: []byte(a.Plaintext), hashing: Hashing{Cost: cost}}
+	var err error
+	switch {
+	case (a.Plaintext == "") == (a.Hash == shadow.Hash{}):
+		err = invalid("secret", errors.New("an account needs either a hash or a plaintext secret"))
+	case a.Plaintext == "":
+		s.text, s.credential.Hash = nil, a.Hash
+	case !a.Foreign:
+		err = invalid("secret", shadow.CheckSecret(s.text))
+	case shadow.TokenShaped(s.text):
+		s.hashing.Scheme = SHA256
+		err = s.hash()
+	default:
+		s.hashing.Scheme = Foreign
+		err = s.hash()
+	}
+	fields := Fields{Scopes: &a.Scopes, Comment: &a.Comment, Expires: &a.Expires, Rate: &a.Rate, CIDRs: &a.CIDRs}
+	if err = cmp.Or(err, checkNewID(a.ID, s), fields.check(s)); err != nil {
+		return nil, a.refuse(err)
+	}
+	if s.hashing.Scheme == Foreign {
+		s.text = nil // the same text under another scheme would still need its id, so it is another secret
+	}
+	return s, nil
+}
+
+// restrict gives t those of the account's restrictions that it lacks, and
+// reports whether there were any. It never lifts one.
+func (a *Account) restrict(t *shadow.Token) (changed bool) {
+	if a.Disabled && !t.Disabled {
+		t.Disabled, changed = true, true
+	}
+	if !a.Expires.IsZero() && (t.Expires.IsZero() || a.Expires.Before(t.Expires)) {
+		t.Expires, changed = a.Expires, true
+	}
+	if !a.Rate.IsZero() && t.Rate.IsZero() {
+		t.Rate, changed = a.Rate, true
+	}
+	if len(a.CIDRs) > 0 && len(t.CIDRs) == 0 {
+		t.CIDRs, changed = a.CIDRs, true
+	}
+	return changed
+}
+
+// hasOtherLimits reports whether the account and t both have a rate, or both
+// have address ranges, and these differ.
+func (a *Account) hasOtherLimits(t shadow.Token) bool {
+	return !a.Rate.IsZero() && !t.Rate.IsZero() && a.Rate != t.Rate ||
+		len(a.CIDRs) > 0 && len(t.CIDRs) > 0 && !(subset(a.CIDRs, t.CIDRs) && subset(t.CIDRs, a.CIDRs))
+}
+
+func subset[T comparable](part, whole []T) bool {
+	return !slices.ContainsFunc(part, func(v T) bool { return !slices.Contains(whole, v) })
+}

@@ -1,0 +1,260 @@
+package manage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+func plain(id, secret string) Account { return Account{ID: id, Plaintext: secret} }
+
+func (s store) merge(o ImportOptions, accounts ...Account) (ImportResult, error) {
+	o.Cost = cheap
+	return s.m.Import(s.Context(), accounts, o)
+}
+
+// expect takes the ids that are added (+), unchanged (=) and overwritten (~).
+func (s store) expect(want string, o ImportOptions, accounts ...Account) ImportResult {
+	s.Helper()
+	r, err := s.merge(o, accounts...)
+	if got := fmt.Sprintf("+%v =%v ~%v", r.Added, r.Unchanged, r.Overwritten); err != nil || got != want {
+		s.Fatalf("got %s and error %v, want %s", got, err, want)
+	}
+	return r
+}
+
+func TestImportingAgainChangesNothing(t *testing.T) {
+	s := newStore(t)
+	generated := shadow.GenerateToken()
+	accounts := []Account{
+		{ID: "a", Hash: credential(t, "one").Hash, Comment: "note", Expires: later, Disabled: true},
+		plain("b", "two"), plain("c", string(generated)),
+	}
+	s.expect("+[a b c] =[] ~[]", ImportOptions{Scopes: []string{"read"}}, accounts...)
+	if a := s.get("a"); a.Current.Hash != accounts[0].Hash || a.Comment != "note" || !a.Expires.Equal(later) || !a.Disabled || a.Scopes[0] != "read" {
+		t.Errorf("got %+v", a)
+	}
+	if c := s.get("c").Current; !s.get("b").Current.Holds([]byte("two")) || !c.Holds(generated) || c.Key == "" {
+		t.Error("a plaintext secret does not verify")
+	}
+
+	defer s.untouched()()
+	s.expect("+[] =[a b c] ~[]", ImportOptions{Scopes: []string{"write"}}, accounts...)
+	s.expect("+[] =[a b c] ~[]", ImportOptions{Overwrite: true}, accounts...)
+}
+
+func TestConflictsStopEverythingBeforeHashing(t *testing.T) {
+	s := newStore(t)
+	text := fmt.Sprintf(`{"version": 1, "tokens": {"a": {"hash": %q}, "b": {"hash": %[1]q, "disabeld": true}}}`, credential(t, "one").Hash.Text())
+	if err := os.WriteFile(s.path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	defer s.untouched()()
+	for overwrite, otherSecrets := range map[bool]int{false: 1, true: 0} {
+		_, err := s.merge(ImportOptions{Overwrite: overwrite, Progress: forbid(t, "hashing secrets")}, plain("new", "x"), plain("a", "other"), plain("b", "one"))
+		if c, ok := errors.AsType[*ConflictError](err); !ok || len(c.OtherSecret) != otherSecrets || len(c.Locked) != 1 {
+			t.Errorf("overwrite %v: got %#v", overwrite, err)
+		}
+	}
+}
+
+func TestOverwriteKeepsTheStricterSide(t *testing.T) {
+	for _, c := range []struct {
+		storeOff, sourceOff           bool
+		storeEnds, sourceEnds, expect time.Time
+	}{
+		{storeOff: true, storeEnds: sooner, sourceEnds: later, expect: sooner},
+		{sourceOff: true, storeEnds: later, sourceEnds: sooner, expect: sooner},
+		{storeEnds: later, expect: later},
+		{sourceEnds: later, expect: later},
+		{},
+	} {
+		s := newStore(t)
+		earlier := credential(t, string(shadow.GenerateToken()))
+		earlier.Until = later
+		s.put(shadow.Token{
+			ID: "a", Current: credential(t, "old"), Previous: []shadow.Credential{earlier}, Scopes: []string{"read"},
+			Comment: "ours", Meta: []byte(`{"k": 1}`), Disabled: c.storeOff, Expires: c.storeEnds,
+		})
+		account := plain("a", "new")
+		account.Comment, account.Disabled, account.Expires = "theirs", c.sourceOff, c.sourceEnds
+		s.expect("+[] =[] ~[a]", ImportOptions{Overwrite: true, Scopes: []string{"admin"}}, account)
+
+		got := s.get("a")
+		if !got.Current.Holds([]byte("new")) || got.Previous != nil || !slices.Equal(got.Scopes, []string{"read"}) || got.Comment != "ours" ||
+			got.Meta == nil || got.Disabled != (c.storeOff || c.sourceOff) || !got.Expires.Equal(c.expect) {
+			t.Errorf("%+v: got %+v", c, got)
+		}
+	}
+}
+
+func TestStricterSourceWithTheSameSecret(t *testing.T) {
+	disabled, ending := plain("a", "one"), plain("a", "one")
+	disabled.Disabled, ending.Expires = true, sooner
+	for _, account := range []Account{disabled, ending} {
+		s := newStore(t)
+		kept := credential(t, "one")
+		s.put(shadow.Token{ID: "a", Current: kept})
+		check := s.untouched()
+		if summary := s.expect("+[] =[a] ~[]", ImportOptions{}, account); len(summary.Warnings) != 1 {
+			t.Error("the difference goes unreported")
+		}
+		check()
+		s.expect("+[] =[] ~[a]", ImportOptions{Overwrite: true}, account)
+		if got := s.get("a"); got.Current.Hash != kept.Hash || got.Disabled != account.Disabled || !got.Expires.Equal(account.Expires) {
+			t.Errorf("got %+v", got)
+		}
+	}
+}
+
+func TestDryRunWritesNothing(t *testing.T) {
+	s := newStore(t)
+	s.expect("+[a] =[] ~[]", ImportOptions{DryRun: true}, plain("a", "one"))
+	if left, err := os.ReadDir(filepath.Dir(s.path)); err != nil || len(left) > 0 {
+		t.Errorf("left %v, error %v", left, err)
+	}
+}
+
+func forbid(t *testing.T, forbidden string) func(string, int) func() {
+	return func(task string, _ int) func() {
+		if task == forbidden {
+			t.Errorf("%s, which is needless", task)
+		}
+		return func() {}
+	}
+}
+
+// during runs edit once, when the slow task begins. Were the file lock
+// held then, the edit would time out.
+func during(task string, edit func()) ImportOptions {
+	return ImportOptions{Progress: func(begun string, _ int) func() {
+		if begun == task {
+			task = ""
+			edit()
+		}
+		return func() {}
+	}}
+}
+
+func TestOtherWritersDuringSlowWork(t *testing.T) {
+	t.Run("the same secret is added", func(t *testing.T) {
+		s := newStore(t)
+		s.expect("+[] =[a] ~[]", during("hashing secrets", func() { s.put(shadow.Token{ID: "a", Current: credential(t, "one")}) }), plain("a", "one"))
+	})
+	t.Run("a matching secret is replaced", func(t *testing.T) {
+		s := newStore(t)
+		s.put(shadow.Token{ID: "a", Current: credential(t, "one")})
+		_, err := s.merge(during("comparing secrets", func() { s.put(shadow.Token{ID: "a", Current: credential(t, "two")}) }), plain("a", "one"))
+		if _, ok := errors.AsType[*ConflictError](err); !ok || !s.get("a").Current.Holds([]byte("two")) {
+			t.Errorf("got %v, want a conflict", err)
+		}
+	})
+	t.Run("a matching secret is deleted", func(t *testing.T) {
+		s := newStore(t)
+		s.put(shadow.Token{ID: "a", Current: credential(t, "one")})
+		s.expect("+[a] =[] ~[]", during("comparing secrets", func() { s.edit(func(d *shadow.Draft) error { return d.Delete("a") }) }), plain("a", "one"))
+		if !s.get("a").Current.Holds([]byte("one")) {
+			t.Error("the secret does not verify")
+		}
+	})
+	t.Run("a token is disabled", func(t *testing.T) {
+		s := newStore(t)
+		token := shadow.Token{ID: "a", Current: credential(t, "one")}
+		s.put(token)
+		token.Disabled = true
+		o := during("hashing secrets", func() { s.put(token) })
+		o.Overwrite = true
+		if s.expect("+[] =[] ~[a]", o, plain("a", "two")); !s.get("a").Disabled {
+			t.Error("the import enabled it again")
+		}
+	})
+}
+
+func TestCancelledImportWritesNothing(t *testing.T) {
+	s := newStore(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	o := during("hashing secrets", cancel)
+	o.Cost = cheap
+	_, err := s.m.Import(ctx, []Account{plain("a", "one")}, o)
+	if _, statErr := os.Stat(s.path); !errors.Is(err, context.Canceled) || !errors.Is(statErr, fs.ErrNotExist) {
+		t.Errorf("got %v, and %v for the store", err, statErr)
+	}
+}
+
+func TestUnreachableStoreFailsBeforeHashing(t *testing.T) {
+	s := storeAt(t, filepath.Join(t.TempDir(), "missing", "token.shadow"))
+	if _, err := s.merge(ImportOptions{Progress: forbid(t, "hashing secrets")}, plain("a", "one")); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestDryRunFailsWhereTheImportDoes(t *testing.T) {
+	token := string(shadow.GenerateToken())
+	foreign := Account{ID: "a", Plaintext: apiKey, Foreign: true}
+	byDigest := Account{ID: "b", Line: 2, Hash: must(shadow.NewForeignCredential([]byte(apiKey))).Hash}
+	for name, c := range map[string]struct {
+		accounts []Account
+		want     string
+	}{
+		"one generated token twice": {[]Account{plain("a", token), plain("b", token)}, `"b" has the same token as "a"`},
+		"one foreign token twice":   {[]Account{foreign, byDigest}, `line 2: "b" has the same token as "a"`},
+		"a token of the store":      {[]Account{plain("a", storedToken)}, "shares a KEY"},
+		"one id twice":              {[]Account{plain("a", "x"), plain("a", "y")}, "given twice"},
+		"a token as the id":         {[]Account{{ID: token, Line: 7, Plaintext: "x"}}, "line 7: a token does not belong in the id"},
+		"its own key as the id":     {[]Account{{ID: apiKey, Plaintext: apiKey, Foreign: true}}, "a token does not belong in the id"},
+		"a token as a scope":        {[]Account{{ID: "a", Plaintext: "x", Scopes: []string{token}}}, "does not belong"},
+		"a token in the comment":    {[]Account{{ID: "a", Plaintext: "x", Comment: "was " + token}}, "does not belong"},
+		"no secret":                 {[]Account{{ID: "a"}}, "either a hash or"},
+	} {
+		s := newStore(t)
+		s.put(shadow.Token{ID: "stored", Current: credential(t, storedToken)})
+		check := s.untouched()
+		for _, dryRun := range []bool{true, false} {
+			_, err := s.merge(ImportOptions{DryRun: dryRun}, c.accounts...)
+			if text := fmt.Sprint(err); !strings.Contains(text, c.want) || strings.Contains(text, token) || strings.Contains(text, apiKey) {
+				t.Errorf("%s, dry run %v: got %v, want %s", name, dryRun, err, c.want)
+			}
+		}
+		check()
+	}
+}
+
+func TestImportOfTokensThatNeedNoID(t *testing.T) {
+	s := newStore(t)
+	const short = "only-twenty-four-bytes-x"
+	rate, office := must(shadow.ParseRate("5/m")), []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}
+	accounts := []Account{
+		{ID: "a", Plaintext: apiKey, Foreign: true, Scopes: []string{"own"}, Rate: rate, CIDRs: office},
+		{ID: "b", Plaintext: storedToken, Foreign: true},
+		{ID: "c", Plaintext: short, Foreign: true},
+	}
+	r := s.expect("+[a b c] =[] ~[]", ImportOptions{Scopes: []string{"all"}}, accounts...)
+	if len(r.Warnings) != 1 || r.Warnings[0].ID != "c" {
+		t.Errorf("warnings %v, want one of the short key", r.Warnings)
+	}
+	if a := s.get("a"); !a.Current.Hash.Foreign() || a.Rate != rate || !slices.Equal(a.CIDRs, office) || !slices.Equal(a.Scopes, []string{"all", "own"}) {
+		t.Errorf("got %+v", a)
+	}
+	if b := s.get("b").Current; b.Hash.Scheme() != "sha256" || !b.Holds([]byte(storedToken)) {
+		t.Errorf("the generated token is stored with %s", b.Hash.Scheme())
+	}
+
+	// Overwriting adds a limit that is missing, and neither lifts nor changes one.
+	s.expect("+[] =[a b c] ~[]", ImportOptions{Overwrite: true}, accounts...)
+	accounts[0].Rate, accounts[0].CIDRs, accounts[1].Rate = must(shadow.ParseRate("9/s")), nil, rate
+	r = s.expect("+[] =[a c] ~[b]", ImportOptions{Overwrite: true}, accounts...)
+	if a := s.get("a"); a.Rate != rate || a.CIDRs == nil || s.get("b").Rate != rate || len(r.Warnings) != 1 {
+		t.Errorf("got %+v and warnings %v", a, r.Warnings)
+	}
+}

@@ -1,0 +1,88 @@
+package manage
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// A Selection names the tokens of one edit.
+type Selection struct {
+	IDs []string
+	// Secret selects every entry that lists this generated or foreign token, as
+	// its current secret or an earlier one, whatever the entry's state.
+	Secret []byte
+	// MissingOK passes over ids and a Secret that are not in the store. Without
+	// it they fail the edit with [shadow.ErrNoSuchID].
+	MissingOK bool
+}
+
+// Disable switches tokens off and keeps them.
+func (m *Manager) Disable(ctx context.Context, s Selection) (Result, error) {
+	return m.editEach(ctx, s, func(d *shadow.Draft, id string) (bool, error) {
+		changed, err := d.Disable(id)
+		if errors.Is(err, shadow.ErrLocked) {
+			err = &LockedError{ID: id, Err: err}
+		}
+		return changed, err
+	})
+}
+
+// Enable switches disabled tokens on again.
+func (m *Manager) Enable(ctx context.Context, s Selection) (Result, error) {
+	return m.editEach(ctx, s, func(d *shadow.Draft, id string) (bool, error) {
+		t, err := get(d, id)
+		if err != nil {
+			return false, err
+		}
+		t.Disabled = false
+		return d.Put(t)
+	})
+}
+
+// Delete removes tokens, locked ones too.
+func (m *Manager) Delete(ctx context.Context, s Selection) (Result, error) {
+	return m.editEach(ctx, s, func(d *shadow.Draft, id string) (bool, error) { return true, d.Delete(id) })
+}
+
+// editEach changes every selected id, once each, in one edit.
+func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*shadow.Draft, string) (changed bool, err error)) (Result, error) {
+	var search *search
+	if s.Secret != nil {
+		var err error
+		if search, err = newSearch(s.Secret); err != nil {
+			return Result{}, err
+		}
+	}
+	return m.edit(ctx, EditOptions{}, func(d *shadow.Draft, r *Result) error {
+		ids := s.IDs
+		if search != nil {
+			owners, err := search.owners(d)
+			if err != nil {
+				return err
+			}
+			if len(owners) == 0 && !s.MissingOK {
+				return errUnknownSecret
+			}
+			ids = slices.Concat(ids, owners)
+		}
+		for _, id := range sortedSet(ids) {
+			if !d.Has(id) {
+				if s.MissingOK {
+					continue
+				}
+				return shadow.NoSuchID(id)
+			}
+			changed, err := changeOne(d, id)
+			if err != nil {
+				return err
+			}
+			if changed {
+				r.Changed = append(r.Changed, id)
+			}
+		}
+		return nil
+	})
+}

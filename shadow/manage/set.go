@@ -1,0 +1,81 @@
+package manage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// SetOptions describe a token as it is to be. What they leave out stays.
+type SetOptions struct {
+	ID     string
+	Secret []byte // nil leaves the secret as it is
+	// Hashing is for Secret. If the token has that secret already, it is hashed
+	// again only if Hashing names another scheme or cost.
+	Hashing  Hashing
+	Grace    time.Duration // keep a secret that is replaced valid for this long
+	EndGrace bool          // end every earlier secret now
+	Fields
+}
+
+// Set makes a token as described. A second call changes and writes nothing.
+// With a Secret it makes a missing token and a missing store.
+func (m *Manager) Set(ctx context.Context, o SetOptions) (Result, error) {
+	var secret *newSecret
+	if o.Secret != nil {
+		secret = &newSecret{text: o.Secret, hashing: o.Hashing}
+		if err := shadow.CheckSecret(o.Secret); err != nil {
+			return Result{}, invalid("secret", err)
+		}
+	}
+	if o.Grace > 0 && o.EndGrace {
+		return Result{}, invalid("grace", errors.New("a grace cannot both start and end"))
+	}
+	if err := cmp.Or(invalid("id", shadow.CheckID(o.ID)), checkGrace(o.Grace), o.Fields.check(secret)); err != nil {
+		return Result{}, err
+	}
+	return m.edit(ctx, EditOptions{Create: secret != nil}, func(d *shadow.Draft, r *Result) error {
+		t, err := get(d, o.ID)
+		if secret != nil && !d.Has(o.ID) {
+			t, err = newToken(o.ID), checkNewID(o.ID, secret)
+		}
+		if err == nil && secret != nil {
+			err = setSecret(&t, secret, o.Grace)
+		}
+		if err != nil {
+			return err
+		}
+		if o.EndGrace {
+			t.Previous = nil
+		}
+		return explainGrace(t, setFields(d, r, t, o.Fields))
+	})
+}
+
+// setFields stores t with the fields that are set in f.
+func setFields(d *shadow.Draft, r *Result, t shadow.Token, f Fields) error {
+	if err := f.applyTo(&t); err != nil {
+		return err
+	}
+	return put(d, t, r)
+}
+
+// setSecret makes secret the current one. Hashing the same secret again ends no grace.
+func setSecret(t *shadow.Token, secret *newSecret, grace time.Duration) error {
+	same, err := secret.is(t.Current)
+	if err != nil || same && secret.hashing.describes(t.Current.Hash) {
+		return err
+	}
+	next, err := secret.hashed()
+	switch now := time.Now(); {
+	case err != nil:
+	case same || t.Current == shadow.Credential{}:
+		t.Current = next
+	default:
+		t.Rotate(next, now, after(now, grace))
+	}
+	return err
+}
