@@ -4,7 +4,7 @@ LDFLAGS = -s -w -X main.version=$(VERSION)
 STATICCHECK = $(GO) run honnef.co/go/tools/cmd/staticcheck@v0.8.2
 MODULES = . $(dir $(shell find cmd docs -name go.mod))
 
-.PHONY: all run test race lint integration compat proofs soak bench clean
+.PHONY: all run test race lint lint-scripts integration compat proofs soak bench clean
 
 all: build/tokend
 
@@ -26,6 +26,9 @@ race:
 lint:
 	@unformatted=$$(gofmt -l api cmd docs lockfile shadow verifycache) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	for module in $(MODULES); do (cd $$module && $(GO) vet -tags integration ./... && $(STATICCHECK) -tags integration ./...) || exit; done
+
+lint-scripts:
+	shellcheck .ci/* systemd/deb/p* $(shell find systemd -name '*.sh')
 
 # Runs, in each package, only the tests that the tag adds to it.
 integration:

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/shadow"
 )
 
 // A release that ignored a new field would accept a token without its limits.
@@ -23,8 +24,9 @@ func TestReleaseLocksEntriesWithNewFields(t *testing.T) {
 		"plain": {"hash": %[1]q},
 		"rate": {"hash": %[1]q, "rate": "100/m"}}}`, cryptHash, sha256.Sum256([]byte(foreignToken)))))
 
-	// An edit by the release must leave them as they are.
+	// An edit by the release must leave them as they are, and valid for this tree.
 	run(t, released, "", "create", "extra")
+	wantFields(t, run(t, current, "", "check", "--json"), map[string]string{"/ok": "true", "/tokens": "6"})
 	verifyAll(t, released, []credential{
 		{"cidrs", chosenSecret, "invalid"},
 		{"foreign", foreignToken, "invalid"},
@@ -39,8 +41,12 @@ func TestReleaseLocksEntriesWithNewFields(t *testing.T) {
 
 // A release that served a mirror would ignore its lease.
 func TestReleaseRefusesAMirror(t *testing.T) {
-	released, _ := bothVersions(t)
-	rig.Must(t, released.Write(fmt.Sprintf(`{"version": 2, "tokens": {"plain": {"hash": %q}}}`, cryptHash)))
+	released, current := bothVersions(t)
+	run(t, current, chosenSecret, "create", "plain", "--secret-stdin")
+	rig.Must(t, shadow.NewEditor(current.File).Install(t.Context(), func(store *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
+		return store, &shadow.Mirror{Fleet: "fleet", Sequence: 1, Nonce: "nonce"}, nil
+	}))
+	verifyAll(t, current, []credential{{"plain", chosenSecret, "accepted"}})
 	before, err := os.ReadFile(released.File)
 	rig.Must(t, err)
 
