@@ -4,6 +4,9 @@ LDFLAGS = -s -w -X main.version=$(VERSION)
 STATICCHECK = $(GO) run honnef.co/go/tools/cmd/staticcheck@v0.8.2
 MODULES = . $(dir $(shell find cmd docs -name go.mod))
 
+# Keeps the edits that tests make out of this machine's journal.
+export TOKEND_JOURNAL_SOCKET :=
+
 .PHONY: all run test race lint lint-scripts integration compat proofs soak bench clean
 
 all: build/tokend
