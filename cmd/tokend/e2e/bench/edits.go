@@ -57,7 +57,7 @@ func (b *bench) edits(ctx context.Context) ([]row, error) {
 	for _, verb := range verbs {
 		busy, quiet := flooded[verb].quantile(0.95), idle[verb].quantile(0.95)
 		rows = append(rows, row{
-			what: verb + ", p95 in the flood beside idle", value: busy / quiet, unit: "x", atMost: 3,
+			what: verb + ", p95 in the flood against idle", value: busy / quiet, unit: "x", atMost: 3,
 			detail: fmt.Sprintf("%.1f ms and %.1f ms", busy, quiet),
 		})
 	}

@@ -19,13 +19,13 @@ func (b *bench) rateOf(ctx context.Context, l load) measure {
 	return func() (float64, error) { return l.rate(ctx, b.span) }
 }
 
-// interleave takes each measure once a round, so that the machine's moods fall
-// on all alike. The order turns from round to round, and round zero only warms up.
+// interleave takes each measure once a round, so that the machine's noise falls
+// on all alike. The order rotates from round to round, and round zero only warms up.
 func (b *bench) interleave(measures ...measure) ([]series, error) {
 	all := make([]series, len(measures))
 	for round := range b.rounds + 1 {
-		for turn := range measures {
-			i := (round + turn) % len(measures)
+		for step := range measures {
+			i := (round + step) % len(measures)
 			value, err := measures[i]()
 			if err != nil {
 				return nil, err

@@ -11,74 +11,102 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-func (b *bench) guessing(ctx context.Context) ([]row, error) {
-	// Each flooded round, and the one that warms up, needs a token that is still cold.
-	const warmTokens, kinds = 8, 3
-	d, err := b.startDaemon(ctx, warmTokens+kinds*(b.rounds+1), defaultArgon2id)
-	if err != nil {
-		return nil, err
-	}
-	// In a store of generated tokens alone, guesses would cost no hash at all.
-	if _, err := d.Run("a chosen secret", "create", "legacy", "--secret-stdin"); err != nil {
-		return nil, err
-	}
-	warm, cold := d.accounts[:warmTokens], d.accounts[warmTokens:]
-	if err := d.warm(ctx, warm); err != nil {
-		return nil, err
-	}
-	valid := b.rateOf(ctx, httpLoad(d.Socket, authPath, 32, warm...))
+// floods are the kinds of wrong secret. The last costs no hash and gets a prompt
+// 401, so it weighs what 200 more valid callers would.
+var floods = []struct {
+	name  string
+	guess func(n string) account
+}{
+	{"each guess at another id", func(n string) account { return account{"user-" + n, "guess-" + n} }},
+	{"all guesses at one id", func(n string) account { return account{chosenID, "guess-" + n} }},
+	{"made-up generated tokens", func(string) account { return account{secret: string(shadow.GenerateToken())} }},
+}
 
-	var coldWaits series
-	guesses := 0
-	var sent [kinds]series // guesses a second
-	flooded := func(kind int, guess func(n string) account) measure {
-		flood := load{socket: d.Socket, connections: 200, check: httpStatus("401", "429"), request: func(buf []byte, _ int) []byte {
-			guesses++
-			return httpRequest(buf, authPath, guess(strconv.Itoa(guesses)))
-		}}
-		return func() (rate float64, err error) {
-			began, before := time.Now(), guesses
-			var lasted time.Duration
-			_, err = flood.during(ctx, func() (err error) {
-				defer func() { lasted = time.Since(began) }()
-				time.Sleep(b.span / 10) // for the queue to fill
-				if rate, err = valid(); err != nil {
-					return err
-				}
-				wait, err := httpLoad(d.Socket, authPath, 1, cold[0]).once()
-				cold, coldWaits = cold[1:], append(coldWaits, wait.Seconds())
-				return err
-			})
-			sent[kind] = append(sent[kind], float64(guesses-before)/lasted.Seconds())
-			return rate, err
-		}
+const chosenID = "legacy"
+
+// addChosenSecret makes guesses cost a hash, which in a store of generated tokens alone they do not.
+func (d *daemon) addChosenSecret() error {
+	_, err := d.Run("a chosen secret", "create", chosenID, "--secret-stdin")
+	return err
+}
+
+// A target is a daemon with warm tokens, measured quiet and under each flood.
+type target struct {
+	*daemon
+	quiet     *contender
+	flooded   []*contender
+	cold      []account
+	coldWaits series   // in seconds
+	guesses   int      // so far
+	sent      []series // guesses a second, for each flood
+}
+
+func (b *bench) guessing(ctx context.Context) ([]row, error) {
+	ours, err := b.newTarget(ctx, b.startDaemon)
+	release, releaseErr := b.newTarget(ctx, b.startRelease)
+	if err := errors.Join(err, releaseErr); err != nil {
+		return nil, err
 	}
-	rates, err := b.interleave(valid,
-		flooded(0, func(n string) account { return account{"user-" + n, "guess-" + n} }),
-		flooded(1, func(n string) account { return account{"legacy", "guess-" + n} }),
-		flooded(2, func(string) account { return account{secret: string(shadow.GenerateToken())} }))
+	if err := b.compare(ctx, slices.Concat([]*contender{ours.quiet}, ours.flooded, release.flooded)...); err != nil {
+		return nil, err
+	}
+	var rows []row
+	for i, flood := range floods {
+		against := ours.flooded[i].against(release.flooded[i], flood.name+", against the release", 1.5)
+		against.detail += fmt.Sprintf(", under %.0f and %.0f guesses/s", ours.sent[i].median(), release.sent[i].median())
+		rows = append(rows, against, ours.flooded[i].against(ours.quiet, "the same, against no flood", 0))
+	}
+	status, err := ours.status(ctx)
 	if err != nil {
 		return nil, err
 	}
-	kept := func(kind int, what string) row {
-		r := ratioRow(what, rates[1+kind], rates[0], 0.4)
-		r.detail += fmt.Sprintf(", under %.0f guesses/s", sent[kind].median())
-		return r
-	}
-	status, err := d.status(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if int(status.Hashes) <= len(d.accounts) {
+	if int(status.Hashes) <= len(ours.accounts) {
 		return nil, errors.New("the guesses cost no hash, so they were no load")
 	}
-	memory, err := d.peakMemory("peak memory")
-	return []row{
-		kept(0, "warm tokens' rate, each guess at another id"),
-		kept(1, "warm tokens' rate, all guesses at one id"),
-		// These cost no hash and get a prompt 401, so they weigh what 200 more valid callers would.
-		kept(2, "warm tokens' rate, made-up generated tokens"),
-		{what: "longest wait of a cold generated token", value: slices.Max(coldWaits), unit: "s", atMost: 1, detail: fmt.Sprintf("of %d", len(coldWaits))},
-		memory,
-	}, err
+	memory, err := ours.peakMemory("peak memory")
+	return append(rows, row{
+		what: "longest wait of a cold generated token", value: slices.Max(ours.coldWaits), unit: "s", atMost: 1,
+		detail: fmt.Sprintf("of %d", len(ours.coldWaits)),
+	}, memory), err
+}
+
+func (b *bench) newTarget(ctx context.Context, start starter) (*target, error) {
+	// Each flooded round, and the one that warms up, needs a token that is still cold.
+	const warmTokens = 8
+	d, err := start(ctx, warmTokens+len(floods)*(b.rounds+1), defaultArgon2id)
+	if err != nil {
+		return nil, err
+	}
+	warm := d.accounts[:warmTokens]
+	valid := httpLoad(d.Socket, authPath, 32, warm...)
+	t := &target{daemon: d, quiet: &contender{load: valid}, cold: d.accounts[warmTokens:], sent: make([]series, len(floods))}
+	for i := range floods {
+		t.flooded = append(t.flooded, &contender{load: valid, around: func(measurement func() error) error {
+			return t.flood(ctx, i, b.span/10, measurement)
+		}})
+	}
+	return t, errors.Join(d.addChosenSecret(), d.warm(ctx, warm))
+}
+
+// flood runs one kind of flood, and once the hash queue has had time to fill,
+// the measurement and then the first request of a cold token.
+func (t *target) flood(ctx context.Context, kind int, fill time.Duration, measurement func() error) error {
+	guessers := load{socket: t.Socket, connections: 200, check: httpStatus("401", "429"), request: func(buf []byte, _ int) []byte {
+		t.guesses++
+		return httpRequest(buf, authPath, floods[kind].guess(strconv.Itoa(t.guesses)))
+	}}
+	began, before := time.Now(), t.guesses
+	var lasted time.Duration
+	_, err := guessers.during(ctx, func() error {
+		defer func() { lasted = time.Since(began) }()
+		time.Sleep(fill)
+		if err := measurement(); err != nil {
+			return err
+		}
+		wait, err := httpLoad(t.Socket, authPath, 1, t.cold[0]).once()
+		t.cold, t.coldWaits = t.cold[1:], append(t.coldWaits, wait.Seconds())
+		return err
+	})
+	t.sent[kind] = append(t.sent[kind], float64(t.guesses-before)/lasted.Seconds())
+	return err
 }

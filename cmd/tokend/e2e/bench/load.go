@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,12 +26,17 @@ type load struct {
 	check func(reply []byte) (whole bool, err error)
 	// redial is for protocols that have one request a connection.
 	redial bool
+	// tls, if set, is for a socket that is a TCP address. See runTLS.
+	tls *tls.Config
+	// observe, if set, is told how long each reply took.
+	observe func(time.Duration)
 }
 
 // A caller is one of a load's connections.
 type caller struct {
 	fd    int // -1 when closed
 	reply []byte
+	sent  time.Time
 }
 
 // rate runs the load for span, and returns the replies a second.
@@ -59,6 +66,9 @@ func (l load) during(ctx context.Context, work func() error) (replies int, err e
 
 // run sends requests until ctx is done, and then waits for the replies that are due.
 func (l load) run(ctx context.Context) (replies int, err error) {
+	if l.tls != nil {
+		return l.runTLS(ctx)
+	}
 	poll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return 0, err
@@ -71,11 +81,12 @@ func (l load) run(ctx context.Context) (replies int, err error) {
 	}
 	var request []byte
 	send := func(i int) error {
+		callers[i].sent = time.Now()
 		if err := callers[i].dial(l.socket, poll, i); err != nil {
 			return fmt.Errorf("connecting to %s: %w", l.socket, err)
 		}
 		request = l.request(request[:0], i)
-		_, err := unix.Write(callers[i].fd, request) // short enough to fit the socket's buffer whole
+		_, err := transfer(unix.SYS_SENDTO, callers[i].fd, request) // short enough to fit the socket's buffer whole
 		return err
 	}
 	for i := range callers {
@@ -103,7 +114,9 @@ func (l load) run(ctx context.Context) (replies int, err error) {
 			} else if !whole {
 				continue
 			}
-			replies++
+			if replies++; l.observe != nil {
+				l.observe(time.Since(c.sent))
+			}
 			if ending || l.redial {
 				c.hangUp()
 			}
@@ -131,7 +144,7 @@ func (c *caller) dial(socket string, poll, index int) (err error) {
 }
 
 func (c *caller) receive(check func([]byte) (bool, error)) (whole bool, err error) {
-	n, err := unix.Read(c.fd, c.reply[len(c.reply):cap(c.reply)])
+	n, err := transfer(unix.SYS_RECVFROM, c.fd, c.reply[len(c.reply):cap(c.reply)])
 	if err != nil {
 		return false, err
 	} else if n == 0 {
@@ -149,4 +162,13 @@ func (c *caller) hangUp() {
 		unix.Close(c.fd)
 		c.fd = -1
 	}
+}
+
+// transfer is send or recv, without waiting and so without telling Go's scheduler.
+func transfer(call uintptr, fd int, p []byte) (int, error) {
+	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
 }

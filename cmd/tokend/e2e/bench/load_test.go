@@ -21,7 +21,7 @@ func serve(t *testing.T, refuseAt int64) (socket string, served *atomic.Int64) {
 	}
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Length", "2")
-		if _, secret, _ := r.BasicAuth(); served.Add(1) == refuseAt || secret != "right" {
+		if _, secret, _ := r.BasicAuth(); served.Add(1) == refuseAt || secret != "correct" {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 		w.(http.Flusher).Flush() // the reply comes in two parts
@@ -34,7 +34,7 @@ func serve(t *testing.T, refuseAt int64) (socket string, served *atomic.Int64) {
 
 func TestALoadCountsWhatWasServed(t *testing.T) {
 	socket, served := serve(t, 0)
-	replies, err := httpLoad(socket, authPath, 4, account{"a", "right"}).during(t.Context(), func() error {
+	replies, err := httpLoad(socket, authPath, 4, account{"a", "correct"}).during(t.Context(), func() error {
 		for deadline := time.Now().Add(time.Minute); served.Load() < 100 && time.Now().Before(deadline); {
 			time.Sleep(time.Millisecond)
 		}
@@ -47,7 +47,7 @@ func TestALoadCountsWhatWasServed(t *testing.T) {
 
 func TestOneWrongReplyFailsALoad(t *testing.T) {
 	socket, _ := serve(t, 50)
-	if _, err := httpLoad(socket, authPath, 4, account{"a", "right"}).rate(t.Context(), time.Minute); err == nil || !strings.Contains(err.Error(), "401") {
+	if _, err := httpLoad(socket, authPath, 4, account{"a", "correct"}).rate(t.Context(), time.Minute); err == nil || !strings.Contains(err.Error(), "401") {
 		t.Errorf("got %v, want the 401", err)
 	}
 }

@@ -1,5 +1,5 @@
-// Command bench measures tokend beside the programs that people would use
-// instead. docs/benchmark.md has the method and the figures.
+// Command bench compares tokend with its latest release and with the programs
+// that people would use instead. docs/benchmark.md has the method and the figures.
 //
 // Every server runs on a scratch unix socket, every reply is checked, and each
 // result is a ratio within one run. A wrong reply or a missing peer is an error;
@@ -16,6 +16,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -25,9 +26,11 @@ import (
 // A bench is what every scenario shares.
 type bench struct {
 	binary string
-	rounds int
-	span   time.Duration // of one server's turn in a round
-	chart  string
+	// release builds the latest release, once, and returns its path.
+	release func() (string, error)
+	rounds  int
+	span    time.Duration // for which each server runs in a round
+	chart   string
 
 	dir      string   // the present scenario's
 	cleanups []func() // likewise
@@ -38,26 +41,29 @@ var scenarios = []struct {
 	run         func(*bench, context.Context) ([]row, error)
 }{
 	{"cached", "Cached /v1/auth, 32 connections", (*bench).cached},
-	{"cache-off", "Cache on beside cache off, default argon2id, 8 connections with a token each", (*bench).cacheOff},
+	{"proxy", "Through nginx auth_request, 32 connections", (*bench).proxy},
+	{"clients", "Other kinds of client", (*bench).otherClients},
+	{"stalls", "32 connections while one waits for a hash, one never reads and one trickles", (*bench).stalls},
+	{"cache-off", "Cache on against cache off, default argon2id, 8 connections with a token each", (*bench).cacheOff},
 	{"saslauthd", "The saslauthd protocol, 8 clients", (*bench).saslauthd},
 	{"edits", "50 creates and 50 deletes by the CLI, idle and under 64 connections of valid requests", (*bench).edits},
-	{"guessing", "200 connections of fresh wrong secrets beside 32 of valid ones", (*bench).guessing},
-	{"scale", "100,000 tokens beside 10,000, all in use", (*bench).scale},
+	{"guessing", "200 connections of fresh wrong secrets and 32 of valid ones", (*bench).guessing},
+	{"scale", "100,000 tokens against 10,000, all in use", (*bench).scale},
 	{"random", "Making salts and secrets, 10 goroutines", (*bench).random},
 }
 
 func main() {
 	var b bench
-	flag.IntVar(&b.rounds, "rounds", 9, "how many rounds give each median")
-	flag.DurationVar(&b.span, "span", time.Second, "how long each server runs in a round")
+	flag.IntVar(&b.rounds, "rounds", 7, "how many rounds give each median")
+	flag.DurationVar(&b.span, "span", 500*time.Millisecond, "how long each server runs in a round")
 	flag.StringVar(&b.chart, "chart", "", "write the first scenario's chart to this SVG `file`")
 	only := flag.String("only", "", "run only these `scenarios`, with commas between")
-	echo := flag.String("echo", "", "be the echo server, on this `socket`")
+	floor := flag.String("floor", "", "be the server that parses nothing, on this `socket`")
 	flag.Parse()
 
 	var err error
-	if *echo != "" {
-		err = serveEcho(*echo)
+	if *floor != "" {
+		err = serveFloor(*floor)
 	} else {
 		err = b.run(strings.FieldsFunc(*only, func(r rune) bool { return r == ',' }))
 	}
@@ -85,6 +91,8 @@ func (b *bench) run(only []string) error {
 	if b.binary, err = rig.Build(scratch); err != nil {
 		return err
 	}
+
+	b.release = sync.OnceValues(func() (string, error) { return rig.BuildRelease(scratch) })
 
 	fmt.Printf("%d cores, %s; medians of %d interleaved rounds of %v\n", runtime.NumCPU(), runtime.Version(), b.rounds, b.span)
 	var failures []error

@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,13 +26,32 @@ http {
 	access_log off;
 	keepalive_requests 1000000000;
 	client_body_temp_path %[1]s; proxy_temp_path %[1]s; fastcgi_temp_path %[1]s; uwsgi_temp_path %[1]s; scgi_temp_path %[1]s;
-	server {
+%[2]s}
+`
+	nginxBasic = `	server {
 		listen unix:%[1]s/nginx.sock;
 		auth_basic bench;
 		auth_basic_user_file %[1]s/htpasswd;
 		location / { empty_gif; } # "return" would answer before the check
 	}
-}
+`
+	nginxAuthRequest = `	upstream checker%[1]d {
+		server unix:%[2]s;
+		keepalive 32;
+		keepalive_requests 1000000000;
+	}
+	server {
+		listen unix:%[3]s;
+		location / { auth_request /check; empty_gif; }
+		location = /check {
+			internal;
+			proxy_pass http://checker%[1]d/v1/auth;
+			proxy_http_version 1.1;
+			proxy_pass_request_body off;
+			proxy_set_header Content-Length "";
+			proxy_set_header Connection "";
+		}
+	}
 `
 	caddyConfig = `{
 	admin off
@@ -48,7 +66,6 @@ http:// {
 	respond 200
 }
 `
-	echoReply = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 )
 
 // findPeer also looks in /usr/sbin, which is not on most users' PATH.
@@ -74,16 +91,32 @@ func (b *bench) write(name, text string) error {
 	return os.WriteFile(filepath.Join(b.dir, name), []byte(text), 0o600)
 }
 
+// startNginx checks one {SHA} line with auth_basic.
 func (b *bench) startNginx(a account) (socket string, err error) {
-	program, err := findPeer("nginx", "Debian's nginx-light")
 	digest := sha1.Sum([]byte(a.secret))
-	err = errors.Join(err,
-		b.write("htpasswd", a.id+":{SHA}"+base64.StdEncoding.EncodeToString(digest[:])+"\n"),
-		b.write("nginx.conf", fmt.Sprintf(nginxConfig, b.dir)))
-	if err != nil {
+	if err := b.write("htpasswd", a.id+":{SHA}"+base64.StdEncoding.EncodeToString(digest[:])+"\n"); err != nil {
 		return "", err
 	}
-	return b.startPeer(b.dir+"/nginx.sock", exec.Command(program, "-e", "stderr", "-c", b.dir+"/nginx.conf"))
+	return b.runNginx(b.dir+"/nginx.sock", fmt.Sprintf(nginxBasic, b.dir))
+}
+
+// startProxy runs one nginx with a socket for each of checkers, which it asks with auth_request.
+func (b *bench) startProxy(checkers ...string) (sockets []string, err error) {
+	var servers string
+	for i, checker := range checkers {
+		sockets = append(sockets, fmt.Sprintf("%s/proxy%d.sock", b.dir, i))
+		servers += fmt.Sprintf(nginxAuthRequest, i, checker, sockets[i])
+	}
+	_, err = b.runNginx(sockets[len(sockets)-1], servers)
+	return sockets, err
+}
+
+func (b *bench) runNginx(socket, servers string) (string, error) {
+	program, err := findPeer("nginx", "Debian's nginx-light")
+	if err = errors.Join(err, b.write("nginx.conf", fmt.Sprintf(nginxConfig, b.dir, servers))); err != nil {
+		return "", err
+	}
+	return b.startPeer(socket, exec.Command(program, "-e", "stderr", "-c", b.dir+"/nginx.conf"))
 }
 
 // startCaddy's basic_auth caches by default, so bcrypt is paid once.
@@ -97,35 +130,4 @@ func (b *bench) startCaddy(a account) (socket string, err error) {
 	cmd := exec.Command(program, "run", "--config", b.dir+"/Caddyfile")
 	cmd.Env = append(os.Environ(), "XDG_DATA_HOME="+b.dir, "XDG_CONFIG_HOME="+b.dir)
 	return b.startPeer(socket, cmd)
-}
-
-func (b *bench) startEcho() (socket string, err error) {
-	self, err := os.Executable()
-	if err != nil {
-		return "", err
-	}
-	return b.startPeer(b.dir+"/echo.sock", exec.Command(self, "-echo", b.dir+"/echo.sock"))
-}
-
-// serveEcho answers whatever it reads with 200: the most that a Go server can do on a socket.
-func serveEcho(socket string) error {
-	l, err := net.Listen("unix", socket)
-	for err == nil {
-		var conn net.Conn
-		if conn, err = l.Accept(); err == nil {
-			go func() {
-				defer conn.Close()
-				request, reply := make([]byte, 4096), []byte(echoReply)
-				for {
-					if _, err := conn.Read(request); err != nil {
-						return
-					}
-					if _, err := conn.Write(reply); err != nil {
-						return
-					}
-				}
-			}()
-		}
-	}
-	return err
 }

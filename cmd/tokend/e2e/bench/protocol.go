@@ -10,12 +10,14 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
 // An account is a credential that the servers under test know.
 type account struct{ id, secret string }
 
-// forged returns a with a wrong secret that has the right KEY and checksum, so
+// forged returns a with a wrong secret that has the correct KEY and checksum, so
 // that tokend can refuse it only by the comparison that is being timed.
 func (a account) forged() account {
 	const digits, checkLen = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz", 6
@@ -40,7 +42,7 @@ func httpRequest(buf []byte, path string, a account) []byte {
 	return append(buf, "\r\n\r\n"...)
 }
 
-// httpLoad takes the accounts in turn, and wants 200 for each. With as many
+// httpLoad cycles through the accounts, and wants 200 for each. With as many
 // connections as accounts, each connection keeps to its own.
 func httpLoad(socket, path string, connections int, accounts ...account) load {
 	var text []byte // all requests in a row, which is kind to the generator's cache
@@ -55,6 +57,14 @@ func httpLoad(socket, path string, connections int, accounts ...account) load {
 			next = connection
 		}
 		return append(buf, text[starts[next]:starts[next+1]]...)
+	}}
+}
+
+// verifyLoad posts one account's secret to /v1/verify, and wants 200.
+func verifyLoad(socket string, connections int, a account) load {
+	request := rig.Post("/v1/verify", fmt.Sprintf(`{"secret": %q}`, a.secret), "Content-Type: application/json")
+	return load{socket: socket, connections: connections, check: httpStatus("200"), request: func(buf []byte, _ int) []byte {
+		return append(buf, request...)
 	}}
 }
 

@@ -36,7 +36,7 @@ func (b *bench) random(ctx context.Context) ([]row, error) {
 		return nil, err
 	}
 	return []row{
-		ratioRow("a salt and a whole token, beside opening /dev/random for each", rates[1], rates[2], 50),
+		ratioRow("a salt and a whole token, against opening /dev/random for each", rates[1], rates[2], 50),
 		ratioRow("(the same bytes from crypto/rand alone)", rates[0], rates[2], 0),
 	}, nil
 }

@@ -48,8 +48,11 @@ func (b *bench) scale(ctx context.Context) ([]row, error) {
 		return nil, err
 	}
 	hits, misses := float64(after.Cache.Hits-before.Cache.Hits), float64(after.Cache.Misses-before.Cache.Misses)
-	if err := large.awaitSave(ctx, warmed); err != nil { // the peak must include one
-		return nil, err
+	// The peak must include a save. A single round only shows that the scenario runs.
+	if b.rounds > 1 {
+		if err := large.awaitSave(ctx, warmed); err != nil {
+			return nil, err
+		}
 	}
 	memory, err := large.peakMemory("peak memory with 100,000")
 	return []row{

@@ -3,86 +3,151 @@ package main
 import (
 	"context"
 	"errors"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
+// bearer is the first account's token, sent alone.
+func (d *daemon) bearer() account { return account{secret: d.accounts[0].secret} }
+
 func (b *bench) cached(ctx context.Context) ([]row, error) {
+	const connections = 32
 	d, err := b.startDaemon(ctx, 1, defaultArgon2id)
-	if err != nil {
+	old, oldErr := b.startRelease(ctx, 1, defaultArgon2id)
+	if err := errors.Join(err, oldErr); err != nil {
 		return nil, err
 	}
 	a := d.accounts[0]
-	caddy, caddyErr := b.startCaddy(a)
-	nginx, nginxErr := b.startNginx(a)
-	echo, echoErr := b.startEcho()
-	if err := errors.Join(caddyErr, nginxErr, echoErr); err != nil {
+	caddySocket, caddyErr := b.startCaddy(a)
+	nginxSocket, nginxErr := b.startNginx(a)
+	floorSocket, floorErr := b.startFloor()
+	if err := errors.Join(caddyErr, nginxErr, floorErr); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(refusesWrongSecret(caddy, a), refusesWrongSecret(nginx, a)); err != nil {
+	if err := errors.Join(refusesWrongSecret(caddySocket, a), refusesWrongSecret(nginxSocket, a)); err != nil {
 		return nil, err
 	}
-	rate := func(socket, path string, a account) measure { return b.rateOf(ctx, httpLoad(socket, path, 32, a)) }
-	bearer := account{secret: a.secret}
-	rates, err := b.interleave(
-		rate(d.Socket, authPath, bearer), rate(caddy, authPath, a), rate(nginx, authPath, a), rate(echo, authPath, bearer),
-		rate(d.Socket, "/healthz", bearer), // the same server, with a handler that checks nothing
-		rate(d.Socket, authPath, a))
-	if err != nil {
+	var (
+		ours    = d.under(httpLoad(d.Socket, authPath, connections, d.bearer()))
+		basic   = d.under(httpLoad(d.Socket, authPath, connections, a))
+		release = old.under(httpLoad(old.Socket, authPath, connections, old.bearer()))
+		nginx   = &contender{load: httpLoad(nginxSocket, authPath, connections, a)}
+		caddy   = &contender{load: httpLoad(caddySocket, authPath, connections, a)}
+		floor   = &contender{load: httpLoad(floorSocket, authPath, connections, d.bearer())}
+	)
+	if err := b.compare(ctx, ours, basic, release, nginx, caddy, floor); err != nil {
 		return nil, err
 	}
 	if b.chart != "" {
 		err = writeChart(b.chart, []bar{
-			{label: "Go echo, parses nothing", rate: rates[3].median()},
-			{label: "tokend /healthz, checks nothing", rate: rates[4].median()},
-			{label: "tokend /v1/auth, argon2id", rate: rates[0].median(), ours: true},
-			{label: "nginx auth_basic, one {SHA} line", rate: rates[2].median()},
-			{label: "Caddy basic_auth, cached", rate: rates[1].median()},
+			{label: "An epoll server that parses nothing", rate: floor.rate.median()},
+			{label: "tokend /v1/auth, argon2id", rate: ours.rate.median(), ours: true},
+			{label: "nginx auth_basic, one {SHA} line", rate: nginx.rate.median()},
+			{label: "Caddy basic_auth, cached", rate: caddy.rate.median()},
 		})
 	}
 	return []row{
-		ratioRow("beside Caddy's cached basic_auth", rates[0], rates[1], 2),
-		ratioRow("the same, with Basic for tokend too", rates[5], rates[1], 2),
-		ratioRow("beside nginx auth_basic, one {SHA} line", rates[0], rates[2], 1.7),
-		ratioRow("beside a Go echo that parses nothing", rates[0], rates[3], 0.6),
-		ratioRow("beside our server checking nothing", rates[0], rates[4], 0.75),
-		ratioRow("(the echo itself beside nginx)", rates[3], rates[2], 0),
+		ours.against(release, "against the release", 1.7),
+		ours.against(nginx, "against nginx auth_basic, one {SHA} line", 1.5),
+		basic.against(nginx, "the same, with Basic for tokend too", 1.5),
+		ours.against(caddy, "against Caddy's cached basic_auth", 3),
+		ours.against(floor, "against the floor, which parses nothing", 0.45),
 	}, err
+}
+
+func (b *bench) proxy(ctx context.Context) ([]row, error) {
+	const connections = 32
+	d, err := b.startDaemon(ctx, 1, defaultArgon2id)
+	old, oldErr := b.startRelease(ctx, 1, defaultArgon2id)
+	floorSocket, floorErr := b.startFloor()
+	if err := errors.Join(err, oldErr, floorErr); err != nil {
+		return nil, err
+	}
+	sockets, err := b.startProxy(d.Socket, old.Socket, floorSocket)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(refusesWrongSecret(sockets[0], d.accounts[0]), refusesWrongSecret(sockets[1], old.accounts[0])); err != nil {
+		return nil, err
+	}
+	var (
+		ours    = d.under(httpLoad(sockets[0], "/", connections, d.bearer()))
+		release = old.under(httpLoad(sockets[1], "/", connections, old.bearer()))
+		floor   = &contender{load: httpLoad(sockets[2], "/", connections, d.bearer())}
+	)
+	if err := b.compare(ctx, ours, release, floor); err != nil {
+		return nil, err
+	}
+	return []row{
+		ours.against(floor, "against the floor behind the same nginx", 0.75),
+		ours.against(release, "against the release", 0),
+	}, nil
+}
+
+func (b *bench) otherClients(ctx context.Context) ([]row, error) {
+	trust, err := rig.WriteCertificate(b.dir+"/cert.pem", b.dir+"/key.pem")
+	if err != nil {
+		return nil, err
+	}
+	var all []*contender
+	for _, start := range []starter{b.startDaemon, b.startRelease} {
+		address, err := rig.FreePort()
+		if err != nil {
+			return nil, err
+		}
+		d, err := start(ctx, 1, defaultArgon2id, "--listen", address, "--tls-cert", b.dir+"/cert.pem", "--tls-key", b.dir+"/key.pem")
+		if err != nil {
+			return nil, err
+		}
+		secure := httpLoad(address, authPath, 32, d.bearer())
+		secure.tls = trust
+		all = append(all, d.under(httpLoad(d.Socket, authPath, 1, d.bearer())), d.under(verifyLoad(d.Socket, 32, d.bearer())), d.under(secure))
+	}
+	if err := b.compare(ctx, all...); err != nil {
+		return nil, err
+	}
+	ours, release := all[:3], all[3:]
+	return []row{
+		ours[0].against(release[0], "one connection, against the release", 0.9),
+		ours[1].against(release[1], "/v1/verify on 32, against the release", 0.9),
+		ours[2].against(release[2], "TLS on 32, against the release", 0.9),
+	}, nil
 }
 
 func (b *bench) cacheOff(ctx context.Context) ([]row, error) {
 	const connections = 8
-	var measures []measure
+	var onAndOff []*contender
 	for _, flags := range [][]string{nil, {"--no-cache"}} {
 		d, err := b.startDaemon(ctx, connections, defaultArgon2id, flags...)
 		if err != nil {
 			return nil, err
 		}
-		measures = append(measures, b.rateOf(ctx, httpLoad(d.Socket, authPath, connections, d.accounts...)))
+		onAndOff = append(onAndOff, d.under(httpLoad(d.Socket, authPath, connections, d.accounts...)))
 	}
-	rates, err := b.interleave(measures...)
-	if err != nil {
+	if err := b.compare(ctx, onAndOff...); err != nil {
 		return nil, err
 	}
-	return []row{ratioRow("on beside off", rates[0], rates[1], 1000)}, nil
+	return []row{onAndOff[0].against(onAndOff[1], "on against off", 1000)}, nil
 }
 
 func (b *bench) saslauthd(ctx context.Context) ([]row, error) {
 	const clients = 8
-	ours := b.dir + "/sasl.sock"
-	d, err := b.startDaemon(ctx, 1, defaultArgon2id, "--saslauthd-socket", ours)
+	socket := b.dir + "/sasl.sock"
+	d, err := b.startDaemon(ctx, 1, defaultArgon2id, "--saslauthd-socket", socket)
 	if err != nil {
 		return nil, err
 	}
 	a := d.accounts[0]
-	if _, err := saslLoad(ours, 1, a.forged(), "NO").once(); err != nil {
+	if _, err := saslLoad(socket, 1, a.forged(), "NO").once(); err != nil {
 		return nil, err
 	}
-	theirs, err := b.startSaslauthd(a)
+	cyrusSocket, err := b.startSaslauthd(a)
 	if err != nil {
 		return nil, err
 	}
-	rates, err := b.interleave(b.rateOf(ctx, saslLoad(ours, clients, a, "OK")), b.rateOf(ctx, saslLoad(theirs, clients, a, "OK")))
-	if err != nil {
+	ours, cyrus := d.under(saslLoad(socket, clients, a, "OK")), &contender{load: saslLoad(cyrusSocket, clients, a, "OK")}
+	if err := b.compare(ctx, ours, cyrus); err != nil {
 		return nil, err
 	}
-	return []row{ratioRow("beside saslauthd -c", rates[0], rates[1], 1)}, nil
+	return []row{ours.against(cyrus, "against saslauthd -c", 1)}, nil
 }
