@@ -71,6 +71,42 @@ func TestWaitingForTheLock(t *testing.T) {
 	})
 }
 
+func TestWritersWaitWhileTheLockChangesHands(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const writers = 5
+		path := existing(t)
+		var group sync.WaitGroup
+		for i := range writers {
+			group.Go(func() {
+				err := Update(t.Context(), path, func(current *os.File) ([]byte, error) {
+					// File times follow the real clock, which must tick between two holders.
+					_ = syscall.Nanosleep(&syscall.Timespec{Nsec: int64(25 * time.Millisecond)}, nil)
+					time.Sleep(9 * time.Second)
+					if i > 0 {
+						return nil, nil // a holder that writes nothing counts too
+					}
+					return appending("+new")(current)
+				})
+				if err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		group.Wait()
+		wantContent(t, path, "old+new")
+	})
+}
+
+func TestTouchOrChmodDuringAnUpdateIsNoChange(t *testing.T) {
+	path := existing(t)
+	must(t, Update(t.Context(), path, func(current *os.File) ([]byte, error) {
+		must(t, errors.Join(os.Chtimes(path, time.Time{}, time.Unix(1, 0)), os.Chmod(path, 0o600)))
+		return appending("+new")(current)
+	}))
+	wantContent(t, path, "old+new")
+	wantMode(t, path, 0o600)
+}
+
 func TestPlantedLockIsRefused(t *testing.T) {
 	for name, plant := range map[string]func(lock string) error{
 		"symlink":          func(lock string) error { return os.Symlink("bystander", lock) },

@@ -58,6 +58,21 @@ var lockedEntries = []struct{ member, cause string }{
 	{`"x": {"hash": "SHA1", "expires": 1893456000}`, "must be a string"},
 	{`"x": {"hash": "SHA1", "created": "hunter2"}`, `"created": must be an RFC 3339 time`},
 
+	{`"x": {"hash": "FOREIGN0"}`, `"hash": foreign hash`},
+	{`"x": {"hash": "FOREIGN", "key": "KEY1"}`, `a foreign token has no "key"`},
+	{`"x": {"hash": "FOREIGN", "previous": [{"hash": "SHA1", "until": "FUTURE"}]}`, "more than one of its live secrets"},
+	{`"x": {"hash": "SHA1", "cidrs": []}`, `"cidrs": cannot be empty`},
+	{`"x": {"hash": "SHA1", "cidrs": "192.0.2.0/24"}`, `"cidrs": must be an array`},
+	{`"x": {"hash": "SHA1", "cidrs": ["hunter2"]}`, `"cidrs": not an address`},
+	{`"x": {"hash": "SHA1", "rate": "hunter2"}`, `"rate": a rate is`},
+	{`"x": {"hash": "SHA1", "rate": 100}`, `"rate": must be a string`},
+	{`"x": {"hash": "SHA1", "issues": true}`, `"issues": must be an object`},
+	{`"x": {"hash": "SHA1", "issues": {"scopes": []}}`, `"prefix" must be the start of an id`},
+	{`"x": {"hash": "SHA1", "issues": {"prefix": "a:"}}`, `"prefix" must be the start of an id`},
+	{`"x": {"hash": "SHA1", "issues": {"prefix": "a", "max": 0}}`, `"max": must be a whole number`},
+	{`"x": {"hash": "SHA1", "issues": {"prefix": "a", "scope": ["read"]}}`, `"issues": "scope": unknown field`},
+	{`"x": {"hash": "$argon2id$v=19$m=8,t=1,p=1$c2FsdHNhbHQ$` + strings.Repeat("A", 27) + `"}`, "20 bytes, and tokend accepts 16 to 128 in steps of 8"},
+
 	{`"": ` + plain, "cannot be empty"},
 	{`"x:y": ` + plain, "colon"},
 	{`"x ": ` + plain, "space"},
@@ -114,11 +129,12 @@ func wantNoFileText(t *testing.T, err error) {
 	}
 }
 
-// soundEntries are at the edge of the rules, on the right side.
+// soundEntries are at the edge of the rules, and within them.
 var soundEntries = []string{
 	`"a b@c!d/é\"\\": ` + plain,
 	`"` + strings.Repeat("i", 255) + `": ` + plain,
 	`"version": ` + plain,
+	`"x": {"hash": "FOREIGN", "cidrs": ["::ffff:192.0.2.7", "::/0"], "rate": "1/d", "issues": {"prefix": "a "}}`,
 	`"x": {"h\u0061sh": "SHA1", "scopes": [], "previous": [], "comment": "", "disabled": false, "meta": {}}`,
 	`"x": {"hash": "SHA1", "scopes": ["--", "A-z0.9_:", "dup", "dup", "` + strings.Repeat("s", 128) + `"]}`,
 	`"x": {"hash": "SHA1", "expires": "2030-01-01t00:00:00.123456789z", "created": "1969-12-31T23:59:59-08:00"}`,

@@ -139,7 +139,8 @@ func (ed *Editor) Install(ctx context.Context, choose func(current *Snapshot) (*
 		if chosen == nil || err != nil {
 			return nil, err
 		}
-		next := &Snapshot{runs: chosen.runs, entries: chosen.entries, index: chosen.index, conflicts: chosen.conflicts}
+		next := newSnapshot(chosen.runs, chosen)
+		next.entriesDigest.Store(chosen.entriesDigest.Load())
 		if mirror != nil {
 			if next.mirror, err = decodeMirror([]byte(encodeMirror(*mirror))); err != nil {
 				return nil, err

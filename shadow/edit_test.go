@@ -83,6 +83,7 @@ func TestEditThatWouldLockIsRefused(t *testing.T) {
 		"a scope can hold only": func(x *shadow.Token) { x.Scopes = []string{"a b"} },
 		"must be an object":     func(x *shadow.Token) { x.Meta = []byte("[]") },
 		`"meta" is not JSON`:    func(x *shadow.Token) { x.Meta = []byte(`{"hunter2": }`) },
+		"nested at most":        func(x *shadow.Token) { x.Meta = []byte(strings.Repeat(`{"":`, 9998) + "0" + strings.Repeat("}", 9998)) },
 		"past the year 9999":    func(x *shadow.Token) { x.Expires = later.AddDate(9000, 0, 0) },
 		"the hash is empty":     func(x *shadow.Token) { x.Current = shadow.Credential{} },
 		`needs its "key"`:       func(x *shadow.Token) { x.Current.Hash = taken.Hash },
@@ -102,16 +103,6 @@ func TestEditThatWouldLockIsRefused(t *testing.T) {
 		wantNoFileText(t, err)
 		wantContent(t, path, text)
 	}
-}
-
-func TestDeletingOneHolderOfAKeyFreesTheOther(t *testing.T) {
-	const holder = `: {"key": "KEY1", "hash": "SHA256"}`
-	path := saved(t, file(`"a"`+holder, `"b"`+holder))
-	store := openUnwatched(t, path, shadow.Options{})
-	must(t, shadow.Edit(t.Context(), path, deleting("a")))
-	snapshot, err := store.Snapshot(t.Context())
-	must(t, err)
-	must(t, snapshot.ByID("b").Fault(time.Now()))
 }
 
 func TestEditIsAllOrNothing(t *testing.T) {

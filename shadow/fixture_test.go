@@ -1,7 +1,9 @@
 package shadow_test
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -15,15 +17,18 @@ import (
 )
 
 // expand stands for the long strings of a file: SHA1 is a hash of "password",
-// and SHA256 one that is only for generated tokens.
+// SHA256 one that is only for generated tokens, and FOREIGN that of foreignToken.
 var expand = strings.NewReplacer(
 	"SHA1", "{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g=",
 	"SHA256", "$sha256$"+strings.Repeat("5e", 32),
+	"FOREIGN", fmt.Sprintf("$foreign-sha256$%x", sha256.Sum256([]byte(foreignToken))),
 	"KEY1", "key000000001", "KEY2", "key000000002", "KEY3", "key000000003", "KEY4", "key000000004", "KEY5", "key000000005",
 	"PAST", "2001-01-01T00:00:00Z", "FUTURE", "2999-01-01T00:00:00Z",
 ).Replace
 
 const (
+	foreignToken = "shop_live_0123456789abcdefghijklmnopqrstuv"
+
 	plain   = `{"hash": "SHA1"}`
 	proxmox = `{"backup@pbs!nightly":"SHA1","root@pam!old":"SHA1"}`
 )
@@ -115,7 +120,7 @@ func newToken(t testing.TB) (secret []byte, credential shadow.Credential) {
 	return secret, credential
 }
 
-func openUnwatched(t *testing.T, path string, options shadow.Options) *shadow.Store {
+func openUnwatched(t testing.TB, path string, options shadow.Options) *shadow.Store {
 	store, err := shadow.OpenUnwatched(path, options)
 	must(t, err)
 	t.Cleanup(func() { must(t, store.Close()) })

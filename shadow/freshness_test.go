@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -64,6 +66,22 @@ func newVersion(t *testing.T) (secret, text string) {
 	return string(token), fmt.Sprintf(`{"version": 1, "tokens": {"ci": {"key": %q, "hash": %q}}}`, c.Key, c.Hash.Text())
 }
 
+// surround puts the entry of a file from newVersion among enough others, in
+// tokend's layout, that a reload reuses most runs.
+func surround(text string) string {
+	_, ci, _ := strings.Cut(strings.TrimSuffix(text, "}}"), `"tokens": {`)
+	return strings.Replace(manyEntries(), `"ci": {}`, ci, 1)
+}
+
+var manyEntries = sync.OnceValue(func() string {
+	members := []string{`"ci": {}`}
+	for i := range 1000 {
+		members = append(members, fmt.Sprintf(`"a%d": %s`, i, plain), fmt.Sprintf(`"z%d": %s`, i, plain))
+	}
+	slices.Sort(members)
+	return file(members...)
+})
+
 func wantVerdict(t *testing.T, verifier *verifycache.Verifier, id, secret string, want verifycache.Reason) {
 	t.Helper()
 	if got := verifier.Verify(t.Context(), id, []byte(secret)).Reason; got != want {
@@ -83,7 +101,11 @@ func settle(t *testing.T, store *shadow.Store) {
 // A store trusts its stat only once the file has been still for a moment, so
 // each way runs both with changes back to back and with a settled store before
 // each. There is never a pause between a change and the next request.
-func TestNoStaleAnswer(t *testing.T) {
+func TestNoStaleAnswer(t *testing.T) { testNoStaleAnswer(t, func(text string) string { return text }) }
+
+func TestNoStaleAnswerFromALargeStore(t *testing.T) { testNoStaleAnswer(t, surround) }
+
+func testNoStaleAnswer(t *testing.T, layOut func(string) string) {
 	var runs sync.WaitGroup // not t.Parallel, whose limit is the cores: these mostly wait
 	defer runs.Wait()
 	for name, put := range ways {
@@ -92,7 +114,7 @@ func TestNoStaleAnswer(t *testing.T) {
 				t.Run(fmt.Sprintf("%s %+v", name, mode), func(t *testing.T) {
 					dir := newDir(t)
 					old, text := newVersion(t)
-					put(t, dir, 0, text)
+					put(t, dir, 0, layOut(text))
 					store := openUnwatched(t, dir+"/token.shadow", shadow.Options{})
 					if mode.watched {
 						store.Watch(time.Second)
@@ -105,7 +127,7 @@ func TestNoStaleAnswer(t *testing.T) {
 						}
 						warm(t, verifier, old)
 						secret, text := newVersion(t)
-						put(t, dir, n, text)
+						put(t, dir, n, layOut(text))
 						if n%2 == 0 { // either secret may be the first to ask
 							wantVerdict(t, verifier, "ci", secret, verifycache.Accepted)
 						}

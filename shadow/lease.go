@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -15,8 +14,6 @@ import (
 	"github.com/go-json-experiment/json"
 	"golang.org/x/sys/unix"
 )
-
-const leaseSuffix = ".lease"
 
 // A Lease lets a host answer from its mirror for a while. It is kept in a file
 // next to the store. While that file exists, or the mirror says that its fleet
@@ -49,18 +46,6 @@ var bootID = sync.OnceValues(func() (string, error) {
 	return strings.TrimSpace(string(id)), err
 })
 
-// leasePath follows a symlink to the store, so that every name of a store has the same lease.
-func leasePath(store string) string {
-	target, _ := filepath.EvalSymlinks(store) // empty if the store is missing
-	return cmp.Or(target, store) + leaseSuffix
-}
-
-// hasLeaseFile reports true if it cannot tell.
-func hasLeaseFile(store string) bool {
-	_, err := os.Lstat(leasePath(store))
-	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENAMETOOLONG)
-}
-
 // WriteLease replaces the lease of the store at path. Only one caller at a time
 // may write a store's lease. The file is not synced, since no lease is valid
 // after a reboot; the next write of the store makes its existence durable.
@@ -73,7 +58,7 @@ func WriteLease(path string, lease Lease) error {
 	if err != nil {
 		return err
 	}
-	target := leasePath(path)
+	target := nextTo(path, leaseSuffix)
 	temp := target + ".tokend-tmp"
 	os.Remove(temp) // a dead writer's; if it stays, creating it fails
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -90,7 +75,7 @@ func WriteLease(path string, lease Lease) error {
 
 // RemoveLease removes the lease of the store at path, if it has one.
 func RemoveLease(path string) error {
-	if err := os.Remove(leasePath(path)); !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(nextTo(path, leaseSuffix)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

@@ -76,8 +76,8 @@ func (s *Store) load() {
 		err = s.adopt(next)
 	}
 	next.err = fileError(s.path, err)
-	if err == nil && (next.good.mirror.Lease > 0 || hasLeaseFile(s.path)) {
-		next.leasePath = leasePath(s.path)
+	if err == nil && (next.good.mirror.Lease > 0 || existsNextTo(s.path, leaseSuffix)) {
+		next.leasePath = nextTo(s.path, leaseSuffix)
 	}
 	next.mountPoint = f != nil && isMountPoint(f)
 	if next.mountPoint && !last.mountPoint {

@@ -1,8 +1,13 @@
 package shadow
 
 import (
+	"cmp"
 	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"regexp"
+	"syscall"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -10,6 +15,12 @@ import (
 
 // ErrMirror reports an edit of a fleet's mirror, which the next update from the fleet would undo.
 var ErrMirror = errors.New("this store is a fleet's mirror, so it is changed by editing the fleet")
+
+// The files that lie next to a store while its host belongs to a fleet.
+const (
+	fleetSuffix = ".fleet" // the settings, which package fleet keeps
+	leaseSuffix = ".lease"
+)
 
 // A Mirror says which state of which fleet a file is a copy of. It is the field
 // "fleet" of a file of version 2.
@@ -48,10 +59,23 @@ func decodeMirror(text []byte) (Mirror, error) {
 	return Mirror{stored.ID, *stored.Sequence, stored.Nonce, lease}, nil
 }
 
-// refuseMirror also refuses an ordinary store that was put back on a host with a lease.
+// refuseMirror also refuses an ordinary store that was put back on a host which has joined a fleet.
 func refuseMirror(path string, current *Snapshot) error {
-	if _, isMirror := current.Mirror(); isMirror || hasLeaseFile(path) {
+	if _, isMirror := current.Mirror(); isMirror || existsNextTo(path, fleetSuffix) || existsNextTo(path, leaseSuffix) {
 		return fileError(path, ErrMirror)
 	}
 	return nil
+}
+
+// nextTo returns the path of one of a store's other files. It follows a symlink,
+// so that every name of the store leads to the same ones.
+func nextTo(store, suffix string) string {
+	target, _ := filepath.EvalSymlinks(store) // empty if the store is missing
+	return cmp.Or(target, store) + suffix
+}
+
+// existsNextTo reports true if it cannot tell.
+func existsNextTo(store, suffix string) bool {
+	_, err := os.Lstat(nextTo(store, suffix))
+	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENAMETOOLONG)
 }

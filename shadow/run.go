@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/tokend/tokend/shadow/internal/crypt"
 )
 
 // The text around the name and the value of an entry's line.
@@ -31,6 +33,7 @@ type run struct {
 	text    string
 	entries []Entry                  // sorted by id; nil until the run is parsed
 	lookups []lookup                 // what the run adds to a snapshot's index
+	foreign bool                     // whether it has a foreign token
 	decoded []atomic.Pointer[fields] // for each entry, once it has been asked about
 
 	summarized sync.Once
@@ -96,6 +99,7 @@ func (r *run) parse() bool {
 		p.names = appendLookupNames(p.names[:0], e.JSON(), true)
 		for _, name := range p.names {
 			r.lookups = append(r.lookups, lookup{hashName(name), e})
+			r.foreign = r.foreign || crypt.LooksForeign(name)
 		}
 		gap = lineEnd + lineStart
 	}

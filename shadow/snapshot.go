@@ -24,6 +24,7 @@ type Snapshot struct {
 	entries   int
 	index     *index
 	conflicts map[string]*Entry // locked copies, which stand in for the runs' entries with those ids
+	foreign   bool              // whether there is a foreign token, without which no digest need be computed
 	mirror    Mirror
 	proxmox   bool
 	// otherLayout is the digest of a file that is not laid out as tokend writes
@@ -31,8 +32,8 @@ type Snapshot struct {
 	otherLayout digest
 
 	// What follows is computed when it is first needed.
-	fileDigest atomic.Pointer[string]
-	dummies    atomic.Pointer[dummyTable]
+	fileDigest, entriesDigest atomic.Pointer[string]
+	dummies                   atomic.Pointer[dummyTable]
 }
 
 // newSnapshot takes from earlier what it knows of the runs that the two share.
@@ -41,6 +42,7 @@ func newSnapshot(runs []*run, earlier *Snapshot) *Snapshot {
 	s.conflicts = s.index.conflicts()
 	for _, r := range runs {
 		s.entries += len(r.entries)
+		s.foreign = s.foreign || r.foreign
 	}
 	return s
 }
@@ -61,11 +63,14 @@ func (s *Snapshot) Digest() string {
 // EntriesDigest is like [Snapshot.Digest], but covers only the entries. It does
 // not depend on a mirror's sequence number, or on the order of the file.
 func (s *Snapshot) EntriesDigest() string {
-	lines := make(fileText, len(s.runs))
-	for i, r := range s.runs {
-		lines[i] = r.text
+	if s.entriesDigest.Load() == nil {
+		lines := make(fileText, len(s.runs))
+		for i, r := range s.runs {
+			lines[i] = r.text
+		}
+		s.entriesDigest.Store(new(lines.digest()))
 	}
-	return lines.digest()
+	return *s.entriesDigest.Load()
 }
 
 func (t fileText) digest() string {
@@ -148,7 +153,7 @@ func (s *Snapshot) ByToken(text []byte, now time.Time) (e *Entry, c Credential, 
 // ByForeignToken returns the entry and live credential that have the digest of
 // text. Unlike with [Snapshot.ByToken], true means that the secret is correct.
 func (s *Snapshot) ByForeignToken(text []byte, now time.Time) (e *Entry, c Credential, ok bool) {
-	if !token.ForeignShaped(text) {
+	if !s.foreign || !token.ForeignShaped(text) {
 		return nil, Credential{}, false
 	}
 	return s.byLookupName(crypt.AppendForeign(make([]byte, 0, crypt.ForeignLen), text), now)

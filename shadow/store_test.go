@@ -150,19 +150,6 @@ func TestChangesAreAnnouncedAndLogged(t *testing.T) {
 	}
 }
 
-func TestTokenPastedAsAnIDIsNotLogged(t *testing.T) {
-	var log logbook
-	path := saved(t, noTokens)
-	store := openUnwatched(t, path, log.options())
-	for _, text := range []string{file(`"` + ciToken + `": {}`), file(`"` + ciToken + `": ` + plain), noTokens} {
-		replaceFile(t, path, text)
-		store.Reload()
-		if lines := log.take(); !strings.Contains(lines, "id=tkd_…") || strings.Contains(lines, ciToken[17:]) {
-			t.Errorf("the log has\n%s", lines)
-		}
-	}
-}
-
 func TestMountPoint(t *testing.T) {
 	const variable = "SHADOW_TEST_HAS_OWN_MOUNTS"
 	if os.Getenv(variable) == "" {

@@ -1,0 +1,59 @@
+package shadow_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+func TestWhatAForeignTokenMayBe(t *testing.T) {
+	for text, want := range map[string]bool{
+		strings.Repeat("k", 19): false, strings.Repeat("k", 20): true, strings.Repeat("k", 1024): true, strings.Repeat("k", 1025): false,
+		"with:colons:0123456789~": true, "with a space 0123456789": false, "with-ünicode-0123456789": false, ciToken: false,
+	} {
+		c, err := shadow.NewForeignCredential([]byte(text))
+		if (err == nil) != want || want && (!c.Holds([]byte(text)) || c.Holds([]byte(text+"k")) || c.Key != "" || c.Hash.Weak()) {
+			t.Errorf("%.30s: got %v, %v", text, c, err)
+		}
+	}
+}
+
+func TestForeignTokenFindsItsEntry(t *testing.T) {
+	now := time.Now()
+	// The digest of "short", which is not long enough to be a foreign token.
+	const short = `"short": {"hash": "$foreign-sha256$f9b0078b5df596d2ea19010c001bbd009e651de2c57e8fb7e355f31eb9d3f739"}`
+	snapshot := parse(t, file(`"acme": `+holdsForeign, short))
+	if e, c, ok := snapshot.ByForeignToken([]byte(foreignToken), now); !ok || e.ID() != "acme" || c.Hash.Scheme() != "foreign" {
+		t.Errorf("got %v, %v", e, ok)
+	}
+	hash := expand("FOREIGN")
+	for _, wrong := range []string{"short", hash, hash[len(hash)-64:], foreignToken + " ", strings.ToUpper(foreignToken)} {
+		if _, _, ok := snapshot.ByForeignToken([]byte(wrong), now); ok || snapshot.BySecret([]byte(wrong)) != nil {
+			t.Errorf("%q matches", wrong)
+		}
+	}
+	if _, ok := snapshot.Decoy(0, now); ok {
+		t.Error("a foreign hash is the dummy")
+	}
+}
+
+func TestForeignTokenThatHasEndedOrIsShared(t *testing.T) {
+	const earlier = `{"key": "KEY1", "hash": "SHA256", "previous": [{"hash": "FOREIGN", "until": "PAST"}]}`
+	for want, text := range map[string]string{"a": file(`"a": ` + earlier), "a b": file(`"a": `+earlier, `"b": `+holdsForeign)} {
+		snapshot := parse(t, text)
+		if _, _, ok := snapshot.ByForeignToken([]byte(foreignToken), time.Now()); ok {
+			t.Errorf("it is accepted in\n%s", text)
+		}
+		var found []string
+		for _, e := range snapshot.BySecret([]byte(foreignToken)) {
+			if found = append(found, e.ID()); want == "a b" {
+				wantError(t, e.Fault(time.Now()), "shares a foreign token with")
+			}
+		}
+		if strings.Join(found, " ") != want {
+			t.Errorf("it is found in %q, want %q", found, want)
+		}
+	}
+}
