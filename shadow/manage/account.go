@@ -53,7 +53,7 @@ func (a *Account) refuse(err error) error {
 	switch {
 	case a.Line > 0:
 		return fmt.Errorf("line %d: %w", a.Line, err)
-	case a.Plaintext != "" && strings.Contains(a.ID, a.Plaintext):
+	case a.Plaintext != "" && strings.Contains(a.ID, a.Plaintext), a.Hash.Foreign() && a.Hash.Verify([]byte(a.ID)):
 		return err
 	}
 	return fmt.Errorf("%s: %w", shadow.Quote(a.ID), err)

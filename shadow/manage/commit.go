@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
@@ -24,13 +25,6 @@ type call struct {
 	done   chan struct{} // closed once result and err are final
 	result Result
 	err    error
-}
-
-// A queue holds the calls that came while a write was under way.
-type queue struct {
-	mu      sync.Mutex
-	waiting []*call
-	writing bool // a goroutine runs writeAll
 }
 
 // commit queues a change and waits for the write that takes it. Once a write
@@ -54,10 +48,12 @@ func (m *Manager) commit(ctx context.Context, o EditOptions, change change) (Res
 
 func (m *Manager) writeAll() {
 	for batch := m.queue.take(); batch != nil; batch = m.queue.take() {
-		// A revocation must not queue behind an edit that waits for a host which is down.
-		stored := make(chan struct{})
-		go m.write(batch, sync.OnceFunc(func() { close(stored) }))
-		<-stored
+		// The next write may start once this one is stored, so that a revocation
+		// never queues behind an edit that waits for a host which is down.
+		start, callers := time.Now(), make(chan int, 1)
+		go m.write(batch, sync.OnceFunc(func() { callers <- len(batch) + m.queue.len() }))
+		active := <-callers
+		m.queue.gather(active, min(time.Since(start)/2, maxGatherTime))
 	}
 }
 
@@ -89,11 +85,11 @@ func (m *Manager) write(batch []*call, stored func()) {
 		}
 		return outcome
 	})
+	stored()
 	for _, c := range batch {
 		c.finish(err, len(batch) == 1)
 		close(c.done)
 	}
-	stored()
 }
 
 // finish joins the outcome of the call's change with that of the write.
@@ -136,41 +132,4 @@ func whileAnyWaits(batch []*call) (context.Context, context.CancelFunc) {
 		}
 		cancel()
 	}
-}
-
-// add reports whether the caller must start the writing goroutine.
-func (q *queue) add(c *call) (start bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.waiting = append(q.waiting, c)
-	start, q.writing = !q.writing, true
-	return start
-}
-
-// remove reports false if a write has taken the call already.
-func (q *queue) remove(c *call) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	i := slices.Index(q.waiting, c)
-	if i >= 0 {
-		q.waiting = slices.Delete(q.waiting, i, i+1)
-	}
-	return i >= 0
-}
-
-// take returns the oldest call and all others that agree with it on Create, in order.
-// After it has returned nil, the writing goroutine must end.
-func (q *queue) take() (batch []*call) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	var rest []*call
-	for _, c := range q.waiting {
-		if c.options.Create == q.waiting[0].options.Create {
-			batch = append(batch, c)
-		} else {
-			rest = append(rest, c)
-		}
-	}
-	q.waiting, q.writing = rest, batch != nil
-	return batch
 }

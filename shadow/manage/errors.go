@@ -4,7 +4,7 @@ import (
 	"errors"
 )
 
-// Beside these, an edit fails with [shadow.ErrNoSuchID], with [shadow.ErrLocked]
+// An edit can also fail with [shadow.ErrNoSuchID], with [shadow.ErrLocked]
 // if it would lock an entry, and with the errors of its [Backend].
 var (
 	// ErrExists reports a new id that is in the store.

@@ -25,7 +25,7 @@ func Example() {
 		ID:     "ci",
 		Fields: manage.Fields{Scopes: &[]string{"deploy"}, Expires: new(time.Now().AddDate(0, 3, 0))},
 	})
-	if created.Stored { // hand the token over even beside an error: it is kept nowhere else
+	if created.Stored { // hand the token over even if there is an error: it is kept nowhere else
 		fmt.Printf("%s: %.4s…\n", created.Entry.ID(), created.Secret)
 	}
 	if err != nil {

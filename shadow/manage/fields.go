@@ -13,7 +13,7 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// Fields are what a token holds beside its id and secrets. A nil pointer leaves
+// Fields are what a token holds other than its id and secrets. A nil pointer leaves
 // a field as it is, and a pointer to the zero value clears it.
 type Fields struct {
 	Scopes   *[]string

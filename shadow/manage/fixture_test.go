@@ -140,11 +140,7 @@ func (s store) holdNextWrite() (release func(), writes *int) {
 
 // start runs a call, returns once that is queued, and gives a function that waits for its outcome.
 func (s store) start(call func() (Result, error)) (wait func() (Result, error)) {
-	queued := func() int {
-		s.m.queue.mu.Lock()
-		defer s.m.queue.mu.Unlock()
-		return len(s.m.queue.waiting)
-	}
+	queued := s.m.queue.len
 	var (
 		result       Result
 		err          error

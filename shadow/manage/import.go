@@ -23,7 +23,7 @@ var dryRunCost = shadow.Cost{MemoryKiB: 8, Passes: 1, Threads: 1}
 
 // ImportOptions say how to import.
 type ImportOptions struct {
-	Scopes []string    // for the ids that are added, beside their own
+	Scopes []string    // for the ids that are added, in addition to their own
 	Cost   shadow.Cost // for plaintext secrets; zero for [shadow.DefaultCost]
 	// Overwrite replaces the secrets of ids that exist, and ends their earlier
 	// ones. It never enables a token, lifts a limit or adds a scope.
@@ -38,8 +38,8 @@ type ImportOptions struct {
 // it is filled in, but Stored is false.
 type ImportResult struct {
 	Result
-	Added, Unchanged, Overwritten []string
-	Warnings                      []Remark
+	Added, Overwritten []string // together, they are Changed
+	Warnings           []Remark
 }
 
 // A ConflictError lists the accounts whose ids are in the store and cannot be replaced.
@@ -179,8 +179,9 @@ func (im *importer) merge(d *shadow.Draft, r *Result) error {
 		if _, err := d.Put(t); err != nil {
 			return err
 		}
-		r.Changed = append(r.Changed, t.ID)
+		r.record(t.ID, true)
 	}
+	r.Unchanged = im.result.Unchanged
 	return nil
 }
 

@@ -213,6 +213,7 @@ func TestDryRunFailsWhereTheImportDoes(t *testing.T) {
 		"one id twice":              {[]Account{plain("a", "x"), plain("a", "y")}, "given twice"},
 		"a token as the id":         {[]Account{{ID: token, Line: 7, Plaintext: "x"}}, "line 7: a token does not belong in the id"},
 		"its own key as the id":     {[]Account{{ID: apiKey, Plaintext: apiKey, Foreign: true}}, "a token does not belong in the id"},
+		"a digest's key as the id":  {[]Account{{ID: apiKey, Hash: byDigest.Hash}}, "a token does not belong in the id"},
 		"a token as a scope":        {[]Account{{ID: "a", Plaintext: "x", Scopes: []string{token}}}, "does not belong"},
 		"a token in the comment":    {[]Account{{ID: "a", Plaintext: "x", Comment: "was " + token}}, "does not belong"},
 		"no secret":                 {[]Account{{ID: "a"}}, "either a hash or"},

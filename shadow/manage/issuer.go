@@ -22,7 +22,7 @@ type Caller struct {
 	Address netip.Addr    // where the request came from, if known
 }
 
-// An Issuer edits tokens with the rights of one caller.
+// An Issuer edits tokens on behalf of one caller.
 //
 // It reaches the entries whose id has its prefix, that hold no scope outside its
 // list, and that are neither issuers nor locked. Any other id gives
@@ -33,7 +33,7 @@ type Issuer struct {
 	caller Caller
 }
 
-// As returns the Manager narrowed to the rights of caller.
+// As returns the Manager restricted to what caller may do.
 func (m *Manager) As(caller Caller) *Issuer { return &Issuer{m, caller} }
 
 // Create adds a generated token. An empty id stands for the issuer's prefix
@@ -58,7 +58,7 @@ func (i *Issuer) Create(ctx context.Context, id string, f Fields) (Result, error
 		case !strings.HasPrefix(id, reach.Prefix):
 			return fmt.Errorf("%w: the id must start with %s", ErrForbidden, shadow.Quote(reach.Prefix))
 		case shadow.IsPlaceholder(id):
-			return fmt.Errorf("%w: clients send this id in place of a user name", ErrForbidden)
+			return fmt.Errorf("%w: clients send this id as a placeholder for a user name", ErrForbidden)
 		}
 		if err := reach.mayGive(f); err != nil {
 			return err
@@ -183,7 +183,7 @@ func (i *Issuer) editOne(ctx context.Context, id string, c issuerChange) (Result
 	})
 }
 
-// recheck returns the caller's rights as they are now. Its token may have been
+// recheck returns the caller's reach as it is now. Its token may have been
 // revoked, rotated or narrowed while the request waited.
 func (i *Issuer) recheck(byID func(string) *shadow.Entry) (reach, error) {
 	if i.caller.Entry == nil {

@@ -35,12 +35,24 @@ func publicTexts(t shadow.Token) []publicText {
 // secret (which may be nil) if that is a foreign token. Texts that old holds
 // too pass, so that an entry with such a fault can still be changed and revoked.
 func checkNoSecret(t, old shadow.Token, secret *newSecret) error {
-	foreign := secret != nil && secret.hashing.Scheme == Foreign && token.ForeignShaped(secret.text)
 	for _, p := range publicTexts(t) {
-		leaks := shadow.ContainsToken(p.text) || foreign && strings.Contains(p.text, string(secret.text))
+		leaks := shadow.ContainsToken(p.text) || secret.isForeignIn(p.text)
 		if leaks && !slices.Contains(publicTexts(old), p) {
 			return invalid(p.field, errors.New("a token does not belong in the "+p.field+", where it would be stored and shown in the clear"))
 		}
 	}
 	return nil
+}
+
+// isForeignIn reports whether s is a foreign token that text holds. If only its
+// digest is known, it is found only as a whole word.
+func (s *newSecret) isForeignIn(text string) bool {
+	switch {
+	case s == nil:
+		return false
+	case s.text != nil:
+		return s.hashing.Scheme == Foreign && token.ForeignShaped(s.text) && strings.Contains(text, string(s.text))
+	}
+	digest := s.credential.Hash
+	return digest.Foreign() && slices.ContainsFunc(strings.Fields(text), func(word string) bool { return digest.Verify([]byte(word)) })
 }

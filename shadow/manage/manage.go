@@ -19,8 +19,8 @@ import (
 // replaced a secret that it had compared.
 const maxAttempts = 10
 
-// A Manager edits the tokens of one [Backend], with every right. [Manager.As]
-// narrows that to the rights of an issuer.
+// A Manager edits the tokens of one [Backend], without restriction.
+// [Manager.As] restricts it to what one issuer may do.
 type Manager struct {
 	backend Backend
 	queue   queue
@@ -33,11 +33,13 @@ func New(backend Backend) *Manager { return &Manager{backend: backend} }
 // A Result says what an edit did.
 type Result struct {
 	// Stored reports that the store is as was asked. It is true without an error,
-	// and also beside an [*UnconfirmedError] or lockfile.ErrNotSynced: a new
+	// and also with an [*UnconfirmedError] or lockfile.ErrNotSynced: a new
 	// token must then still reach its owner. If it is false, the Result is zero.
 	Stored bool
 	// Changed lists the ids that were added, changed or removed.
 	Changed []string
+	// Unchanged lists those that were as asked already.
+	Unchanged []string
 	// Disabled lists other entries that the edit would have unlocked, such as the
 	// copy of a deleted one. It has disabled them, so that they accept nothing.
 	Disabled []string
@@ -100,9 +102,15 @@ func get(d *shadow.Draft, id string) (shadow.Token, error) {
 // put stores t, and records it in r.
 func put(d *shadow.Draft, t shadow.Token, r *Result) error {
 	changed, err := d.Put(t)
-	if changed {
-		r.Changed = append(r.Changed, t.ID)
-	}
+	r.record(t.ID, changed)
 	r.Entry = d.Entry(t.ID)
 	return err
+}
+
+func (r *Result) record(id string, changed bool) {
+	if changed {
+		r.Changed = append(r.Changed, id)
+	} else {
+		r.Unchanged = append(r.Unchanged, id)
+	}
 }

@@ -79,9 +79,7 @@ func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*sha
 			if err != nil {
 				return err
 			}
-			if changed {
-				r.Changed = append(r.Changed, id)
-			}
+			r.record(id, changed)
 		}
 		return nil
 	})
