@@ -18,8 +18,8 @@ import (
 const (
 	defaultJournalSocket = "/run/systemd/journal/socket"
 	journalTimeout       = 2 * time.Second
-	// idsPerLine keeps a line of the longest ids within one datagram.
-	idsPerLine = 100
+	// idsPerRecord keeps a record of the longest ids within one datagram.
+	idsPerRecord = 100
 )
 
 // logEdit tells the journal, where there is one, who changed which tokens.
@@ -31,21 +31,21 @@ func logEdit(verb string, result manage.Result) {
 	if socket == "" || len(result.Changed) == 0 {
 		return
 	}
-	err := sendToJournal(socket, append(auditLines(verb, result.Changed), auditLines("disable", result.Disabled)...))
+	err := sendToJournal(socket, append(auditRecords(verb, result.Changed), auditRecords("disable", result.Disabled)...))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
 		warn("the edit is stored, but not logged to the journal: " + err.Error())
 	}
 }
 
-// auditLines returns records in the journal's native protocol. No value holds a
+// auditRecords returns records in the journal's native protocol. No value holds a
 // line end, so no id can add a field. TOKEND_ID is repeated for each id, which
 // lets journalctl find a token's history.
-func auditLines(verb string, ids []string) (records []string) {
+func auditRecords(verb string, ids []string) (records []string) {
 	actor := "uid " + strconv.Itoa(os.Getuid())
 	if user := os.Getenv("SUDO_USER"); user != "" {
 		actor += ", SUDO_USER " + user
 	}
-	for chunk := range slices.Chunk(ids, idsPerLine) {
+	for chunk := range slices.Chunk(ids, idsPerRecord) {
 		var record strings.Builder
 		field := func(name, value string) { fmt.Fprintf(&record, "%s=%s\n", name, printable(value)) }
 		field("MESSAGE", fmt.Sprintf("edit verb=%s ids=%q actor=%q", verb, chunk, actor))

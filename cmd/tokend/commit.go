@@ -54,7 +54,7 @@ func closeBackend(backend manage.Backend) {
 	}
 }
 
-// finishEdit logs and prints an edit that is stored, even beside an error.
+// finishEdit logs and prints an edit that is stored, even if it came with an error.
 func finishEdit(c *cli.Context, result manage.Result, err error, printResult func(manage.Result) error) error {
 	if !result.Stored {
 		return explainEdit(err)

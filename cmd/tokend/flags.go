@@ -10,7 +10,7 @@ import (
 	"github.com/tokend/tokend/shadow/manage"
 )
 
-// The flags that several verbs share, each beside the function that reads it.
+// The flags that several verbs share, each with the function that reads it.
 
 func switchFlag(name, usage string) *cli.BoolFlag {
 	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}

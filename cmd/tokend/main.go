@@ -60,7 +60,7 @@ type hinted struct {
 
 func (h hinted) Unwrap() error { return h.error }
 
-// exitCode is the one place where an error becomes an exit code.
+// exitCode maps every error to its exit code.
 func exitCode(err error) int {
 	switch {
 	case err == nil:

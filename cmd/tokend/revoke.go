@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/urfave/cli/v2"
 
@@ -54,6 +53,7 @@ type selectionEdit func(*manage.Manager, context.Context, manage.Selection) (man
 // editSelection edits the ids among the arguments, or the entry of the token on
 // stdin. It names that entry, which its user may not know.
 func editSelection(c *cli.Context, edit selectionEdit, done string) (err error) {
+	collectLazily()
 	s := manage.Selection{IDs: c.Args().Slice(), MissingOK: c.Bool("missing-ok")}
 	if s.Secret, err = secretToFind(c); err != nil {
 		return err
@@ -64,14 +64,24 @@ func editSelection(c *cli.Context, edit selectionEdit, done string) (err error) 
 			if s.Secret == nil {
 				return nil
 			}
-			for _, id := range r.Changed {
-				if _, err := fmt.Println(done + ": " + printable(id)); err != nil {
-					return err
-				}
-			}
-			return nil
+			return printReport(c, selectionReport{done, r.Changed, r.Unchanged})
 		})
 	return explainSearch(s.Secret, err)
+}
+
+type selectionReport struct {
+	done               string
+	Changed, Unchanged []string
+}
+
+func (r selectionReport) rows() (rows [][]string) {
+	for _, id := range r.Changed {
+		rows = append(rows, []string{r.done + ": " + shadow.Redact(id)})
+	}
+	for _, id := range r.Unchanged {
+		rows = append(rows, []string{r.done + " already: " + shadow.Redact(id)})
+	}
+	return rows
 }
 
 // explainSearch advises on a secret, if there is one, that has found no entry.

@@ -46,7 +46,7 @@ func scratchEnv(dir string) []string {
 	}
 }
 
-// TestScripts runs testdata/script. Beside testscript's own, scripts have these commands:
+// TestScripts runs testdata/script. In addition to testscript's own, scripts have these commands:
 //
 //	exits CODE PROGRAM ARGS...   like exec, but for exactly this exit code
 //	await                        wait until $TOKEND_SOCKET takes connections

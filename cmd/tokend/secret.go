@@ -39,7 +39,7 @@ func secretToStore(c *cli.Context) ([]byte, manage.Hashing, error) {
 }
 
 func findBySecretFlag() cli.Flag {
-	return switchFlag("secret-stdin", "in place of an id, find the entry of the generated or foreign token on stdin")
+	return switchFlag("secret-stdin", "instead of an id, find the entry of the generated or foreign token on stdin")
 }
 
 // secretToFind returns the token on stdin, or nil without --secret-stdin.

@@ -27,6 +27,7 @@ func showVerb() *cli.Command {
 }
 
 func show(c *cli.Context) error {
+	collectLazily()
 	secret, err := secretToFind(c)
 	if err != nil {
 		return err
@@ -63,7 +64,7 @@ func stateDirFlag() cli.Flag {
 	}
 }
 
-// readHistory returns a history that knows nothing beside any error.
+// readHistory returns an empty history along with any error.
 func readHistory(c *cli.Context, read func(stateDir string) (*api.LastUse, error)) (*api.LastUse, error) {
 	if c.String("state-dir") == "" {
 		return new(api.LastUse), errors.New("no state directory is named")

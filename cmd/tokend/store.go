@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -17,6 +18,14 @@ import (
 
 // statusTimeout is how long a mere warning waits for a daemon's answer.
 const statusTimeout = time.Second
+
+// collectLazily is for a verb that parses the store once and exits. Nearly all
+// that it allocates stays in use, so collecting at Go's usual pace frees little.
+func collectLazily() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(1000)
+	}
+}
 
 func readStore(c *cli.Context) (*shadow.Snapshot, error) {
 	snapshot, err := shadow.Read(c.String("file"))

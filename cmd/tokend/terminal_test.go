@@ -81,7 +81,7 @@ func TestEditOffersAnotherTry(t *testing.T) {
 	dir := t.TempDir()
 	succeed(t, tokendIn(dir, "", "create", "ci", "--scheme", "sha256", "--comment", "first"))
 	cmd := tokendIn(dir, "", "edit")
-	// The first run makes a typo, and the second mends it.
+	// The first run makes a typo, and the second fixes it.
 	cmd.Env = append(cmd.Env, `EDITOR=sed -i -e 's/"typo": "first"/"comment": "second"/; t' -e s/comment/typo/`)
 	screen := startOnConsole(t, cmd).typeText("y\n")
 	if err := cmd.Wait(); err != nil || !strings.Contains(screen, `"typo": unknown field`) {
