@@ -56,3 +56,4 @@ clean:
 	rm -rf build
 
 include systemd/package.mk
+include cmd/tokend/e2e/fleet/fleet.mk

@@ -11,7 +11,7 @@ import (
 
 func TestHelpHasAnExampleForEachVerb(t *testing.T) {
 	for _, verb := range newApp().VisibleCommands() {
-		out, err := exec.Command(binary, verb.Name, "--help").Output()
+		out, err := exec.Command(binary, append(strings.Fields(verb.Name), "--help")...).Output()
 		_, examples, _ := strings.Cut(string(out), "Examples:\n")
 		if err != nil || !strings.Contains(examples, "tokend "+verb.Name) {
 			t.Errorf("%s: %v, and no example in:\n%s", verb.Name, err, out)
@@ -38,6 +38,9 @@ func TestEveryFlagWorksInEveryPosition(t *testing.T) {
 			flag := []string{"--" + f.Names()[0]}
 			if takesValue(app, f.Names()[0]) {
 				flag = append(flag, "list") // a value that is also a verb
+			}
+			if flag[0] == "--wait" {
+				flag[1] = "5s" // it takes only what looks like a duration
 			}
 			want := []string{verb.Name, strings.Join(flag, "="), "--", "a", "b"}
 			words := []string{verb.Name, "a", "b"}

@@ -28,6 +28,7 @@ func arrange(app *cli.App, args []string) ([]string, error) {
 		}
 	}
 	flags, words, err := separate(app, args)
+	words = joinVerb(app, words)
 	has := func(name string) bool { return slices.Contains(flags, "--"+name) }
 	switch {
 	case has("help") || has("h"):
@@ -41,7 +42,7 @@ func arrange(app *cli.App, args []string) ([]string, error) {
 	}
 	verb := app.Command(words[0])
 	if verb == nil {
-		return nil, unknownVerb(words[0])
+		return nil, unknownVerb(app, words[0])
 	}
 	for _, flag := range flags {
 		name, value, hasValue := strings.Cut(flag[2:], "=")
@@ -54,6 +55,18 @@ func arrange(app *cli.App, args []string) ([]string, error) {
 		}
 	}
 	return slices.Concat(words[:1], flags, []string{"--"}, words[1:]), nil
+}
+
+// joinVerb makes one word of a verb of two, such as "fleet init", also after "help".
+func joinVerb(app *cli.App, words []string) []string {
+	switch {
+	case len(words) < 2:
+	case words[0] == "help":
+		return append(words[:1:1], joinVerb(app, words[1:])...)
+	case app.Command(words[0]+" "+words[1]) != nil:
+		return append([]string{words[0] + " " + words[1]}, words[2:]...)
+	}
+	return words
 }
 
 // separate returns the flags, each as --name or --name=value, and the other words.
@@ -69,6 +82,8 @@ func separate(app *cli.App, args []string) (flags, words []string, err error) {
 			words = append(words, arg)
 		case !takesValue(app, name):
 			flags = append(flags, "--"+name)
+		case name == "wait" && (len(args) == 0 || strings.IndexAny(args[0], "0123456789") != 0):
+			flags = append(flags, "--wait=") // no duration follows, so it is the default one
 		case len(args) == 0 || strings.HasPrefix(args[0], "--"):
 			// Most likely an empty shell variable. A value may start so after "=".
 			err = fmt.Errorf("--%s needs a value", name)

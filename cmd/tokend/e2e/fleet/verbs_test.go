@@ -1,0 +1,207 @@
+//go:build integration
+
+package fleet
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/etcdrig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+)
+
+// states returns what "fleet status --json" says, such as "a=true b=false".
+func (h *host) states() string {
+	var status struct {
+		Hosts []struct {
+			Name    string
+			Current bool
+		}
+	}
+	rig.Must(h.t, json.Unmarshal([]byte(h.must("fleet", "status", "--json")), &status))
+	var states []string
+	for _, host := range status.Hosts {
+		states = append(states, fmt.Sprint(host.Name, "=", host.Current))
+	}
+	return strings.Join(states, " ")
+}
+
+func (h *host) wantStates(want string) {
+	h.t.Helper()
+	if got := h.states(); got != want {
+		h.t.Fatalf("the hosts are %q, want %q", got, want)
+	}
+}
+
+func TestEveryEditingVerbEditsTheFleet(t *testing.T) {
+	t.Parallel()
+	a, b, token := newFleet(t, startEtcd(t))
+	const wait = "--wait=1m"
+	a.must("disable", "leaked", wait)
+	b.wantVerdict(token, http.StatusUnauthorized)
+	b.must("enable", "leaked", wait)
+	a.wantVerdict(token, http.StatusOK)
+	rotated := a.must("rotate", "leaked", wait)
+	b.wantVerdict(token, http.StatusUnauthorized)
+	b.wantVerdict(rotated, http.StatusOK)
+	a.must("set", "leaked", "--comment", "before", wait)
+
+	edit := b.Command("edit", wait)
+	edit.Env = append(edit.Env, "EDITOR=sed -i s/before/after/")
+	if o := outcomeOf(edit); o.code != 0 || !strings.Contains(a.must("show", "leaked"), "after") {
+		t.Fatalf("edit: %+v", o)
+	}
+	table := filepath.Join(t.TempDir(), "keys.csv")
+	const foreign = "shop_live_0123456789abcdef0123456789abcdef"
+	rig.Must(t, os.WriteFile(table, []byte("id,token\nshop,"+foreign+"\n"), 0o600))
+	a.must("import", "--from", "csv", table, wait)
+	b.waitForVerdict(foreign, http.StatusOK)
+
+	b.must("delete", "--wait", "leaked")
+	a.wantVerdict(rotated, http.StatusUnauthorized)
+	a.want(1, "no such id", "delete", "leaked", wait)
+	if a.text() != b.text() || !strings.Contains(a.text(), `"version": 2`) {
+		t.Errorf("the mirrors differ, or are not version 2:\n%s\n%s", a.text(), b.text())
+	}
+}
+
+func TestAHostThatDoesNotConfirm(t *testing.T) {
+	t.Parallel()
+	a, b, leaked := newFleet(t, startEtcd(t))
+	kill(b.sync)
+	created := a.want(0, "warning: the edit is stored, but these hosts have not confirmed it", "create", "new")
+	a.waitForVerdict(created, http.StatusOK)
+	rotated := a.want(4, "not confirmed", "rotate", "new", "--wait", "0s")
+	a.waitForVerdict(rotated, http.StatusOK)
+	a.want(4, "not confirmed", "delete", "leaked", "--wait", "0s")
+	eventually(t, "a is current", func() bool { return a.states() == "a=true b=false" })
+	b.wantVerdict(leaked, http.StatusOK)
+	for _, rerun := range []string{"delete leaked", "delete --missing-ok leaked", "enable new", "fleet status"} {
+		a.want(4, "have not confirmed it: b\n", append(strings.Fields(rerun), "--wait", "100ms")...)
+	}
+
+	b.startSync()
+	a.must("fleet", "status", "--wait", "1m")
+	b.wantVerdict(leaked, http.StatusUnauthorized)
+	b.want(3, "another sync is running", "sync")
+
+	kill(b.sync)
+	a.want(1, "use `tokend fleet leave`", "fleet", "forget", "a")
+	a.want(1, "no host of that name", "fleet", "forget", "c")
+	a.must("fleet", "forget", "b")
+	a.must("delete", "new", "--wait", "1m")
+	a.wantStates("a=true")
+}
+
+func TestAnOldStorePutBackStillEditsTheFleet(t *testing.T) {
+	t.Parallel()
+	etcd := startEtcd(t)
+	a, b := newHost(t, "a"), newHost(t, "b")
+	leaked := a.create("leaked")
+	version1 := a.text()
+	a.enter("init", etcd.URLs())
+	b.enter("join", etcd.URLs())
+	kill(a.sync)
+	rig.Must(t, a.Write(version1))
+	a.want(4, "not confirmed", "delete", "leaked", "--wait", "0s")
+	b.waitForVerdict(leaked, http.StatusUnauthorized)
+
+	// A copy of a mirror is in no fleet, and takes no edit until it is made an ordinary store.
+	backup := newHost(t, "backup")
+	rig.Must(t, backup.Write(b.text()))
+	backup.want(3, "mirror", "create", "new")
+	backup.must("fleet", "leave", "--force")
+	backup.create("new")
+}
+
+func TestJoiningAndLeaving(t *testing.T) {
+	t.Parallel()
+	etcd := startEtcd(t)
+	a, b, leaked := newFleet(t, etcd)
+	c := newHost(t, "c")
+	join := func(name string, flags ...string) []string {
+		return append([]string{"fleet", "join", "--etcd", etcd.URLs(), "--host", name}, flags...)
+	}
+	c.want(1, "another machine has the name b", join("b")...)
+	rig.Must(t, c.Write("damaged"))
+	c.want(1, "--discard-local", join("c")...)
+	rig.Must(t, os.Remove(c.File))
+	local := c.create("leaked") // the same id as in the fleet, with another secret
+	c.want(1, `1 of the tokens in `+c.File+`, such as "leaked"`, join("c")...)
+	c.wantVerdict(local, http.StatusOK)
+	a.wantStates("a=true b=true")
+
+	c.must(join("c", "--discard-local")...)
+	c.must(join("c")...)
+	c.wantVerdict(local, http.StatusUnauthorized)
+	c.wantVerdict(leaked, http.StatusOK)
+	a.wantStates("a=true b=true c=true")
+
+	// c has no sync, and still takes the revocation with it.
+	a.want(4, "not confirmed", "disable", "leaked", "--wait", "0s")
+	c.must("fleet", "leave")
+	c.wantVerdict(leaked, http.StatusUnauthorized)
+	b.must("fleet", "leave")
+	b.waitForLog("not in a fleet")
+	b.must("enable", "leaked")
+	b.wantVerdict(leaked, http.StatusOK)
+	a.must("fleet", "status", "--wait", "1m")
+	if a.wantStates("a=true"); !strings.Contains(b.text(), `"version": 1`) {
+		t.Errorf("the store is not version 1 again:\n%s", b.text())
+	}
+}
+
+func TestUnregisterOnExit(t *testing.T) {
+	t.Parallel()
+	etcd := startEtcd(t)
+	a, b, leaked := newFleet(t, etcd)
+	kill(b.sync)
+	b.startSync("--unregister-on-exit")
+	kept := a.create("kept")
+	a.must("fleet", "status", "--wait", "1m")
+	rig.Must(t, b.sync.Stop())
+	a.must("delete", "leaked", "--wait", "1m")
+	b.wantVerdict(leaked, http.StatusServiceUnavailable)
+
+	b.startSync()
+	b.waitForVerdict(kept, http.StatusOK)
+	b.wantVerdict(leaked, http.StatusUnauthorized)
+}
+
+// The alert for a host that lags reads these metrics.
+func TestSyncMetrics(t *testing.T) {
+	t.Parallel()
+	etcd := startEtcd(t)
+	a, b, _ := newFleet(t, etcd)
+	address, err := etcdrig.FreeAddress()
+	rig.Must(t, err)
+	kill(b.sync)
+	b.startSync("--metrics-listen", address)
+	rig.Must(t, b.sync.WaitListening("tcp", address))
+	metric := func(name string) (value float64) {
+		response, err := http.Get("http://" + address + "/metrics")
+		rig.Must(t, err)
+		defer response.Body.Close()
+		text, err := io.ReadAll(response.Body)
+		rig.Must(t, err)
+		_, sample, _ := strings.Cut(string(text), "\ntokend_sync_"+name+" ")
+		_, err = fmt.Sscan(sample, &value)
+		rig.Must(t, err)
+		return value
+	}
+	a.must("delete", "leaked", "--wait", "1m")
+	eventually(t, "the edit is counted", func() bool { return metric("sequence") == 2 && metric("last_success_timestamp_seconds") > 0 })
+	etcd.Kill()
+	eventually(t, "a failure is counted", func() bool { return metric("failures_total") > 0 })
+	failures, lastSuccess := metric("failures_total"), metric("last_success_timestamp_seconds")
+	eventually(t, "another is counted", func() bool { return metric("failures_total") > failures })
+	if metric("last_success_timestamp_seconds") != lastSuccess || metric("sequence") != 2 {
+		t.Error("a failure changed the last success or the sequence number")
+	}
+}

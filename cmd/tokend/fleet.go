@@ -1,0 +1,150 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/tokend/tokend/shadow/fleet"
+)
+
+// etcdFlags are shared by the verbs that bring a host into a fleet.
+func etcdFlags(others ...cli.Flag) []cli.Flag {
+	return append(others,
+		&cli.StringSliceFlag{Name: "etcd", Usage: "etcd's client `URLS`, with commas between"},
+		&cli.StringFlag{Name: "etcd-prefix", Value: "/tokend", Usage: "the `PREFIX` of the fleet's keys"},
+		&cli.StringFlag{Name: "etcd-cacert", Usage: "the authority of etcd's certificates, a PEM file at `PATH`", TakesFile: true},
+		&cli.StringFlag{Name: "etcd-cert", Usage: "this host's certificate, a PEM file at `PATH`", TakesFile: true},
+		&cli.StringFlag{Name: "etcd-key", Usage: "its private key, at a `PATH` that the daemon cannot read", TakesFile: true},
+		&cli.StringFlag{Name: "host", Usage: "this host's `NAME` in the fleet, if not its host name"},
+	)
+}
+
+func fleetConfig(c *cli.Context) (fleet.Config, error) {
+	config := fleet.Config{
+		Prefix: strings.TrimRight(c.String("etcd-prefix"), "/"), Host: c.String("host"),
+		CACert: c.String("etcd-cacert"), Cert: c.String("etcd-cert"), Key: c.String("etcd-key"),
+	}
+	for _, url := range c.StringSlice("etcd") {
+		if url = strings.TrimRight(strings.TrimSpace(url), "/"); url != "" {
+			config.Endpoints = append(config.Endpoints, url)
+		}
+	}
+	if len(config.Endpoints) == 0 {
+		return config, misused(c.Command, fmt.Errorf("%s needs --etcd", c.Command.Name))
+	}
+	if !c.IsSet("host") {
+		var err error
+		if config.Host, err = os.Hostname(); err != nil {
+			return config, err
+		}
+	}
+	if err := config.Check(); err != nil {
+		return config, misused(c.Command, err)
+	}
+	return config, nil
+}
+
+func fleetInitVerb() *cli.Command {
+	return &cli.Command{
+		Name:        "fleet init",
+		Usage:       "copy the store into a new fleet, and join it",
+		Description: "From then on the store is a mirror, and every editing verb edits the fleet.",
+		UsageText:   "tokend fleet init --etcd https://etcd1:2379 --lease 30s",
+		Flags: etcdFlags(&cli.StringFlag{
+			Name: "lease", Usage: "a host stops answering this `DURATION` after it loses etcd; at least 5s",
+		}),
+		Action: func(c *cli.Context) error {
+			config, err := fleetConfig(c)
+			if err != nil {
+				return err
+			}
+			lease, err := durationOf(c, "lease")
+			if err != nil {
+				return err
+			}
+			if c.IsSet("lease") && lease < fleet.MinLease {
+				return misused(c.Command, fmt.Errorf("--lease must be at least %v; leave it out for no lease", fleet.MinLease))
+			}
+			warnings, err := fleet.Init(c.Context, c.String("file"), config, fleet.InitOptions{Lease: lease})
+			return afterJoining(c, config, warnings, err)
+		},
+	}
+}
+
+func fleetJoinVerb() *cli.Command {
+	return &cli.Command{
+		Name:      "fleet join",
+		Usage:     "register this host, and make its store a mirror",
+		UsageText: "tokend fleet join --etcd https://etcd1:2379",
+		Flags:     etcdFlags(switchFlag("discard-local", "drop local tokens that the fleet lacks or holds differently")),
+		Action: func(c *cli.Context) error {
+			config, err := fleetConfig(c)
+			if err != nil {
+				return err
+			}
+			if err := os.MkdirAll(filepath.Dir(c.String("file")), 0o750); err != nil {
+				return explainFleet(err)
+			}
+			warnings, err := fleet.Join(c.Context, c.String("file"), config, fleet.JoinOptions{DiscardLocal: c.Bool("discard-local")})
+			return afterJoining(c, config, warnings, err)
+		},
+	}
+}
+
+func afterJoining(c *cli.Context, config fleet.Config, warnings []string, err error) error {
+	for _, warning := range warnings {
+		warn(warning)
+	}
+	if err != nil {
+		return explainFleet(err)
+	}
+	warnOfOtherStore(c, otherStore(c), "it is not in the fleet")
+	_, err = fmt.Printf("joined as %s; `tokend sync` must run from now on: systemctl enable --now tokend-sync\n", config.Host)
+	return err
+}
+
+func fleetLeaveVerb() *cli.Command {
+	return &cli.Command{
+		Name:      "fleet leave",
+		Usage:     "make the mirror an ordinary store, and unregister this host",
+		UsageText: "tokend fleet leave",
+		Flags:     []cli.Flag{switchFlag("force", "leave without etcd, and stay registered")},
+		Action: func(c *cli.Context) error {
+			err := fleet.Leave(c.Context, c.String("file"), fleet.LeaveOptions{Force: c.Bool("force")})
+			if err == nil && c.Bool("force") {
+				warn("this host no longer follows the fleet; before it joins again, repeat there whatever you revoke here")
+			}
+			return explainFleet(err)
+		},
+	}
+}
+
+func fleetForgetVerb() *cli.Command {
+	return &cli.Command{
+		Name:        "fleet forget",
+		Usage:       "remove a host that is gone",
+		ArgsUsage:   "HOST",
+		Description: "With a lease, it takes that long. Without one, first make sure that the host is off.",
+		UsageText:   "tokend fleet forget web3",
+		Action: func(c *cli.Context) error {
+			backend := fleet.Open(c.String("file"), fleet.Options{})
+			defer backend.Close()
+			return explainFleet(backend.Forget(c.Context, c.Args().First()))
+		},
+	}
+}
+
+func explainFleet(err error) error {
+	switch {
+	case errors.Is(err, fleet.ErrRefused):
+		return refusal{err}
+	case errors.Is(err, fleet.ErrNotJoined):
+		return hinted{err, "start a fleet with `tokend fleet init`, or enter one with `tokend fleet join`"}
+	}
+	return explainStore(err)
+}

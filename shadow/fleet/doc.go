@@ -1,0 +1,17 @@
+// Package fleet keeps one set of tokens on many hosts. The tokens live in etcd,
+// and [Sync] mirrors them into each host's store, so that verdicts stay local.
+//
+// An edit through a [Backend] succeeds only when no host can still accept what
+// it revoked: every host has acknowledged the edit, or its lease has ended.
+// That rests on etcd's transactions and linearizable reads alone. Watches only
+// make it fast, and etcd's own leases are not used.
+//
+// The keys in etcd are:
+//
+//	PREFIX/data/head            fleet id, sequence number, generation, digest of all entries
+//	PREFIX/data/log/SEQUENCE    that edit's random nonce, and the ids it changed
+//	PREFIX/data/t/GENERATION/ID an entry's JSON
+//	PREFIX/hosts/NAME/INSTANCE  what one sync process has applied, and whether it is retired
+//
+// Everything here is safe for concurrent use.
+package fleet

@@ -1,0 +1,310 @@
+//go:build integration
+
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
+)
+
+// etcdURL is that of one real etcd, in which each test has its own prefix.
+var etcdURL string
+
+func TestMain(m *testing.M) {
+	stop, err := startEtcd()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	defer stop()
+	m.Run()
+}
+
+func startEtcd() (stop func(), err error) {
+	build := exec.Command("go", "tool", "-C", "../../cmd/tokend/e2e/etcd", "-n", "etcd")
+	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	binary, err := build.Output()
+	if err != nil {
+		return nil, fmt.Errorf("building etcd: %w", err)
+	}
+	// A loopback address of its own keeps other tests from taking the port.
+	l, err := net.Listen("tcp", fmt.Sprintf("127.%d.%d.1:0", 1+rand.N(250), rand.N(250)))
+	if err != nil {
+		return nil, err
+	}
+	l.Close()
+	etcdURL = "http://" + l.Addr().String()
+	dir, err := os.MkdirTemp("", "tokend-etcd")
+	if err != nil {
+		return nil, err
+	}
+	etcd := exec.Command(string(bytes.TrimSpace(binary)), "--log-level=error", "--unsafe-no-fsync", "--listen-peer-urls=unix://peer:0",
+		"--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL)
+	etcd.Dir, etcd.Stderr, etcd.SysProcAttr = dir, os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := etcd.Start(); err != nil {
+		return nil, err
+	}
+	stop = func() {
+		etcd.Process.Kill()
+		etcd.Wait()
+		os.RemoveAll(dir)
+	}
+	c, err := dial(Config{Endpoints: []string{etcdURL}})
+	if err == nil {
+		defer c.close()
+		_, err = c.do(context.Background(), largeRequest, clientv3.OpGet("ready"))
+	}
+	if err != nil {
+		stop()
+	}
+	return stop, err
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Fatalf("got the error %v, want one with %q", err, text)
+	}
+}
+
+func wantUnconfirmed(t *testing.T, err error, hosts ...string) {
+	t.Helper()
+	if u, ok := errors.AsType[*manage.UnconfirmedError](err); !ok || !slices.Equal(u.Hosts, hosts) {
+		t.Fatalf("got the error %v, want %q unconfirmed", err, hosts)
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for began := time.Now(); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Since(began) > time.Minute {
+			t.Fatal("still waiting until", what)
+		}
+	}
+}
+
+// A host has a store, and follows it as the daemon does. Its replica runs only
+// when the test calls step.
+type host struct {
+	*replica
+	t      *testing.T
+	config Config
+	file   string
+	store  *shadow.Store
+}
+
+func newHost(t *testing.T, prefix, name string) *host {
+	h := &host{t: t, config: Config{Endpoints: []string{etcdURL}, Prefix: prefix, Host: name}, file: filepath.Join(t.TempDir(), "token.shadow")}
+	var err error
+	h.store, err = shadow.Open(h.file, shadow.Options{})
+	must(t, err)
+	t.Cleanup(func() { h.store.Close() })
+	return h
+}
+
+// newFleet returns two hosts with the tokens "leaked" and "kept". a follows the
+// fleet by itself, and b is current but stands still.
+func newFleet(t *testing.T, lease time.Duration) (a, b *host) {
+	t.Parallel()
+	a = newHost(t, "/"+randomID(), "a")
+	must(t, shadow.EditOrCreate(t.Context(), a.file, add("leaked", "kept")))
+	_, err := Init(t.Context(), a.file, a.config, InitOptions{Lease: lease})
+	must(t, err)
+	a.settle()
+	following := *a.replica
+	var running sync.WaitGroup
+	running.Go(func() {
+		for sleep(t.Context(), 20*time.Millisecond) == nil {
+			following.step(t.Context())
+		}
+	})
+	t.Cleanup(running.Wait)
+	return a, a.joinedBy("b")
+}
+
+func (h *host) joinedBy(name string) *host {
+	other := newHost(h.t, h.config.Prefix, name)
+	must(h.t, other.join(JoinOptions{}))
+	other.settle()
+	return other
+}
+
+func (h *host) join(o JoinOptions) error {
+	_, err := Join(h.t.Context(), h.file, h.config, o)
+	return err
+}
+
+// restart gives the host the replica of a sync that has just started.
+func (h *host) restart() {
+	s, err := loadSettings(h.file)
+	must(h.t, err)
+	c, err := dial(s.Config)
+	must(h.t, err)
+	h.t.Cleanup(c.close)
+	h.replica = &replica{cluster: c, settings: s, path: h.file, editor: shadow.NewEditor(h.file), machine: machineID(s.Member)}
+}
+
+// settle leaves the host as it is one lease after its sync has started: current,
+// and with one instance.
+func (h *host) settle() {
+	h.restart()
+	must(h.t, h.step(h.t.Context()))
+	must(h.t, h.remove(h.t.Context(), h.predecessors))
+	eventually(h.t, "the host answers", func() bool {
+		must(h.t, h.step(h.t.Context()))
+		_, err := h.store.Snapshot(h.t.Context())
+		return err == nil
+	})
+}
+
+// accepts reports whether a daemon on this host would let that token in now.
+func (h *host) accepts(id string) bool {
+	snapshot, err := h.store.Snapshot(h.t.Context())
+	return err == nil && snapshot.ByID(id) != nil
+}
+
+func (h *host) backend(wait time.Duration) *Backend {
+	b := Open(h.file, Options{Wait: wait})
+	h.t.Cleanup(func() { b.Close() })
+	return b
+}
+
+// The waits of an edit: one that is expected to be confirmed, and one that is not.
+const (
+	patiently = time.Minute
+	briefly   = time.Nanosecond
+)
+
+func (h *host) edit(wait time.Duration, change func(*shadow.Draft) error) error {
+	return h.backend(wait).Edit(h.t.Context(), manage.EditOptions{}, change)
+}
+
+// put stores an edit, and returns once h has applied it.
+func (h *host) put(change func(*shadow.Draft) error) {
+	h.t.Helper()
+	if err := h.edit(briefly, change); err != nil {
+		if _, stored := errors.AsType[*manage.UnconfirmedError](err); !stored {
+			h.t.Fatal(err)
+		}
+	}
+	eventually(h.t, "the editing host is current", func() bool {
+		status, err := h.backend(0).Status(h.t.Context())
+		must(h.t, err)
+		return slices.Contains(status.Hosts, HostStatus{h.config.Host, status.Sequence})
+	})
+}
+
+func (h *host) text() string {
+	text, err := os.ReadFile(h.file)
+	must(h.t, err)
+	return string(text)
+}
+
+func (h *host) putBack(text string) {
+	must(h.t, os.WriteFile(h.file+".old", []byte(text), 0o640))
+	must(h.t, os.Rename(h.file+".old", h.file))
+}
+
+func add(ids ...string) func(*shadow.Draft) error {
+	return func(d *shadow.Draft) error {
+		for _, id := range ids {
+			credential, err := shadow.NewForeignCredential([]byte(randomID()))
+			if err == nil {
+				_, err = d.Put(shadow.Token{ID: id, Current: credential})
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func revoke(d *shadow.Draft) error {
+	if !d.Has("leaked") {
+		return nil
+	}
+	return d.Delete("leaked")
+}
+
+// A request is a transaction, or a single operation, as a list.
+type request []clientv3.Op
+
+func (r request) writes() bool {
+	return slices.ContainsFunc(r, func(op clientv3.Op) bool { return !op.IsGet() })
+}
+
+func (r request) touches(part string) bool {
+	return slices.ContainsFunc(r, func(op clientv3.Op) bool {
+		return strings.Contains(string(op.KeyBytes()), part) || op.IsTxn() && requestOf(op).touches(part)
+	})
+}
+
+func requestOf(op clientv3.Op) request {
+	if !op.IsTxn() {
+		return request{op}
+	}
+	_, then, _ := op.Txn()
+	return then
+}
+
+// An interceptor decides when, and whether, a request is sent. While it runs
+// anything else, the process that made the request is as good as frozen.
+type interceptor func(r request, send func() error) error
+
+type interceptedKV struct {
+	clientv3.KV
+	intercept interceptor
+}
+
+func (kv interceptedKV) Do(ctx context.Context, op clientv3.Op) (response clientv3.OpResponse, err error) {
+	err = kv.intercept(requestOf(op), func() error {
+		response, err = kv.KV.Do(context.WithoutCancel(ctx), op)
+		return err
+	})
+	return response, err
+}
+
+func (c *cluster) intercept(i interceptor) { c.kv = interceptedKV{c.client.KV, i} }
+
+// interceptOnce takes the first request that matches. The test fails if none does.
+func (c *cluster) interceptOnce(t *testing.T, matches func(request) bool, i func(send func() error) error) {
+	met := false
+	c.intercept(func(r request, send func() error) error {
+		if met || !matches(r) {
+			return send()
+		}
+		met = true
+		return i(send)
+	})
+	t.Cleanup(func() {
+		if !met {
+			t.Error("the request to intercept was never made")
+		}
+	})
+}

@@ -1,0 +1,94 @@
+package fleet
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// keys is a fleet's prefix in etcd. The package's comment shows the layout.
+type keys string
+
+func (k keys) head() string               { return string(k) + "/data/head" }
+func (k keys) logs() string               { return string(k) + "/data/log/" }
+func (k keys) log(sequence uint64) string { return fmt.Sprintf("%s%020d", k.logs(), sequence) }
+func (k keys) generations() string        { return string(k) + "/data/t/" }
+func (k keys) entries(generation string) string {
+	return k.generations() + generation + "/"
+}
+func (k keys) hosts() string           { return string(k) + "/hosts/" }
+func (k keys) host(name string) string { return k.hosts() + name + "/" }
+
+// hostOf returns the host's name in an instance's key.
+func (k keys) hostOf(key string) string {
+	name, _, _ := strings.Cut(strings.TrimPrefix(key, k.hosts()), "/")
+	return name
+}
+
+// layoutVersion is the version of the keys and their values.
+const layoutVersion = 1
+
+// A head names the fleet's current entries. Every edit replaces it.
+type head struct {
+	Version    int           `json:"version"`
+	Fleet      string        `json:"fleet"`
+	Lease      time.Duration `json:"lease_ns"`
+	Sequence   uint64        `json:"sequence"`
+	Nonce      string        `json:"nonce"`
+	Generation string        `json:"generation"`
+	Digest     string        `json:"digest"`
+}
+
+func (h head) mirror() shadow.Mirror {
+	return shadow.Mirror{Fleet: h.Fleet, Sequence: h.Sequence, Nonce: h.Nonce, Lease: h.Lease}
+}
+
+// A logRecord describes one edit. Its nonce tells a history that was restored
+// and then edited from the one that a mirror has followed.
+type logRecord struct {
+	Nonce string   `json:"nonce"`
+	IDs   []string `json:"ids,omitempty"` // that the edit changed, unless there were too many
+}
+
+// An instance is one process that writes, or wrote, a host's mirror.
+type instance struct {
+	Member  string `json:"member"`
+	Machine string `json:"machine,omitempty"` // tells clones of one disk apart; empty for a join
+	Applied uint64 `json:"applied"`
+	Retired bool   `json:"retired,omitempty"`
+}
+
+// isOn reports whether the instance ran for that store on that machine.
+func (i instance) isOn(member, machine string) bool {
+	return i.Member == member && (i.Machine == "" || i.Machine == machine)
+}
+
+// decodeInstance takes a malformed value as one that has applied nothing, so
+// that edits wait for it.
+func decodeInstance(value []byte) instance {
+	var i instance
+	if json.Unmarshal(value, &i) != nil {
+		return instance{}
+	}
+	return i
+}
+
+func encode[T head | logRecord | instance](value T) string {
+	text, _ := json.Marshal(value) // these types always encode
+	return string(text)
+}
+
+func randomID() string {
+	var id [16]byte
+	rand.Read(id[:])
+	return hex.EncodeToString(id[:])
+}
+
+// outlast returns how long to wait for a lease that began no later than now to
+// end. The margin allows for clocks that run at different rates.
+func outlast(lease time.Duration) time.Duration { return lease + lease/100 + 500*time.Millisecond }

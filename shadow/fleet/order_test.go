@@ -1,0 +1,215 @@
+//go:build integration
+
+package fleet
+
+import (
+	"context"
+	"errors"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// Each test here forces the one order of events in which a step of the protocol
+// matters, and checks that a confirmed revocation holds.
+
+func (h *host) mustRefuse() {
+	h.t.Helper()
+	if h.accepts("leaked") {
+		h.t.Fatalf("%s accepts a token whose revocation was confirmed", h.config.Host)
+	}
+}
+
+func TestAHostRegistersBeforeItReads(t *testing.T) {
+	a, b := newFleet(t, 0)
+	must(t, a.backend(0).Forget(t.Context(), "b"))
+	b.restart()
+	b.interceptOnce(t, request.writes, func(send func() error) error {
+		must(t, a.edit(patiently, revoke)) // b is not listed yet
+		return send()
+	})
+	must(t, b.step(t.Context()))
+	b.mustRefuse()
+}
+
+func TestALeaseCountsFromBeforeTheRead(t *testing.T) {
+	a, b := newFleet(t, MinLease)
+	b.interceptOnce(t, func(r request) bool { return r.touches("/head") }, func(send func() error) error {
+		defer func() { must(t, a.edit(patiently, revoke)) }() // b is frozen with the old head in hand
+		return send()
+	})
+	must(t, b.step(t.Context()))
+	b.mustRefuse()
+
+	eventually(t, "b answers again", func() bool { return b.step(t.Context()) == nil && b.accepts("kept") })
+	b.mustRefuse()
+}
+
+func TestAHostThatCannotApplyDoesNotRenew(t *testing.T) {
+	a, b := newFleet(t, MinLease)
+	b.intercept(func(r request, send func() error) error {
+		if r.touches("/data/t/") {
+			return errors.New("the entries do not arrive")
+		}
+		return send()
+	})
+	a.put(revoke)
+	confirmed := make(chan error, 1)
+	go func() { confirmed <- a.backend(0).Wait(t.Context()) }()
+	for len(confirmed) == 0 {
+		wantError(t, b.step(t.Context()), "do not arrive")
+		time.Sleep(100 * time.Millisecond)
+	}
+	must(t, <-confirmed)
+	b.mustRefuse()
+}
+
+func TestAnOldMirrorIsBelowTheFloor(t *testing.T) {
+	a, b := newFleet(t, MinLease)
+	old := b.text()
+	a.put(revoke)
+	must(t, b.step(t.Context()))
+	must(t, a.backend(0).Wait(t.Context()))
+	b.putBack(old)
+	b.mustRefuse()
+
+	eventually(t, "b has repaired its mirror", func() bool { return b.step(t.Context()) == nil && b.accepts("kept") })
+	b.mustRefuse()
+}
+
+func TestTheLeaseFileComesBeforeTheAcknowledgement(t *testing.T) {
+	a, b := newFleet(t, MinLease)
+	old := b.text()
+	a.put(revoke)
+	b.interceptOnce(t, request.writes, func(send func() error) error {
+		must(t, send())
+		must(t, a.backend(0).Wait(t.Context()))
+		b.putBack(old)
+		b.mustRefuse()
+		return nil
+	})
+	must(t, b.step(t.Context()))
+}
+
+func TestTheMirrorComesBeforeTheAcknowledgement(t *testing.T) {
+	a, b := newFleet(t, 0)
+	a.put(revoke)
+	b.interceptOnce(t, request.writes, func(send func() error) error {
+		b.mustRefuse()
+		return send()
+	})
+	must(t, b.step(t.Context()))
+}
+
+func TestForgetWaitsTheLeaseOut(t *testing.T) {
+	a, b := newFleet(t, MinLease)
+	must(t, a.backend(0).Forget(t.Context(), "b"))
+	must(t, a.edit(patiently, revoke))
+	b.mustRefuse()
+}
+
+// copyDisk returns a second machine that passes for h.
+func (h *host) copyDisk() *host {
+	twin := newHost(h.t, h.config.Prefix, h.config.Host)
+	for _, suffix := range []string{"", settingsSuffix, memberSuffix} {
+		text, err := os.ReadFile(h.file + suffix)
+		must(h.t, err)
+		must(h.t, os.WriteFile(twin.file+suffix, text, 0o640))
+	}
+	twin.restart()
+	return twin
+}
+
+func TestASuccessorWaitsTheLeaseOutBeforeItRemoves(t *testing.T) {
+	a, b := newFleet(t, MinLease)
+	successor := b.copyDisk()
+	must(t, successor.step(t.Context()))
+	a.put(revoke)
+	must(t, successor.step(t.Context()))
+	must(t, a.backend(0).Wait(t.Context()))
+	b.mustRefuse()
+
+	must(t, successor.step(t.Context()))
+	must(t, a.backend(briefly).Wait(t.Context())) // by now it has removed b's instance
+}
+
+func TestASuccessorAppliesBeforeItRemoves(t *testing.T) {
+	a, b := newFleet(t, 0)
+	a.put(revoke)
+	b.restart()
+	b.interceptOnce(t, func(r request) bool { return r[0].IsDelete() }, func(send func() error) error {
+		b.mustRefuse()
+		return send()
+	})
+	must(t, b.step(t.Context()))
+}
+
+func TestAnEditWaitsForARetiredInstance(t *testing.T) {
+	a, b := newFleet(t, MinLease)
+	// This forget retires b's instance, and is interrupted before it removes it.
+	ctx, interrupt := context.WithCancel(t.Context())
+	forgetter := a.backend(0)
+	s, err := forgetter.connect()
+	must(t, err)
+	s.interceptOnce(t, request.writes, func(send func() error) error { defer interrupt(); return send() })
+	if err := forgetter.Forget(ctx, "b"); !errors.Is(err, context.Canceled) {
+		t.Fatal(err)
+	}
+	must(t, a.edit(patiently, revoke))
+	b.mustRefuse()
+}
+
+func TestARetiredInstanceDoesNotRenew(t *testing.T) {
+	_, b := newFleet(t, MinLease)
+	must(t, b.copyDisk().step(t.Context()))
+	must(t, shadow.RemoveLease(b.file))
+	if err := b.step(t.Context()); !errors.Is(err, errRetired) || b.accepts("kept") {
+		t.Fatalf("a retired instance went on: %v", err)
+	}
+	eventually(t, "b has registered again", func() bool { return b.step(t.Context()) == nil && b.accepts("kept") })
+}
+
+func TestARerunWaitsAgain(t *testing.T) {
+	a, b := newFleet(t, 0)
+	a.put(revoke)
+	wantUnconfirmed(t, a.edit(briefly, revoke), "b")
+	must(t, b.step(t.Context()))
+	must(t, a.edit(briefly, revoke))
+	b.mustRefuse()
+}
+
+func TestEditsWaitForBothClonesOfAMachine(t *testing.T) {
+	a, b := newFleet(t, 0)
+	clone := b.copyDisk()
+	clone.machine = "another"
+	a.put(revoke)
+	must(t, clone.step(t.Context()))
+	wantUnconfirmed(t, a.backend(briefly).Wait(t.Context()), "b")
+	must(t, b.step(t.Context()))
+	must(t, a.backend(briefly).Wait(t.Context()))
+}
+
+func TestAForgottenHostDoesNotConfirmItsOwnEdit(t *testing.T) {
+	a, b := newFleet(t, 0)
+	must(t, a.backend(0).Forget(t.Context(), "b"))
+	wantUnconfirmed(t, b.edit(patiently, revoke), "b")
+}
+
+func TestSyncCannotUndoLeaving(t *testing.T) {
+	a, b := newFleet(t, MinLease)
+	a.put(add("new"))
+	b.interceptOnce(t, func(r request) bool { return r.touches("/data/t/") }, func(send func() error) error {
+		must(t, Leave(t.Context(), b.file, LeaveOptions{Force: true}))
+		must(t, b.edit(0, revoke))
+		return send()
+	})
+	if err := b.step(t.Context()); !errors.Is(err, errSettingsChanged) {
+		t.Fatal(err)
+	}
+	b.mustRefuse()
+	if !b.accepts("kept") {
+		t.Error("b has left, and still needs a lease")
+	}
+}

@@ -1,0 +1,71 @@
+package fleet
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestConfigCheck(t *testing.T) {
+	for want, change := range map[string]func(*Config){
+		"":                      func(c *Config) { c.Endpoints = append(c.Endpoints, "https://[::1]:2379") },
+		"URL is missing":        func(c *Config) { c.Endpoints = nil },
+		"must be https://":      func(c *Config) { c.Endpoints[0] = "etcd:2379" },
+		"HOST:PORT":             func(c *Config) { c.Endpoints[0] = "https://etcd" },
+		"and nothing more":      func(c *Config) { c.Endpoints[0] = "https://root:hunter2@etcd:2379" },
+		"all https or all http": func(c *Config) { c.Endpoints = append(c.Endpoints, "http://etcd:2379") },
+		"need an https URL":     func(c *Config) { c.Endpoints[0], c.CACert = "http://etcd:2379", "ca.pem" },
+		"go together":           func(c *Config) { c.Cert = "host.pem" },
+		"prefix":                func(c *Config) { c.Prefix = "" },
+		"host's name":           func(c *Config) { c.Host = "web1/../web2" },
+	} {
+		c := Config{Endpoints: []string{"https://etcd:2379"}, Prefix: "/tokend", Host: "web1.example.com"}
+		change(&c)
+		err := c.Check()
+		if (err == nil) != (want == "") || err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2")) {
+			t.Errorf("%+v: got %v, want %q", c, err, want)
+		}
+	}
+}
+
+func TestSettingsOfVersion1Load(t *testing.T) {
+	s, err := loadSettings("testdata/version1")
+	if err != nil || s.Host != "web1" || len(s.Endpoints) != 2 || s.Key != "/etc/tokend/etcd/web1.key" {
+		t.Errorf("got %+v, %v", s, err)
+	}
+}
+
+func TestTheDaemonMustNotReadTheKey(t *testing.T) {
+	dir := t.TempDir()
+	c, store := Config{Key: filepath.Join(dir, "key")}, filepath.Join(dir, "token.shadow")
+	check := func(mode os.FileMode, allowed bool) {
+		t.Helper()
+		if err := errors.Join(os.WriteFile(c.Key, nil, 0o600), os.Chmod(c.Key, mode)); err != nil {
+			t.Fatal(err)
+		}
+		if err := c.checkKeyAccess(store); (err == nil) != allowed {
+			t.Errorf("mode %o: %v", mode, err)
+		}
+	}
+	check(0o600, true)
+	check(0o640, true) // the group is the caller's own
+	check(0o644, false)
+	const daemonsGroup = 54321
+	if errors.Join(os.Chown(dir, -1, daemonsGroup), os.Chown(c.Key, -1, daemonsGroup)) == nil { // only root may
+		check(0o640, false)
+		check(0o600, true)
+	}
+}
+
+func TestVersionsWithStaleReads(t *testing.T) {
+	for version, want := range map[string]bool{
+		"3.4.16": false, "3.4.44": false, "3.5.27": false, "3.5.28": true, "3.6.8": false, "3.6.9": true, "3.6.10": true,
+		"3.7.0": true, "3.8.0-alpha.0": true, "4.0.0": true, "": false,
+	} {
+		if got := readsAreLinearizable(version); got != want {
+			t.Errorf("%q: got %v", version, got)
+		}
+	}
+}
