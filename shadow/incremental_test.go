@@ -93,10 +93,13 @@ func editBytes(t *rapid.T, data []byte) []byte {
 	if rapid.Bool().Draw(t, "at a line's end") {
 		at = min(max(at+bytes.IndexByte(data[at:], '\n')+rapid.IntRange(-1, 1).Draw(t, "shift"), 0), len(data))
 	}
-	switch rapid.SampledFrom([]string{"insert", "insert", "remove", "truncate", "indent", "CRLF", "mark", "mirror"}).Draw(t, "damage") {
+	switch rapid.SampledFrom([]string{"insert", "insert", "space", "remove", "truncate", "indent", "CRLF", "mark", "mirror"}).Draw(t, "damage") {
 	case "insert":
 		text := rapid.SampledFrom([]string{" ", "\n", "\r", ",", `"`, "{", "}", "[", `\`, "\xff", "0", `"x": 1, `, `"id100": {},`, "},\n    \"z\": {"})
 		return slices.Insert(data, at, []byte(text.Draw(t, "text"))...)
+	case "space":
+		space := rapid.SampledFrom([]string{"", "  ", "\t", "\r", "\n", "\n    "}).Draw(t, "space")
+		return slices.Concat(data[:at], bytes.Replace(data[at:], []byte(`"hash": `), []byte(`"hash":`+space), 1))
 	case "remove":
 		return slices.Delete(data, at, min(at+rapid.IntRange(1, 80).Draw(t, "length"), len(data)))
 	case "truncate":

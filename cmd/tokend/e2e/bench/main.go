@@ -48,7 +48,9 @@ var scenarios = []struct {
 	{"saslauthd", "The saslauthd protocol, 8 clients", (*bench).saslauthd},
 	{"edits", "50 creates and 50 deletes by the CLI, idle and under 64 connections of valid requests", (*bench).edits},
 	{"guessing", "200 connections of fresh wrong secrets and 32 of valid ones", (*bench).guessing},
-	{"scale", "100,000 tokens against 10,000, all in use", (*bench).scale},
+	{"reloads", "100,000 tokens, all in use, while they are edited", (*bench).reloads},
+	{"large-cli", "The command line at 100,000 tokens", (*bench).largeCLI},
+	{"million", "1,000,000 tokens, 100,000 of them in use", (*bench).million},
 	{"random", "Making salts and secrets, 10 goroutines", (*bench).random},
 }
 

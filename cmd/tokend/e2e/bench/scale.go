@@ -1,99 +1,159 @@
 package main
 
+// The large stores use --scheme sha256: 100,000 argon2id hashes would take an
+// hour to make, and a hit costs the same whatever the scheme.
+
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"time"
 
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
-// scale stores its tokens with --scheme sha256: 100,000 argon2id hashes would
-// take an hour to make, and a hit costs the same whatever the scheme.
-func (b *bench) scale(ctx context.Context) ([]row, error) {
-	var (
-		daemons      []*daemon
-		rates, waits []measure
-	)
-	for _, tokens := range []int{100_000, 10_000} {
-		d, err := b.startDaemon(ctx, tokens, shadow.NewSHA256Credential)
-		if err != nil {
-			return nil, err
-		}
-		if err := d.warm(ctx, d.accounts); err != nil {
-			return nil, err
-		}
-		// In the order in which they were cached, neighbours would be near in memory too.
-		rand.Shuffle(tokens, func(i, j int) { d.accounts[i], d.accounts[j] = d.accounts[j], d.accounts[i] })
-		wait, err := d.waitAfterEdit()
-		if err != nil {
-			return nil, err
-		}
-		daemons = append(daemons, d)
-		rates, waits = append(rates, b.rateOf(ctx, httpLoad(d.Socket, authPath, 32, d.accounts...))), append(waits, wait)
-	}
-	large, warmed := daemons[0], time.Now()
-	before, err := large.status(ctx)
+const tokensInUse = 100_000
+
+// startLarge serves that many tokens, and returns a load that goes through
+// 100,000 of them, each of which has been used once.
+func (b *bench) startLarge(ctx context.Context, tokens int) (*daemon, load, error) {
+	d, err := b.startDaemon(ctx, tokens, shadow.NewSHA256Credential)
 	if err != nil {
-		return nil, err
+		return nil, load{}, err
 	}
-	got, err := b.interleave(append(rates, waits...)...)
-	if err != nil {
-		return nil, err
-	}
-	after, err := large.status(ctx)
-	if err != nil {
-		return nil, err
-	}
-	hits, misses := float64(after.Cache.Hits-before.Cache.Hits), float64(after.Cache.Misses-before.Cache.Misses)
-	// The peak must include a save. A single round only shows that the scenario runs.
-	if b.rounds > 1 {
-		if err := large.awaitSave(ctx, warmed); err != nil {
-			return nil, err
+	// In the order of the file, neighbours would be near in memory too.
+	rand.Shuffle(tokens, func(i, j int) { d.accounts[i], d.accounts[j] = d.accounts[j], d.accounts[i] })
+	d.accounts = slices.Clone(d.accounts[:tokensInUse])
+	l := httpLoad(d.Socket, authPath, 32, d.accounts...)
+
+	warm, done := context.WithTimeout(ctx, 5*time.Minute)
+	defer done()
+	counted, replies := l, 0
+	counted.observe = func(time.Duration) {
+		if replies++; replies == tokensInUse {
+			done()
 		}
 	}
-	memory, err := large.peakMemory("peak memory with 100,000")
-	return []row{
-		ratioRow("rate of hits", got[0], got[1], 0.85),
-		{what: "share of requests that hit", value: hits / (hits + misses), atLeast: 0.85, detail: fmt.Sprintf("%.0f misses", misses)},
-		{
-			what: "wait after an edit", value: got[2].over(got[3]), unit: "x", atMost: 15,
-			detail: fmt.Sprintf("%.0f ms and %.0f ms", got[2].median(), got[3].median()),
-		},
-		memory,
-	}, err
+	_, err = counted.run(warm)
+	return d, l, err
 }
 
-// waitAfterEdit measures the first request after a rename that adds or removes
-// one token. It renames by itself, since the CLI waits for the daemon's reload.
-func (d *daemon) waitAfterEdit() (measure, error) {
-	without, err := os.ReadFile(d.File)
+func (b *bench) reloads(ctx context.Context) ([]row, error) {
+	d, l, err := b.startLarge(ctx, 100_000)
 	if err != nil {
 		return nil, err
 	}
-	token, err := d.Run("", "create", "extra", "--scheme", "sha256")
+	stall, err := b.stallRow(ctx, d, l, b.rounds)
 	if err != nil {
 		return nil, err
 	}
-	with, err := os.ReadFile(d.File)
-	type version struct {
-		text   []byte
-		status string
+
+	var editRates series
+	editor := shadow.NewEditor(d.File)
+	quiet, edited := d.under(l), d.under(l)
+	edited.around = func(measurement func() error) error {
+		rate, err := editDuring(ctx, editor, measurement)
+		editRates = append(editRates, rate)
+		time.Sleep(50 * time.Millisecond) // for the last edit to settle before a quiet round
+		return err
 	}
-	now, next := version{with, "200"}, version{without, "401"}
-	ask := httpLoad(d.Socket, authPath, 1, account{secret: token})
-	return func() (float64, error) {
-		now, next = next, now
-		ask.check = httpStatus(now.status)
-		if err := os.WriteFile(d.File+".next", now.text, 0o640); err != nil {
-			return 0, err
+	longer := *b
+	longer.span *= 2 // so that a round holds ten edits
+	if err := longer.compare(ctx, edited, quiet); err != nil {
+		return nil, err
+	}
+	rate := edited.against(quiet, "rate with 10 edits a second, against quiet", 0.6)
+	rate.detail += fmt.Sprintf("; %.1f edits/s", editRates.median())
+	return []row{stall, rate}, nil
+}
+
+// editDuring adds or removes a token ten times a second while work runs, as a
+// program that writes the store would. It returns the edits a second that it made.
+func editDuring(ctx context.Context, editor *shadow.Editor, work func() error) (rate float64, err error) {
+	credential, err := shadow.NewSHA256Credential(shadow.GenerateToken())
+	if err != nil {
+		return 0, err
+	}
+	toggle := func(d *shadow.Draft) error {
+		if d.Has("token-5+") {
+			return d.Delete("token-5+")
 		}
-		if err := os.Rename(d.File+".next", d.File); err != nil {
-			return 0, err
+		_, err := d.Put(shadow.Token{ID: "token-5+", Current: credential})
+		return err
+	}
+	began, worked := time.Now(), make(chan error)
+	go func() { worked <- work() }()
+	for edits, tick := 1, time.Tick(100*time.Millisecond); ; edits++ {
+		err = errors.Join(err, editor.Edit(ctx, toggle))
+		select {
+		case workErr := <-worked:
+			return float64(edits) / time.Since(began).Seconds(), errors.Join(err, workErr)
+		case <-tick:
 		}
-		wait, err := ask.once()
-		return milliseconds(wait), err
-	}, err
+	}
+}
+
+func (b *bench) million(ctx context.Context) ([]row, error) {
+	d, l, err := b.startLarge(ctx, 1_000_000)
+	if err != nil {
+		return nil, err
+	}
+	warmed := time.Now()
+	stall, err := b.stallRow(ctx, d, l, 10)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.awaitSave(ctx, warmed); err != nil { // the peak must include one
+		return nil, err
+	}
+	peak, err := d.peakMemory("")
+	file, statErr := os.Stat(d.File)
+	if err := errors.Join(err, statErr, d.process.Stop()); err != nil {
+		return nil, err
+	}
+	fileMiB := float64(file.Size()) / (1 << 20)
+	memory := row{
+		what: "peak memory through ten edits, against the file's size", value: peak.value / fileMiB, unit: "x", atMost: 3.5,
+		detail: fmt.Sprintf("%.0f MiB and %.0f MiB", peak.value, fileMiB),
+	}
+	startUp, err := b.startUpRow(d)
+	return []row{stall, memory, startUp}, err
+}
+
+// startUpRow times a restart of a stopped daemon until its first verdict.
+func (b *bench) startUpRow(d *daemon) (row, error) {
+	release, err := b.release()
+	if err != nil {
+		return row{}, err
+	}
+	var ours, theirs series
+	for range min(b.rounds, 3) {
+		for binary, times := range map[string]*series{b.binary: &ours, release: &theirs} {
+			instance := *d.Site
+			instance.Binary = binary
+			took, err := timeStartUp(&instance, d.accounts[0])
+			if err != nil {
+				return row{}, err
+			}
+			*times = append(*times, took.Seconds())
+		}
+	}
+	return row{
+		what: "speed of start-up, against the release", value: theirs.over(ours), unit: "x", atLeast: 3,
+		detail: fmt.Sprintf("%.1f s and %.1f s", ours.median(), theirs.median()),
+	}, nil
+}
+
+func timeStartUp(instance *rig.Site, a account) (time.Duration, error) {
+	began := time.Now()
+	process, err := instance.Serve()
+	if err != nil {
+		return 0, err
+	}
+	_, err = httpLoad(instance.Socket, authPath, 1, a).once()
+	return time.Since(began), errors.Join(err, process.Stop())
 }
