@@ -41,28 +41,44 @@ func (l *loop) bridgeConn(a *acceptor, client net.Conn) error {
 		client.Close()
 		return err
 	}
-	near := os.NewFile(uintptr(pair[0]), "bridge")
+	near, far := os.NewFile(uintptr(pair[0]), "bridge"), pair[1]
+	discard := func() {
+		client.Close()
+		near.Close()
+		unix.Close(far)
+	}
+	if !l.post(func() {
+		if l.acceptors == nil {
+			discard()
+			return
+		}
+		l.server.open.Go(func() { relay(client, near) })
+		l.admit(a, socket{fd: far, bridged: client})
+	}) {
+		discard()
+	}
+	return nil
+}
+
+// relay copies both ways until the loop has sent its last byte and the client
+// has had lingerTime to finish. Errors mean that one side has left.
+func relay(client net.Conn, near *os.File) {
+	defer client.Close()
+	defer near.Close()
+	received := make(chan struct{})
 	go func() {
+		defer close(received)
 		_, _ = io.Copy(near, client)
 		if raw, err := near.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
 		}
 	}()
-	go func() {
-		_, _ = io.Copy(timedWriter{client}, near)
-		near.Close()
-		client.Close()
-	}()
-	if !l.post(func() {
-		if l.acceptors == nil {
-			unix.Close(pair[1])
-		} else {
-			l.admit(a, socket{fd: pair[1], bridged: client})
-		}
-	}) {
-		unix.Close(pair[1])
+	_, _ = io.Copy(timedWriter{client}, near)
+	_ = closeWrite(client)
+	select {
+	case <-received:
+	case <-time.After(lingerTime):
 	}
-	return nil
 }
 
 // A timedWriter gives each write IOTimeout.

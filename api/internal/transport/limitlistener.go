@@ -56,6 +56,7 @@ func refuse(c net.Conn) {
 	defer c.Close()
 	_ = c.SetDeadline(time.Now().Add(lingerTime))
 	_, _ = c.Write(fullReply)
+	_ = closeWrite(c)
 	_, _ = io.Copy(io.Discard, c)
 }
 
@@ -95,8 +96,10 @@ func (c *limitedConn) Close() error {
 }
 
 // CloseWrite lets net/http end a reply cleanly while the client is still sending.
-func (c *limitedConn) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+func (c *limitedConn) CloseWrite() error { return closeWrite(c.Conn) }
+
+func closeWrite(c net.Conn) error {
+	if half, ok := c.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
 	}
 	return nil

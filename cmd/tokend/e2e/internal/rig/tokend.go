@@ -45,7 +45,7 @@ func NewSite(binary, dir string) *Site {
 // Command returns a tokend command whose every path lies in the site.
 func (s *Site) Command(args ...string) *exec.Cmd {
 	cmd := exec.Command(s.Binary, args...)
-	cmd.Env = append(os.Environ(), "TOKEND_FILE="+s.File, "TOKEND_SOCKET="+s.Socket, "TOKEND_STATE_DIR="+s.StateDir)
+	cmd.Env = append(os.Environ(), "TOKEND_FILE="+s.File, "TOKEND_SOCKET="+s.Socket, "TOKEND_STATE_DIR="+s.StateDir, "TOKEND_JOURNAL_SOCKET=")
 	return cmd
 }
 
