@@ -116,14 +116,20 @@ func socketMode(c *cli.Context) (fs.FileMode, error) {
 // newLogger logs to stderr as --log-format says, and never waits for it. Call
 // flush before exiting.
 func newLogger(c *cli.Context) (log *slog.Logger, flush func(), err error) {
-	var buffer *api.LogBuffer
+	handler, err := logHandler(c)
+	if err != nil {
+		return nil, nil, err
+	}
+	buffer := api.NewLogBuffer(handler)
+	return slog.New(buffer), buffer.Flush, nil
+}
+
+func logHandler(c *cli.Context) (slog.Handler, error) {
 	switch c.String("log-format") {
 	case "text":
-		buffer = api.NewLogBuffer(slog.NewTextHandler(os.Stderr, nil))
+		return slog.NewTextHandler(os.Stderr, nil), nil
 	case "json":
-		buffer = api.NewLogBuffer(slog.NewJSONHandler(os.Stderr, nil))
-	default:
-		return nil, nil, errors.New("--log-format must be text or json")
+		return slog.NewJSONHandler(os.Stderr, nil), nil
 	}
-	return slog.New(buffer), buffer.Flush, nil
+	return nil, errors.New("--log-format must be text or json")
 }
