@@ -1,28 +1,20 @@
-// Package lastuse keeps when each token was last accepted on this host.
+// Package lastuse keeps when each token was last accepted, and how often, on this host.
 //
 // A [Tracker] counts in memory and saves to one JSON file; a [History] is that
 // file read back. No verdict depends on either. A history never claims more
-// than was seen: it vouches for a token only from that token's Since until Saved,
-// and not for the pauses in between.
+// than was seen: it covers a token only from that token's Since until Saved,
+// and not the pauses in between.
 package lastuse
 
 import (
-	"bytes"
-	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
-
-	"github.com/go-json-experiment/json"
 )
 
 const (
-	fileName      = "last-use.json"
-	formatVersion = 1
-	maxFileSize   = 512 << 20
+	// longestPause is the longest after which tracking counts as having gone on.
+	longestPause = 24 * time.Hour
+	maxPauses    = 1000
 
 	// pauseShare is the largest part of a span, one in so many, that may have
 	// gone untracked if a token is to count as unused for that span.
@@ -42,16 +34,10 @@ type History struct {
 }
 
 // A pause is a time in which nothing was tracked. The daemon was down, or ran
-// without this state folder; there is no telling which.
+// without this state directory; there is no telling which.
 type pause struct {
 	From time.Time `json:"from"`
 	To   time.Time `json:"to"`
-}
-
-// stateFile is a History as it is on disk.
-type stateFile struct {
-	History
-	Pauses []pause `json:"pauses,omitempty"`
 }
 
 // A Use is the history of one id. The zero Use knows nothing.
@@ -60,7 +46,9 @@ type Use struct {
 	Since time.Time `json:"since"`
 	// Last is the last acceptance of any secret, be it one that has since ended.
 	Last time.Time `json:"last,omitzero"`
-	// Secrets has the live secrets that have been accepted.
+	// Uses counts the acceptances. When tracking begins again it keeps its value.
+	Uses uint64 `json:"uses,omitzero"`
+	// Secrets has the secrets that have been accepted, and were live at the latest use.
 	Secrets []SecretUse `json:"secrets,omitempty"`
 }
 
@@ -80,56 +68,20 @@ func (u Use) Secret(key string) time.Time {
 	return time.Time{}
 }
 
-// Read reads the history that is saved in dir.
-func Read(dir string) (*History, error) {
-	path := filepath.Join(dir, fileName)
-	data, err := readRegular(path)
-	if err != nil {
-		return nil, err
+// addPause moves the history on to now, over a time in which nothing was tracked.
+// It reports false if tracking has to begin again, since the time is too long or negative.
+func (h *History) addPause(now time.Time) bool {
+	if length := now.Sub(h.Saved); length < 0 || length > longestPause {
+		h.pauses, h.Saved = nil, now
+		return false
 	}
-	// The version is read alone, since a newer one may have another shape.
-	var head struct {
-		Version int `json:"version"`
+	if len(h.pauses) >= maxPauses {
+		// Joining the two oldest can only make the history claim less.
+		h.pauses[1].From = h.pauses[0].From
+		h.pauses = h.pauses[1:]
 	}
-	if json.Unmarshal(data, &head) == nil && head.Version > formatVersion {
-		return nil, fmt.Errorf("%s is from a newer tokend", path)
-	}
-	var state stateFile
-	if json.Unmarshal(data, &state) != nil || state.Version != formatVersion || state.Saved.IsZero() {
-		return nil, fmt.Errorf("%s is damaged", path)
-	}
-	state.pauses = state.Pauses
-	return &state.History, nil
-}
-
-// readRegular takes care because root reads from a folder that the daemon's
-// user owns, where a link could lead anywhere and a FIFO would never end.
-func readRegular(path string) ([]byte, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	switch {
-	case err != nil:
-		return nil, err
-	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("%s is not a regular file", path)
-	case info.Size() > maxFileSize:
-		return nil, fmt.Errorf("%s is larger than 512 MiB", path)
-	}
-	data := make([]byte, info.Size())
-	_, err = io.ReadFull(f, data)
-	return data, err
-}
-
-func (h *History) encode() ([]byte, error) {
-	const usualEntry = 176 // bytes; growing to a large size by steps would need several times as much
-	out := bytes.NewBuffer(make([]byte, 0, usualEntry*len(h.Tokens)))
-	// Given a bytes.Buffer, the encoder would double one that is nearly full.
-	err := json.MarshalWrite(struct{ io.Writer }{out}, stateFile{*h, h.pauses}, json.Deterministic(true))
-	return out.Bytes(), err
+	h.pauses, h.Saved = append(h.pauses, pause{h.Saved, now}), now
+	return true
 }
 
 // Unused reports whether a token is known to have gone unused for the whole of

@@ -1,7 +1,6 @@
 package lastuse
 
 import (
-	"bytes"
 	"errors"
 	"math/rand/v2"
 	"os"
@@ -36,9 +35,12 @@ func TestFormatVersion1OpensWhole(t *testing.T) {
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("read %+v, %v\nwant %+v", got, err, want)
 	}
-	sample, _ := os.ReadFile("testdata/" + fileName)
-	if written, err := got.encode(); !bytes.Equal(written, bytes.TrimSpace(sample)) {
-		t.Errorf("version 1 is now written as %s (%v)", written, err)
+	for id, use := range want.Tokens {
+		one := *want
+		one.Tokens = map[string]Use{id: use}
+		if got, err := ReadOne("testdata", id); err != nil || !reflect.DeepEqual(got, &one) {
+			t.Errorf("read %+v, %v\nwant %+v", got, err, one)
+		}
 	}
 }
 
@@ -94,8 +96,8 @@ func TestUnused(t *testing.T) {
 	}
 }
 
-// A daemon without a state folder may have accepted anything during a pause.
-func TestPausesAreNotVouchedFor(t *testing.T) {
+// A daemon without a state directory may have accepted anything during a pause.
+func TestPausesDoNotCountAsTracked(t *testing.T) {
 	h := newHost(t)
 	h.create("ci")
 	h.start()
@@ -129,7 +131,7 @@ func TestManyPausesStayFewAndAreAllCovered(t *testing.T) {
 	began := time.Now()
 	h := History{Saved: began}
 	for range 3 * maxPauses {
-		h.skipTo(h.Saved.Add(time.Second))
+		h.addPause(h.Saved.Add(time.Second))
 	}
 	covered := began
 	for _, p := range h.pauses {

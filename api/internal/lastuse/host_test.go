@@ -14,7 +14,7 @@ import (
 
 const day = 24 * time.Hour
 
-// A host is a real token file and state folder, and a clock that moves when told.
+// A host is a real token file and state directory, and a clock that moves when told.
 type host struct {
 	*Tracker  // nil while the daemon is down
 	t         testing.TB
@@ -52,7 +52,11 @@ func (h *host) open() *shadow.Store {
 
 func (h *host) logger() *slog.Logger { return slog.New(slog.NewTextHandler(&h.logged, nil)) }
 
-func (h *host) start() { h.Tracker = newTracker(h.dir, h.open(), h.logger(), h.now) }
+func (h *host) start() {
+	h.Tracker = newTracker(h.dir, h.open(), h.logger(), h.now)
+	h.resume()
+	h.save(false)
+}
 
 func (h *host) crash() {
 	h.must(h.store.Close())
@@ -74,7 +78,7 @@ func (h *host) restartAfter(d time.Duration) {
 func (h *host) run(d time.Duration) {
 	for ; d > saveInterval; d -= saveInterval {
 		h.move(saveInterval)
-		h.collect(h.now())
+		h.advance(h.now())
 	}
 	h.move(d)
 	h.save(false)

@@ -1,20 +1,13 @@
 package lastuse
 
 import (
-	"context"
-	"errors"
-	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/puzpuzpuz/xsync/v3"
 
-	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -22,37 +15,44 @@ const (
 	saveInterval = time.Minute
 	// overdue is the time without a save that shows that tracking has stopped.
 	overdue = 3 * saveInterval
+	// smallStore is the most tokens for which Start waits for the first save.
+	smallStore = 10_000
 )
 
-type secret struct{ id, key string }
-
 // A Tracker notes acceptances. Touch is safe for concurrent use.
+//
+// It holds only what has happened since the last save. Each save merges that
+// into the file, so memory does not grow with the store.
 type Tracker struct {
 	dir   string
 	store *shadow.Store
 	log   *slog.Logger
 	now   func() time.Time
 
-	// recent holds Unix times. A hit only loads from the map, and writes its
-	// time at most once a second.
-	recent *xsync.MapOf[secret, *atomic.Int64]
+	recent *xsync.MapOf[string, *activity] // by id
 
-	mu   sync.Mutex
-	born map[string]time.Time // ids given to a new token since the last save
+	mu      sync.Mutex
+	created map[string]time.Time // ids given to a new token since a save last looked
 
-	// Only Start and the goroutine that it starts use what follows.
-	history  *History // as last saved
-	caughtUp bool     // with the edits made before Start
+	saver // used by one goroutine at a time
 }
 
-// Start carries on the history in dir, or begins one, and saves it once a
+// Start continues the history in dir, or begins one, and saves it once a
 // minute. stop saves it for the last time; call it once nothing is accepted any
 // more. Failures are logged and cost only history. Each daemon needs a dir of its own.
 func Start(dir string, store *shadow.Store, log *slog.Logger) (t *Tracker, stop func()) {
 	t = newTracker(dir, store, log, time.Now)
+	firstSave := sync.OnceFunc(func() {
+		t.resume()
+		t.save(false)
+	})
+	if store.Status().LastGood.Len() <= smallStore {
+		firstSave()
+	}
 	stopping, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(stopped)
+		firstSave()
 		for tick := time.Tick(saveInterval); ; {
 			select {
 			case <-tick:
@@ -72,82 +72,51 @@ func Start(dir string, store *shadow.Store, log *slog.Logger) (t *Tracker, stop 
 func newTracker(dir string, store *shadow.Store, log *slog.Logger, now func() time.Time) *Tracker {
 	t := &Tracker{
 		dir: dir, store: store, log: log, now: now,
-		recent: xsync.NewMapOf[secret, *atomic.Int64](), born: make(map[string]time.Time),
+		recent: xsync.NewMapOf[string, *activity](), created: make(map[string]time.Time),
 	}
 	store.OnChange(t.noteChanges)
-	// A path can be any bytes, and JSON cannot.
-	t.history = t.resume(strings.ToValidUTF8(store.Status().Path, "\uFFFD"), t.now().UTC())
-	t.save(false)
+	t.unlistedSince = now().UTC()
 	return t
 }
 
 // Touch notes that the secret of id with that KEY was accepted just now.
 func (t *Tracker) Touch(id, key string) {
 	now := t.now().Unix()
-	if last, found := t.recent.Load(secret{id, key}); !found {
-		last = new(atomic.Int64)
-		last.Store(now)
-		t.recent.Store(secret{id, key}, last)
-	} else if last.Load() != now {
-		last.Store(now)
+	if a, found := t.recent.Load(id); found && a.touch(key, now) {
+		return
+	}
+	// The id is copied, or it would keep the snapshot's text in memory.
+	t.recent.Compute(strings.Clone(id), func(a *activity, found bool) (*activity, bool) {
+		if !found {
+			a = new(activity)
+		}
+		a.touch(key, now)
+		return a, false
+	})
+}
+
+// dropIdle forgets the ids that have not been used since a time.
+func (t *Tracker) dropIdle(since time.Time) {
+	for id := range t.recent.Range {
+		t.recent.Compute(id, func(a *activity, found bool) (_ *activity, remove bool) {
+			return a, !found || a.retireIfIdle(since)
+		})
 	}
 }
 
 // noteChanges keeps a new token from inheriting the history of an earlier one
 // with its id. The two may be less than a save apart.
 func (t *Tracker) noteChanges(changes []shadow.Change) {
-	ended := make(map[string]bool)
+	now := t.now().UTC()
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	for _, c := range changes {
-		replaced := c.Old != nil && c.New != nil && c.New.Token().Created.After(c.Old.Token().Created)
-		if c.New == nil || replaced {
-			ended[c.ID] = true
+		if c.New == nil {
+			t.recent.Delete(c.ID)
+			delete(t.created, c.ID)
+		} else if c.Old == nil || c.New.Token().Created.After(c.Old.Token().Created) {
+			t.recent.Delete(c.ID)
+			t.created[strings.Clone(c.ID)] = now
 		}
-		if c.Old == nil || replaced {
-			t.born[c.ID] = t.now().UTC()
-		}
-	}
-	t.mu.Unlock()
-	if len(ended) > 0 {
-		t.recent.Range(func(s secret, _ *atomic.Int64) bool {
-			if ended[s.id] {
-				t.recent.Delete(s)
-			}
-			return true
-		})
-	}
-}
-
-func (t *Tracker) resume(file string, now time.Time) *History {
-	h, err := Read(t.dir)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-	case err != nil:
-		t.log.Warn("last use starts afresh", "cause", err.Error())
-	case h.File != file:
-		t.log.Warn("last use starts afresh", "cause", "the state is about "+h.File)
-	case !h.Final:
-		// Any token may have been used after the last save.
-		t.log.Warn("tokend did not shut down cleanly; last uses are kept, but count as tracked only from now")
-		h.beginAgain(now)
-		return h
-	default:
-		h.skipTo(now)
-		return h
-	}
-	return &History{Version: formatVersion, File: file, Saved: now}
-}
-
-func (t *Tracker) save(final bool) {
-	t.collect(t.now().UTC())
-	t.history.Final = final
-	err := os.MkdirAll(t.dir, 0o750)
-	if err == nil {
-		err = lockfile.Update(context.Background(), filepath.Join(t.dir, fileName), func(*os.File) ([]byte, error) {
-			return t.history.encode()
-		})
-	}
-	if err != nil {
-		t.log.Warn("cannot save last use", "error", err.Error())
 	}
 }

@@ -60,7 +60,7 @@ func TestHistorySurvivesARestart(t *testing.T) {
 	}
 }
 
-func TestUncleanShutdownKeepsUsesButVouchesForNothing(t *testing.T) {
+func TestUncleanShutdownKeepsUsesButTracksAfresh(t *testing.T) {
 	h, key, _, used := usedHost(t)
 	h.Touch("ci", key) // never saved
 	h.crash()
