@@ -3,158 +3,151 @@ package api
 import (
 	"bytes"
 	"cmp"
-	"errors"
-	"fmt"
 	"net/http"
-	"net/url"
-	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/api/internal/wire"
-	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
 
+// The causes that the log adds to the reason "invalid". The caller hears none of them.
 const (
-	bearerChallenge = `Bearer realm="tokend"`
-	basicChallenge  = `Basic realm="tokend"`
+	causeNone      = "no credential"
+	causeSeveral   = "several credentials"
+	causeMalformed = "malformed credential"
+	causeWrongID   = "the name is not the token's id"
 )
-
-// A demand is what a proxy asks of a credential.
-type demand struct {
-	scopes    []string
-	challenge string
-}
 
 // auth serves /v1/auth.
 func (s *Server) auth(c call) bool {
-	d, err := parseQuery(string(c.Query))
+	var cache optionsCache
+	if c.batch != nil {
+		cache = c.batch.queries
+	}
+	o, err := cache.parse(c.Query, parseQuery)
 	if err != nil {
 		s.reject(c, http.StatusBadRequest, err.Error())
 		return true
 	}
-	return s.answerProxy(c, d)
+	return s.answerProxy(c, &o)
 }
 
 // envoy serves /v1/envoy/SCOPES/…, where all after SCOPES is the client's and is ignored.
 func (s *Server) envoy(c call) bool {
-	list := c.Path[len(envoyPrefix):]
-	if end := bytes.IndexByte(list, '/'); end >= 0 {
-		list = list[:end]
+	var cache optionsCache
+	if c.batch != nil {
+		cache = c.batch.envoyScopes
 	}
-	d := demand{challenge: bearerChallenge}
-	if string(list) != "-" {
-		if err := d.require(string(list)); err != nil {
-			s.reject(c, http.StatusBadRequest, `bad SCOPES in the path ("-" means none): `+err.Error())
-			return true
-		}
+	list, _, _ := bytes.Cut(c.Path[len(envoyPrefix):], []byte("/"))
+	o, err := cache.parse(list, parseEnvoyScopes)
+	if err != nil {
+		s.reject(c, http.StatusBadRequest, err.Error())
+		return true
 	}
-	return s.answerProxy(c, d)
+	// The query is the client's, so Envoy asks for a body with a header.
+	body := c.Headers("X-Token-Body")
+	o.jsonBody = len(body) == 1 && string(body[0]) == "json"
+	return s.answerProxy(c, &o)
 }
 
-// parseQuery understands all of a query or none, so that a typo cannot drop a scope.
-func parseQuery(query string) (demand, error) {
-	d := demand{challenge: bearerChallenge}
-	for pair := range strings.SplitSeq(query, "&") {
-		name, value, _ := strings.Cut(pair, "=")
-		value, err := url.QueryUnescape(value)
-		switch {
-		case pair == "":
-		case name == "scope":
-			if err != nil {
-				return d, errors.New(`the parameter "scope" has a bad percent-escape`)
-			}
-			if err := d.require(value); err != nil {
-				return d, fmt.Errorf(`the parameter "scope": %w`, err)
-			}
-		case name == "challenge" && value == "basic":
-			d.challenge = basicChallenge
-		case name == "challenge" && value == "bearer":
-			d.challenge = bearerChallenge
-		case name == "challenge":
-			return d, errors.New(`the parameter "challenge" must be basic or bearer`)
-		default:
-			return d, fmt.Errorf(`unknown parameter%s; there are only "scope" and "challenge"`, mention(name))
-		}
+func (s *Server) answerProxy(c call, o *authOptions) bool {
+	credential, cause := findCredential(c.Request, o.header)
+	request := verifycache.Request{
+		ID: string(credential.ID), Secret: credential.Secret, Whole: credential.Whole, Basic: credential.Basic,
+		Scopes: o.scopes, Address: o.address,
 	}
-	return d, nil
-}
-
-// require adds a comma-separated list of scopes.
-func (d *demand) require(list string) error {
-	for scope := range strings.SplitSeq(list, ",") {
-		if err := shadow.CheckScope(scope); err != nil {
-			return err
-		}
-		d.scopes = append(d.scopes, scope)
+	if !o.hasAddress {
+		request.Address = s.clientAddress(c.Request)
 	}
-	return nil
-}
-
-var nameLike = regexp.MustCompile(`^[A-Za-z0-9_.\[\]-]{1,20}$`)
-
-// mention quotes a caller's word for an error, unless it looks more like a misplaced secret.
-func mention(name string) string {
-	if !nameLike.MatchString(name) {
-		return ""
-	}
-	return ` "` + name + `"`
-}
-
-func (s *Server) answerProxy(c call, d demand) bool {
-	id, secret := credential(c.Request)
-	verdict, ok := s.check(c, string(id), secret, d.scopes)
+	verdict, ok := s.check(c, request, cause)
 	if !ok {
 		return false
 	}
 	h := c.reply
-	h.Status = describe(h, verdict.Reason, d.challenge)
+	h.Status = describe(h, verdict, o.challenge, o.scopes)
 	if !verdict.Accepted() {
 		h.AddHeader("X-Token-Reason", string(verdict.Reason))
+		if o.jsonBody {
+			writeJSON(c, h.Status, wire.Problem{Error: string(verdict.Reason)})
+		}
 		return true
 	}
 	// Never empty, because some proxies then keep a client's own copy of the header.
 	h.AddHeader("X-Token-Id", verdict.Entry.ID())
 	h.AddHeader("X-Token-Scopes", cmp.Or(verdict.Entry.Scopes(), "-"))
 	if expires := verdict.Entry.Expires(); !expires.IsZero() {
-		h.AddHeader("X-Token-Expires", expires.Format(time.RFC3339Nano))
+		var text [len(time.RFC3339Nano)]byte
+		h.AddHeader("X-Token-Expires", string(expires.AppendFormat(text[:0], time.RFC3339Nano)))
 	}
 	return true
 }
 
-// credential returns the request's one credential. With none or several it
-// returns an empty secret, which is never right.
-func credential(r *transport.Request) (id, secret []byte) {
-	count := 0
-	for _, value := range r.Headers("Authorization") {
-		id, secret, _ = wire.ParseAuthorization(value)
-		count++
+// findCredential returns the request's one credential, from the named header if
+// a name is given. Otherwise it returns the zero Credential, and why.
+func findCredential(r *transport.Request, header string) (c wire.Credential, cause string) {
+	var count int
+	switch {
+	case header == "":
+		var key wire.Credential
+		var keys int
+		c, count = parseHeader(r, "Authorization", wire.ParseAuthorization)
+		if key, keys = parseHeader(r, "X-Api-Key", wire.ParseAPIKey); count == 0 {
+			c = key
+		} else if count == 1 && keys == 1 {
+			if one, same := wire.Same(c, key); same {
+				return one, ""
+			}
+		}
+		count += keys
+	case strings.EqualFold(header, "Authorization"):
+		c, count = parseHeader(r, header, wire.ParseAuthorization)
+	default:
+		c, count = parseHeader(r, header, wire.ParseAnyForm)
 	}
-	for _, value := range r.Headers("X-Api-Key") {
-		id, secret, _ = wire.ParseAPIKey(value)
-		count++
+	switch {
+	case count == 0:
+		return wire.Credential{}, causeNone
+	case count > 1:
+		return wire.Credential{}, causeSeveral
+	case c.IsZero():
+		return c, causeMalformed
 	}
-	if count != 1 {
-		return nil, nil
+	return c, ""
+}
+
+// parseHeader counts a header's lines, and parses it if there is just one.
+func parseHeader(r *transport.Request, name string, parse func([]byte) wire.Credential) (c wire.Credential, count int) {
+	values := r.Headers(name)
+	if len(values) == 1 {
+		c = parse(values[0])
 	}
-	return id, secret
+	return c, len(values)
 }
 
 // describe sets the headers that go with a verdict, and returns its status.
-func describe(h *transport.Reply, reason verifycache.Reason, challenge string) int {
+func describe(h *transport.Reply, verdict verifycache.Verdict, challenge string, scopes []string) int {
 	h.AddHeader("Cache-Control", "no-store") // a cached 200 would outlive a revocation
-	switch reason {
+	if quota := verdict.Quota; quota.Limit > 0 {
+		var digits [20]byte
+		h.AddHeader(wire.LimitHeader, string(strconv.AppendInt(digits[:0], int64(quota.Limit), 10)))
+		h.AddHeader(wire.RemainingHeader, string(strconv.AppendInt(digits[:0], int64(quota.Remaining), 10)))
+	}
+	switch verdict.Reason {
 	case verifycache.Accepted:
 		return http.StatusOK
 	case verifycache.Invalid, verifycache.Expired, verifycache.Disabled:
 		h.AddHeader("WWW-Authenticate", challenge)
 		return http.StatusUnauthorized
-	case verifycache.LacksScope:
+	case verifycache.WrongAddress:
 		return http.StatusForbidden
-	case verifycache.Busy:
-		h.AddHeader("Retry-After", "1")
+	case verifycache.LacksScope:
+		h.AddHeader("WWW-Authenticate", wire.ScopeChallenge(scopes))
+		return http.StatusForbidden
+	case verifycache.Busy, verifycache.RateLimited:
+		h.AddHeader("Retry-After", wire.RetryAfter(verdict.Quota.RetryAfter))
 		return http.StatusTooManyRequests
 	}
 	return http.StatusServiceUnavailable

@@ -27,7 +27,9 @@ type call struct {
 // A handler is a Server as the transport sees it.
 type handler struct{ *Server }
 
-func (h handler) NewBatch() transport.Batch { return &batch{server: h.Server} }
+func (h handler) NewBatch() transport.Batch {
+	return &batch{server: h.Server, queries: make(optionsCache), envoyScopes: make(optionsCache)}
+}
 
 func (h handler) Serve(ctx context.Context, request *transport.Request, reply *transport.Reply) {
 	h.route(call{Request: request, reply: reply, ctx: ctx})
@@ -41,14 +43,22 @@ func (h handler) Dropped(from transport.Peer, cause string) {
 	h.refusals.dropped(peer{Peer: from}, cause)
 }
 
-// A batch answers the requests that share one look at the store.
+// A batch answers the requests that share one stat of the store. One goroutine
+// uses it at a time.
 type batch struct {
-	server *Server
+	server   *Server
+	verdicts verifycache.Batch
+	begun    bool // verdicts is newer than every request that has been read
+
+	queries, envoyScopes optionsCache
 }
 
-func (b *batch) TryBegin() bool { return true }
+func (b *batch) TryBegin() bool {
+	b.verdicts, b.begun = b.server.verifier.TryBatch()
+	return b.begun
+}
 
-func (b *batch) Begin(context.Context) {}
+func (b *batch) Begin(ctx context.Context) { b.verdicts, b.begun = b.server.verifier.Batch(ctx), true }
 
 func (b *batch) TryServe(request *transport.Request, reply *transport.Reply) bool {
 	return b.server.route(call{Request: request, reply: reply, batch: b})
@@ -56,18 +66,20 @@ func (b *batch) TryServe(request *transport.Request, reply *transport.Reply) boo
 
 // check verifies a credential and records the result. Every protocol goes through
 // it. It reports false, and records nothing, if a call on the loop would have to
-// wait or if the client has hung up.
-func (s *Server) check(c call, id string, secret []byte, scopes []string) (verifycache.Verdict, bool) {
-	if c.batch != nil {
-		return verifycache.Verdict{}, false
+// wait or if the client has hung up. cause tells the log why request has no secret.
+func (s *Server) check(c call, request verifycache.Request, cause string) (verdict verifycache.Verdict, ok bool) {
+	if c.batch == nil {
+		verdict = s.verifier.Check(c.ctx, request)
+		ok = verdict.Accepted() || c.ctx.Err() == nil
+	} else if c.batch.begun {
+		verdict, ok = c.batch.verdicts.TryCheck(request)
 	}
-	verdict := s.verifier.Verify(c.ctx, id, secret, scopes...)
-	if !verdict.Accepted() && c.ctx.Err() != nil {
+	if !ok {
 		return verdict, false
 	}
 	s.metrics.count(verdict.Reason)
 	if !verdict.Accepted() {
-		s.refusals.refused(s.peerOf(c), verdict)
+		s.refusals.refused(peer{c.Peer, request.Address}, verdict, cause)
 		c.reply.Delay = s.pace(verdict.Reason)
 	} else if s.lastUse != nil {
 		s.lastUse.Touch(verdict.Entry.ID(), verdict.Key)

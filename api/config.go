@@ -38,7 +38,7 @@ type Config struct {
 	// StateDir, if set, is where the last use of tokens is kept.
 	StateDir string
 	// ClientAddressHeader names a header in which a proxy gives the client's
-	// address. It goes into the log and into no verdict.
+	// address. Its last address is logged, and checked against a token's ranges.
 	ClientAddressHeader string
 
 	Verifier verifycache.Options

@@ -38,10 +38,13 @@ func (s *Server) fileStatus() shadow.Status {
 
 func (s *Server) status(c call) {
 	file, stats := s.fileStatus(), s.verifier.Stats()
+	locked, _ := file.LastGood.Census(time.Now(), 0)
+	mirror, _ := file.LastGood.Mirror()
 	status := wire.Status{
 		Version: s.config.Version, File: file.Path, LoadedAt: file.LoadedAt.UTC(), Reloads: file.Reloads,
-		Tokens: file.LastGood.Len(), Locked: takeCensus(file.LastGood, time.Now()).locked,
+		Tokens: file.LastGood.Len(), Locked: locked,
 		Hashes: stats.Hashes, Cache: cacheStatus(stats),
+		Sequence: mirror.Sequence, LeaseSeconds: file.LeaseLeft.Seconds(),
 	}
 	if !file.LoadedAt.IsZero() {
 		status.Digest = file.LastGood.Digest()
@@ -71,16 +74,34 @@ func (s *Server) disableCache(c call) {
 	s.cacheCommand(c, "disable", s.verifier.DisableCache)
 }
 
-// cacheCommand is not for every client, since an empty cache slows them all down.
 func (s *Server) cacheCommand(c call, name string, run func()) {
-	from := s.peerOf(c)
-	uid, pid, known := from.Credentials()
-	if !known || uid != 0 && int(uid) != os.Geteuid() {
-		s.refusals.denied(from, name)
-		writeJSON(c, http.StatusForbidden, wire.Problem{Error: "only root and the daemon's own user may control the cache"})
+	if uid, pid, ok := s.requireOwner(c, name, "control the cache"); ok {
+		run()
+		s.log.Info("cache command", "command", name, "uid", uid, "pid", pid)
+		writeJSON(c, http.StatusOK, cacheStatus(s.verifier.Stats()))
+	}
+}
+
+// reload does what SIGHUP does, and tells the caller whether it worked.
+func (s *Server) reload(c call) {
+	if _, _, ok := s.requireOwner(c, "reload", "reload the daemon"); !ok {
 		return
 	}
-	run()
-	s.log.Info("cache command", "command", name, "uid", uid, "pid", pid)
-	writeJSON(c, http.StatusOK, cacheStatus(s.verifier.Stats()))
+	if err := s.TryReload(); err != nil {
+		writeJSON(c, http.StatusInternalServerError, wire.Problem{Error: err.Error()})
+		return
+	}
+	c.reply.Status = http.StatusNoContent
+}
+
+// requireOwner answers 403 unless the caller is root or the daemon's own user.
+// A command is not for every client, since it can slow all the others down.
+func (s *Server) requireOwner(c call, command, action string) (uid uint32, pid int32, ok bool) {
+	from := s.peerOf(c)
+	uid, pid, known := from.Credentials()
+	if ok = known && (uid == 0 || int(uid) == os.Geteuid()); !ok {
+		s.refusals.denied(from, command)
+		writeJSON(c, http.StatusForbidden, wire.Problem{Error: "only root and the daemon's own user may " + action})
+	}
+	return uid, pid, ok
 }

@@ -32,6 +32,7 @@ var routes = map[string]route{
 	"/v1/cache/flush":   {"POST", localRole, offLoop((*Server).flushCache)},
 	"/v1/cache/enable":  {"POST", localRole, offLoop((*Server).enableCache)},
 	"/v1/cache/disable": {"POST", localRole, offLoop((*Server).disableCache)},
+	"/v1/reload":        {"POST", localRole, offLoop((*Server).reload)},
 	"/healthz":          {"GET", localRole | networkRole | metricsRole, (*Server).healthz},
 	"/readyz":           {"GET", localRole | networkRole | metricsRole, offLoop((*Server).readyz)},
 	"/metrics":          {"GET", localRole | metricsRole, offLoop((*Server).serveMetrics)},
@@ -68,7 +69,7 @@ func (s *Server) route(c call) bool {
 	return true
 }
 
-// reject answers a request that is at fault itself, so that no credential is judged.
+// reject answers a request that is itself at fault. No credential is verified.
 func (s *Server) reject(c call, status int, cause string) {
 	s.refusals.rejected(s.peerOf(c), status)
 	writeJSON(c, status, wire.Problem{Error: cause})

@@ -9,7 +9,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/tokend/tokend/api/internal/transport"
-	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
 
@@ -37,7 +36,8 @@ func newMetrics(s *Server) *metrics {
 	m.accepted = m.verdicts.WithLabelValues(string(verifycache.Accepted))
 	for _, reason := range []verifycache.Reason{
 		verifycache.Invalid, verifycache.Expired, verifycache.Disabled,
-		verifycache.LacksScope, verifycache.Busy, verifycache.Unavailable,
+		verifycache.WrongAddress, verifycache.LacksScope, verifycache.RateLimited,
+		verifycache.Busy, verifycache.Unavailable,
 	} {
 		m.verdicts.WithLabelValues(string(reason)) // so that rate() sees the first of each
 	}
@@ -75,39 +75,30 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	one := map[bool]int{true: 1}
 
 	file, stats := c.server.fileStatus(), c.server.verifier.Stats()
-	census := takeCensus(file.LastGood, time.Now())
+	locked, expiring := file.LastGood.Census(time.Now(), expiringWithin)
 	send(prometheus.GaugeValue, "build_info", "Always 1; the label gives the version.", 1, prometheus.Labels{"version": c.server.config.Version})
 	gauge("file_healthy", "1 while the token file is good, 0 while every request is refused as unavailable.", one[file.Err == nil])
 	gauge("file_loaded_timestamp_seconds", "When the last good file was loaded; 0 if none was.", int(max(file.LoadedAt.Unix(), 0)))
 	counter("reloads_total", "Times that a changed file was loaded.", file.Reloads)
 	gauge("tokens", "Entries in the last good file.", file.LastGood.Len())
-	gauge("tokens_locked", "Entries that accept nothing because of a fault.", census.locked)
-	gauge("tokens_expiring", "Enabled tokens that expire within 14 days.", census.expiring)
+	gauge("tokens_locked", "Entries that accept nothing because of a fault.", locked)
+	gauge("tokens_expiring", "Enabled tokens that expire within 14 days.", expiring)
+	if mirror, ok := file.LastGood.Mirror(); ok {
+		send(prometheus.GaugeValue, "mirror_sequence", "The sequence number of the fleet's tokens that the file mirrors.", float64(mirror.Sequence), nil)
+		if mirror.Lease > 0 {
+			send(prometheus.GaugeValue, "lease_remaining_seconds", "Time left on the mirror's lease; at 0 every request is refused as unavailable.", file.LeaseLeft.Seconds(), nil)
+		}
+	}
 
 	gauge("cache_enabled", "1 while the cache is on.", one[stats.CacheEnabled])
-	gauge("cache_entries", "Right secrets in the cache.", stats.Entries)
-	counter("cache_hits_total", "Secrets that the cache knew, as right or as wrong.", stats.Hits)
+	gauge("cache_entries", "Correct secrets in the cache.", stats.Entries)
+	counter("cache_hits_total", "Secrets that the cache knew, as correct or as wrong.", stats.Hits)
 	counter("cache_misses_total", "Secrets that the cache did not know.", stats.Misses)
-	counter("cache_contended_total", "Inserts given up because the cache's lock was held.", stats.Contended)
+	counter("cache_contended_total", "Inserts that found the cache's lock held.", stats.Contended)
 	counter("cache_evictions_total", "Entries dropped to make room.", stats.Evictions)
 	counter("log_lines_dropped_total", "Log lines lost because the log was blocked.", c.server.logBuffer.droppedLines())
 	counter("hashes_total", "Stored-hash checks, dummies included.", stats.Hashes)
 	for lane, depth := range map[string]int{"generated": stats.QueuedTokens, "other": stats.QueuedOthers} {
 		send(prometheus.GaugeValue, "hash_queue_depth", "Hashes waiting or running, by kind of secret.", float64(depth), prometheus.Labels{"lane": lane})
 	}
-}
-
-// A census counts the entries that need an administrator.
-type census struct{ locked, expiring int }
-
-func takeCensus(snapshot *shadow.Snapshot, now time.Time) (c census) {
-	for e := range snapshot.All() {
-		switch {
-		case e.Fault(now) != nil:
-			c.locked++
-		case !e.Disabled() && !e.Expired(now) && e.Expired(now.Add(expiringWithin)):
-			c.expiring++
-		}
-	}
-	return c
 }

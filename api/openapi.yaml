@@ -10,14 +10,14 @@ info:
     that a listener does not serve gets 404, and a method that a path does not
     take gets 405. No path is ever cleaned or redirected.
 
-    401 and 403 mean that a credential was judged and refused. 429 and 503 mean
-    that it could not be checked.
+    401 and 403 mean that a credential was checked and refused. 429 and 503 mean
+    that the caller should try again later.
 
     Two answers belong to no route, and have a `Problem` for a body. A listener
     that has too many connections answers 503, with `Retry-After`, whatever the
     request. A request that comes too slowly gets 408.
 tags:
-  - {name: verify, description: Judge a credential.}
+  - {name: verify, description: Verify a credential.}
   - {name: probe, description: Liveness and readiness.}
   - {name: metrics, description: Prometheus metrics.}
   - {name: admin, description: On the unix socket alone.}
@@ -27,26 +27,39 @@ paths:
     get:
       operationId: auth
       tags: [verify]
-      summary: Judge the credential in a request's headers, for a proxy
+      summary: Verify the credential in a request's headers, for a proxy
       description: |
-        Takes any method, and exactly one `Authorization` or `X-Api-Key` header.
-        Verdicts have no body. A request that announces a body is answered
-        without it, and its connection closed.
-      security: &credentials [{bearer: []}, {basic: []}, {proxmox: []}, {apiKey: []}]
+        Takes any method, and one credential, in `Authorization`, `X-Api-Key` or
+        both. A request that announces a body is answered without it, and its
+        connection closed. Any other parameter than these is a 400.
+      security: &credentials [{bearer: []}, {basic: []}, {authorization: []}, {apiKey: []}]
       parameters:
         - name: scope
           in: query
-          description: Scopes that the token must all hold, repeated or with commas. Any parameter but these two is a 400.
+          description: Scopes that the token must all hold, repeated or with commas.
           schema: {type: array, items: {$ref: "#/components/schemas/Scope"}}
         - name: challenge
           in: query
-          description: Makes a 401 ask for Basic in place of Bearer, as git and browsers need.
+          description: Makes a 401 ask for Basic instead of Bearer, as git and browsers need.
           schema: {type: string, enum: [basic, bearer], default: bearer}
+        - name: header
+          in: query
+          description: The only header that is read. It may have the form of `Authorization` or of `X-Api-Key`.
+          schema: {type: string}
+        - name: address
+          in: query
+          schema: {$ref: "#/components/schemas/Address"}
+        - name: body
+          in: query
+          description: Gives each refusal a body with its reason, for the proxy to pass on. Otherwise a verdict has none.
+          schema: {type: string, enum: [json]}
       responses: &proxyVerdicts
         "200":
           description: Accepted.
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
+            X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
             X-Token-Id: {required: true, schema: {$ref: "#/components/schemas/ID"}}
             X-Token-Scopes:
               required: true
@@ -61,27 +74,40 @@ paths:
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
             WWW-Authenticate: {$ref: "#/components/headers/Challenge"}
+            X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
             X-Token-Reason:
               required: true
-              description: Only the right secret learns `expired` or `disabled`.
+              description: Only the correct secret learns `expired` or `disabled`.
               schema: {type: string, enum: [invalid, expired, disabled]}
+          content: &problem
+            application/json:
+              schema: {$ref: "#/components/schemas/Problem"}
         "403":
-          description: The secret is right, but a required scope is lacking.
+          description: &forbidden The secret is correct, but the address is outside the token's ranges, a required scope is lacking, or the token is an issuer.
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
-            X-Token-Reason: {required: true, schema: {type: string, enum: [scope]}}
+            WWW-Authenticate: {$ref: "#/components/headers/ScopeChallenge"}
+            X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            X-Token-Reason: {required: true, schema: {type: string, enum: [address, scope]}}
+          content: *problem
         "429":
-          description: The hash queue is full, or the id's guess budget is spent.
+          description: &later The token is over its `rate`, or the daemon is `busy` because the hash queue is full or the id's guess budget is spent.
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
             Retry-After: {$ref: "#/components/headers/RetryAfter"}
-            X-Token-Reason: {required: true, schema: {type: string, enum: [busy]}}
+            X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            X-Token-Reason: {required: true, schema: {type: string, enum: [rate, busy]}}
+          content: *problem
         "431": {$ref: "#/components/responses/HeadersTooLarge"}
         "503":
-          description: The token file is bad.
+          description: &unavailable The token file is bad, or it is a mirror whose lease has run out.
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
             X-Token-Reason: {required: true, schema: {type: string, enum: [unavailable]}}
+          content: *problem
 
   /v1/envoy/{scopes}/{path}:
     get:
@@ -100,13 +126,17 @@ paths:
           required: true
           description: The client's own path, of any depth. It is ignored, and so is the query.
           schema: {type: string}
+        - name: X-Token-Body
+          in: header
+          description: The same as `body` on /v1/auth.
+          schema: {type: string, enum: [json]}
       responses: *proxyVerdicts
 
   /v1/verify:
     post:
       operationId: verify
       tags: [verify]
-      summary: Judge a secret, for a program
+      summary: Verify a secret, for a program
       description: Takes no query, so that a misplaced `?scope=` is a 400 and not ignored.
       requestBody:
         required: true
@@ -117,57 +147,65 @@ paths:
               additionalProperties: false
               required: [secret]
               properties:
-                id: {type: string, description: May be empty or left out for a generated token.}
+                id: {type: string, description: May be empty or left out for a generated or foreign token.}
                 secret: {type: string, description: "One that is not UTF-8 has to go to /v1/auth, as Basic."}
                 scopes: {type: array, description: The token must hold them all., items: {$ref: "#/components/schemas/Scope"}}
+                address: {$ref: "#/components/schemas/Address"}
       responses:
         "200":
           description: Accepted.
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
+            X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Acceptance"}
         "400": {$ref: "#/components/responses/Malformed"}
         "401":
-          description: An unknown id or a wrong secret (`invalid`), or the right secret of an `expired` or `disabled` token.
+          description: An unknown id or a wrong secret (`invalid`), or the correct secret of an `expired` or `disabled` token.
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
+            X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
             WWW-Authenticate: {$ref: "#/components/headers/Challenge"}
           content:
             application/json:
               schema:
                 allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [invalid, expired, disabled]}}}]
         "403":
-          description: The secret is right, but a required scope is lacking.
+          description: *forbidden
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
+            WWW-Authenticate: {$ref: "#/components/headers/ScopeChallenge"}
+            X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
           content:
             application/json:
               schema:
-                allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [scope]}}}]
+                allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [address, scope]}}}]
         "404": {$ref: "#/components/responses/NotServed"}
         "405": {$ref: "#/components/responses/WrongMethod"}
         "408":
           description: The request came too slowly.
-          content: &problem
-            application/json:
-              schema: {$ref: "#/components/schemas/Problem"}
+          content: *problem
         "413":
           description: The body is over 64 KiB.
           content: *problem
         "429":
-          description: The hash queue is full, or the id's guess budget is spent.
+          description: *later
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
+            X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
             Retry-After: {$ref: "#/components/headers/RetryAfter"}
           content:
             application/json:
               schema:
-                allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [busy]}}}]
+                allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [rate, busy]}}}]
         "431": {$ref: "#/components/responses/HeadersTooLarge"}
         "503":
-          description: The token file is bad.
+          description: *unavailable
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
           content:
@@ -207,6 +245,17 @@ paths:
         "404": {$ref: "#/components/responses/NotServed"}
         "405": {$ref: "#/components/responses/WrongMethod"}
 
+  /v1/reload:
+    post:
+      operationId: reload
+      tags: [admin]
+      summary: Read the token file and the TLS certificate again
+      responses:
+        "204": {description: Both are good.}
+        "403": {description: The caller is neither root nor the daemon's own user., content: *problem}
+        "404": {$ref: "#/components/responses/NotServed"}
+        "500": {description: "One of them is bad, as `error` says.", content: *problem}
+
   /healthz:
     get:
       operationId: healthz
@@ -223,10 +272,10 @@ paths:
     get:
       operationId: readyz
       tags: [probe]
-      summary: Whether the daemon can judge credentials
+      summary: Whether the daemon can verify credentials
       responses:
         "200": {description: It can., content: *text}
-        "503": {description: The token file is bad., content: *text}
+        "503": {description: *unavailable, content: *text}
 
   /metrics:
     get:
@@ -240,8 +289,12 @@ paths:
 components:
   securitySchemes:
     bearer: {type: http, scheme: bearer, description: "`TOKEN` or `ID:SECRET`."}
-    basic: {type: http, scheme: basic, description: The user is the id. It may be empty for a generated token.}
-    proxmox: {type: apiKey, in: header, name: Authorization, description: "`PBSAPIToken=ID:SECRET`, with SECRET percent-encoded."}
+    basic: {type: http, scheme: basic, description: "The name is the id. With a generated or foreign token it may be empty or a placeholder such as `oauth2`, or be the token itself."}
+    authorization:
+      type: apiKey
+      in: header
+      name: Authorization
+      description: "`TOKEN`, alone or after any other scheme word, or `PBSAPIToken=ID:SECRET` with SECRET percent-encoded."
     apiKey: {type: apiKey, in: header, name: X-Api-Key, description: "`TOKEN` or `ID:SECRET`."}
 
   headers:
@@ -252,13 +305,22 @@ components:
     Challenge:
       required: true
       schema: {type: string, pattern: '^(Bearer|Basic) realm="tokend"'}
+    ScopeChallenge:
+      description: With the reason `scope`, as in RFC 6750.
+      schema: {type: string, pattern: '^Bearer realm="tokend", error="insufficient_scope"'}
+    Limit:
+      description: The size of the token's bucket. Only for the correct secret of a token with a rate.
+      schema: {type: integer, minimum: 1}
+    Remaining:
+      description: How many more requests the bucket would accept at once.
+      schema: {type: integer, minimum: 0}
     RetryAfter:
       required: true
-      description: Seconds.
+      description: Seconds. For `rate`, the time until a request would be accepted, rounded up.
       schema: {type: integer, minimum: 1}
 
   responses:
-    Malformed: {description: "The request is malformed, as `error` says. No credential was judged.", content: *problem}
+    Malformed: {description: "The request is malformed, as `error` says. No credential was checked.", content: *problem}
     NotServed: {description: This listener does not serve the path., content: *problem}
     WrongMethod:
       description: The request used another method.
@@ -270,6 +332,9 @@ components:
   schemas:
     ID: {type: string, minLength: 1, maxLength: 255, pattern: "^[^:]+$"}
     Scope: {type: string, pattern: "^[A-Za-z0-9._:-]{1,128}$", description: "Matched exactly. `-` alone is no scope."}
+    Address:
+      type: string
+      description: The client's IP address, or empty if it is unknown. It replaces the one in the header that `--client-address-header` names.
     Acceptance:
       type: object
       required: [valid, id, scopes]
@@ -303,6 +368,8 @@ components:
         hashes: {type: integer, minimum: 0, description: "Stored-hash checks so far, dummies too."}
         reloads: {type: integer, minimum: 0}
         cache: {$ref: "#/components/schemas/CacheStatus"}
+        sequence: {type: integer, minimum: 0, description: Of a fleet's mirror. Absent for any other file.}
+        lease_seconds: {type: number, minimum: 0, description: The time left on a mirror's lease. Absent without a valid one.}
     CacheStatus:
       type: object
       required: [enabled, entries, hits, misses, contended, evictions]
@@ -311,5 +378,5 @@ components:
         entries: {type: integer, minimum: 0}
         hits: {type: integer, minimum: 0}
         misses: {type: integer, minimum: 0}
-        contended: {type: integer, minimum: 0, description: Inserts given up because the lock was held.}
+        contended: {type: integer, minimum: 0, description: Inserts that found the lock held.}
         evictions: {type: integer, minimum: 0}

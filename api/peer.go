@@ -2,44 +2,59 @@ package api
 
 import (
 	"bytes"
-	"cmp"
 	"log/slog"
 	"net/netip"
 
 	"github.com/tokend/tokend/api/internal/transport"
 )
 
-// A peer is who sent a request. It is cheap to make; the work of describing it
-// is done only for a line that is logged.
+// A peer is who sent a request, for the log.
 type peer struct {
 	transport.Peer
-	request *transport.Request // nil for a connection that has sent none
-	// addressHeader names the header in which a proxy gives its client's address.
-	addressHeader string
+	client netip.Addr // on whose behalf, if it said so
 }
 
-func (s *Server) peerOf(c call) peer {
-	return peer{c.Peer, c.Request, s.config.ClientAddressHeader}
-}
+func (s *Server) peerOf(c call) peer { return peer{c.Peer, s.clientAddress(c.Request)} }
 
 func (p peer) attrs() []slog.Attr {
 	attrs := p.Attrs()
-	if client, ok := p.clientAddress(); ok {
-		attrs = append(attrs, slog.String("client", client.String()))
+	if p.client.IsValid() {
+		attrs = append(attrs, slog.String("client", p.client.String()))
 	}
 	return attrs
 }
 
-// clientAddress takes the last address of a list, which is the one that the
-// nearest proxy added. Text that is no address stays out of the log.
-func (p peer) clientAddress() (netip.Addr, bool) {
-	if p.addressHeader == "" {
-		return netip.Addr{}, false
+// clientAddress returns the last address in [Config.ClientAddressHeader], which
+// the nearest proxy added. Earlier ones may be the client's own invention, so if
+// the last is no address, the address is unknown.
+func (s *Server) clientAddress(r *transport.Request) netip.Addr {
+	if s.config.ClientAddressHeader == "" {
+		return netip.Addr{}
 	}
-	list := bytes.Join(p.request.Headers(p.addressHeader), []byte(","))
-	last := string(bytes.TrimSpace(list[bytes.LastIndexByte(list, ',')+1:]))
-	address, _ := netip.ParseAddr(last)
-	withPort, _ := netip.ParseAddrPort(last)
-	address = cmp.Or(address, withPort.Addr()).WithZone("") // a zone is free text
-	return address, address.IsValid()
+	lines := r.Headers(s.config.ClientAddressHeader)
+	if len(lines) == 0 {
+		return netip.Addr{}
+	}
+	list := lines[len(lines)-1]
+	address, _ := parseAddress(string(bytes.TrimSpace(list[bytes.LastIndexByte(list, ',')+1:])))
+	return address
+}
+
+// parseAddress drops a port, and a zone, which is free text.
+func parseAddress(text string) (address netip.Addr, ok bool) {
+	address, err := netip.ParseAddr(text)
+	if err != nil {
+		withPort, _ := netip.ParseAddrPort(text)
+		address = withPort.Addr()
+	}
+	return address.WithZone(""), address.IsValid()
+}
+
+// parseGivenAddress also takes, as an unknown address, what proxies and Go
+// programs have for a client on a unix socket.
+func parseGivenAddress(text string) (address netip.Addr, ok bool) {
+	if text == "" || text == "unix:" || text == "@" {
+		return netip.Addr{}, true
+	}
+	return parseAddress(text)
 }

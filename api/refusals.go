@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
 
@@ -17,7 +18,7 @@ const (
 	leftOutInterval       = 10 * time.Second
 )
 
-// A refusalLog holds every line that a client can cause, to a rate at which no
+// A refusalLog limits every line that a client can cause to a rate at which no
 // client can fill the disk or push other lines out of the journal.
 type refusalLog struct {
 	log     *slog.Logger
@@ -29,13 +30,22 @@ func newRefusalLog(log *slog.Logger) *refusalLog {
 	return &refusalLog{log: log, limit: rate.NewLimiter(refusalLinesPerSecond, refusalLineBurst)}
 }
 
-// refused logs a verdict other than acceptance.
-func (l *refusalLog) refused(from peer, verdict verifycache.Verdict) {
-	if verdict.Subject == "" {
-		l.write(from, "refused", slog.String("reason", string(verdict.Reason)))
-	} else {
-		l.write(from, "refused", slog.String("reason", string(verdict.Reason)), slog.String("id", verdict.Subject))
+// refused logs a verdict other than acceptance. cause may be empty.
+func (l *refusalLog) refused(from peer, verdict verifycache.Verdict, cause string) {
+	if !l.allow() {
+		return
 	}
+	attrs := []slog.Attr{slog.String("reason", string(verdict.Reason))}
+	if verdict.Subject != "" {
+		attrs = append(attrs, slog.String("id", shadow.Redact(verdict.Subject)))
+	}
+	if verdict.WrongID {
+		cause = causeWrongID
+	}
+	if cause != "" && verdict.Reason == verifycache.Invalid {
+		attrs = append(attrs, slog.String("cause", cause))
+	}
+	l.warn(from, "refused", attrs)
 }
 
 // rejected logs a faulty request. The cause goes to the caller alone, since it may name the caller's words.
@@ -43,7 +53,7 @@ func (l *refusalLog) rejected(from peer, status int) {
 	l.write(from, "bad request", slog.Int("status", status))
 }
 
-// denied logs a cache command from a user who may not give one.
+// denied logs a control command from a user who may not give one.
 func (l *refusalLog) denied(from peer, command string) {
 	l.write(from, "cache command denied", slog.String("command", command))
 }
@@ -54,10 +64,21 @@ func (l *refusalLog) dropped(from peer, cause string) {
 }
 
 func (l *refusalLog) write(from peer, message string, attrs ...slog.Attr) {
-	if !l.limit.Allow() {
-		l.leftOut.Add(1)
-		return
+	if l.allow() {
+		l.warn(from, message, attrs)
 	}
+}
+
+// allow reports whether a line may be written now, and counts it if not.
+func (l *refusalLog) allow() bool {
+	allowed := l.limit.Allow()
+	if !allowed {
+		l.leftOut.Add(1)
+	}
+	return allowed
+}
+
+func (l *refusalLog) warn(from peer, message string, attrs []slog.Attr) {
 	l.log.LogAttrs(context.Background(), slog.LevelWarn, message, append(from.attrs(), attrs...)...)
 }
 

@@ -10,12 +10,15 @@ func (s *Server) saslauthd(c call) bool {
 	request := c.Saslauthd
 	// Without an id the verifier would accept a token alone, and the mail server
 	// would let in a user with no name. An empty secret is never correct.
+	var cause string
 	if len(request.Login) == 0 {
-		request.Password = nil
+		request.Password, cause = nil, "no login"
 	}
 	// The service is always required as a scope. One that is empty or no valid
 	// scope is held by no token.
-	verdict, ok := s.check(c, string(request.ID()), request.Password, []string{string(request.Service)})
+	verdict, ok := s.check(c, verifycache.Request{
+		ID: string(request.ID()), Secret: request.Password, Scopes: []string{string(request.Service)},
+	}, cause)
 	if ok {
 		c.reply.Body = appendSaslauthdReply(c.reply.Body, verdict.Reason)
 	}
@@ -28,7 +31,7 @@ func appendSaslauthdReply(reply []byte, reason verifycache.Reason) []byte {
 	switch reason {
 	case verifycache.Accepted:
 		return saslauthd.AppendOK(reply)
-	case verifycache.Busy, verifycache.Unavailable:
+	case verifycache.Busy, verifycache.Unavailable, verifycache.RateLimited:
 		return saslauthd.AppendTryLater(reply)
 	}
 	return saslauthd.AppendNo(reply, string(reason))

@@ -11,16 +11,17 @@ import (
 
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/verifycache"
 )
 
 // verify serves POST /v1/verify.
 func (s *Server) verify(c call) bool {
-	request, err := parseVerifyRequest(c)
+	request, err := s.parseVerifyRequest(c)
 	if err != nil {
 		s.reject(c, http.StatusBadRequest, err.Error())
 		return true
 	}
-	verdict, ok := s.check(c, request.ID, []byte(request.Secret), request.Scopes)
+	verdict, ok := s.check(c, request, "")
 	if !ok {
 		return false
 	}
@@ -28,31 +29,39 @@ func (s *Server) verify(c call) bool {
 	if e := verdict.Entry; verdict.Accepted() {
 		body = wire.Verdict{Valid: true, ID: e.ID(), Scopes: strings.Fields(e.Scopes()), Expires: e.Expires()}
 	}
-	writeJSON(c, describe(c.reply, verdict.Reason, bearerChallenge), body)
+	writeJSON(c, describe(c.reply, verdict, wire.BearerChallenge, request.Scopes), body)
 	return true
 }
 
-func parseVerifyRequest(c call) (wire.VerifyRequest, error) {
+func (s *Server) parseVerifyRequest(c call) (request verifycache.Request, err error) {
 	// A caller who writes ?scope= here believes that it is being checked.
 	if len(c.Query) > 0 {
-		return wire.VerifyRequest{}, errors.New(`this route takes no query; put "scopes" in the body`)
+		return request, errors.New(`this route takes no query; put "scopes" in the body`)
 	}
 	var body struct {
 		wire.VerifyRequest
-		Secret *string `json:"secret"` // tells none from an empty one
+		// Pointers tell a missing field from an empty one.
+		Secret  *string `json:"secret"`
+		Address *string `json:"address"`
 	}
 	if err := json.Unmarshal(c.Body, &body, json.RejectUnknownMembers(true)); err != nil {
-		return wire.VerifyRequest{}, explainJSON(err)
+		return request, explainJSON(err)
 	}
 	if body.Secret == nil {
-		return wire.VerifyRequest{}, errors.New(`the field "secret" is missing`)
+		return request, errors.New(`the field "secret" is missing`)
 	}
-	request := body.VerifyRequest
-	request.Secret = *body.Secret
-	for _, scope := range request.Scopes {
+	for _, scope := range body.Scopes {
 		if err := shadow.CheckScope(scope); err != nil {
 			return request, fmt.Errorf(`the field "scopes": %w`, err)
 		}
+	}
+	request = verifycache.Request{ID: body.ID, Secret: []byte(*body.Secret), Scopes: body.Scopes}
+	if body.Address == nil {
+		request.Address = s.clientAddress(c.Request)
+	} else if address, ok := parseGivenAddress(*body.Address); ok {
+		request.Address = address
+	} else {
+		return request, errors.New(`the field "address" must be an IP address`)
 	}
 	return request, nil
 }
@@ -63,7 +72,7 @@ func explainJSON(err error) error {
 		field, _, _ := strings.Cut(strings.TrimPrefix(string(semantic.JSONPointer), "/"), "/")
 		switch {
 		case errors.Is(err, json.ErrUnknownName):
-			return fmt.Errorf(`unknown field%s; there are only "id", "secret" and "scopes"`, mention(field))
+			return fmt.Errorf(`unknown field%s; there are only "id", "secret", "scopes" and "address"`, mention(field))
 		case field == "":
 			return errors.New("the body must be a JSON object")
 		case field == "scopes":

@@ -8,7 +8,7 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// settle returns once the store trusts a stat of the file in place of reading
+// settle returns once the store trusts a stat of the file instead of reading
 // it. That takes real time, and shows from outside in that nothing is read.
 func (r *rig) settle() {
 	r.t.Helper()
@@ -25,7 +25,7 @@ func warmVerifier(t testing.TB, secret []byte, cost shadow.Cost) (*Verifier, sha
 	r.must(err)
 	r.put(shadow.Token{ID: "ci", Current: credential, Scopes: []string{"deploy", "read"}, Expires: time.Now().AddDate(1, 0, 0)})
 	r.Verifier = New(r.store, Options{})
-	r.expect(Accepted, 1, "ci", string(secret))
+	r.expect(Accepted, oneHash, "ci", string(secret))
 	r.settle()
 	return r.Verifier, credential.Hash
 }

@@ -17,7 +17,7 @@ func freshGuess() string { return fmt.Sprint("guess ", guessCount.Add(1)) }
 func (r *rig) guess(id string, n int) {
 	r.t.Helper()
 	for range n {
-		r.expect(Invalid, 1, id, freshGuess())
+		r.expect(Invalid, oneHash, id, freshGuess())
 	}
 }
 
@@ -25,7 +25,7 @@ func (r *rig) guess(id string, n int) {
 func (r *rig) expectLeft(id string, n int) {
 	r.t.Helper()
 	r.guess(id, n)
-	r.expect(Busy, 0, id, freshGuess())
+	r.expect(Busy, noHash, id, freshGuess())
 }
 
 func budgetRig(t *testing.T, options Options) *rig {
@@ -69,44 +69,44 @@ func TestEachIDHasItsOwnBudget(t *testing.T) {
 
 func TestSpentBudgetHidesTheCache(t *testing.T) {
 	r := budgetRig(t, Options{})
-	r.expect(Accepted, 1, "mail", "hunter2")
+	r.expect(Accepted, oneHash, "mail", "hunter2")
 	r.guess("mail", 99)
-	r.expect(Invalid, 1, "mail", "known to be wrong")
+	r.expect(Invalid, oneHash, "mail", "known to be wrong")
 	before := r.Stats()
 	for range 10 {
-		r.expect(Busy, 0, "mail", "hunter2")
-		r.expect(Busy, 0, "mail", "known to be wrong")
+		r.expect(Busy, noHash, "mail", "hunter2")
+		r.expect(Busy, noHash, "mail", "known to be wrong")
 	}
 	equal(t, "stats", r.Stats(), before)
 
-	r.move(50 * time.Millisecond) // being turned away cost nothing
-	r.expect(Accepted, 0, "mail", "hunter2")
+	r.move(50 * time.Millisecond) // being refused cost nothing
+	r.expect(Accepted, noHash, "mail", "hunter2")
 }
 
 func TestKnownSecretsSpendAndRefundNothing(t *testing.T) {
 	r := budgetRig(t, Options{})
-	r.expect(Accepted, 1, "mail", "hunter2")
+	r.expect(Accepted, oneHash, "mail", "hunter2")
 	r.guess("mail", 49)
-	r.expect(Invalid, 1, "mail", "stale")
+	r.expect(Invalid, oneHash, "mail", "stale")
 	for range 200 {
-		r.expect(Accepted, 0, "mail", "hunter2")
-		r.expect(Invalid, 0, "mail", "stale")
+		r.expect(Accepted, noHash, "mail", "hunter2")
+		r.expect(Invalid, noHash, "mail", "stale")
 	}
 	r.expectLeft("mail", 50)
 }
 
 func TestGuessAtAFullQueueSpends(t *testing.T) {
 	r := budgetRig(t, Options{})
-	r.expect(Accepted, 1, "mail", "hunter2")
+	r.expect(Accepted, oneHash, "mail", "hunter2")
 	r.fillOtherLane()
 	for range 100 {
-		r.expect(Accepted, 0, "mail", "hunter2")
-		r.expect(Busy, 0, "mail", freshGuess())
+		r.expect(Accepted, noHash, "mail", "hunter2")
+		r.expect(Busy, noHash, "mail", freshGuess())
 	}
-	r.expect(Busy, 0, "mail", "hunter2")
+	r.expect(Busy, noHash, "mail", "hunter2")
 }
 
-func TestSharedHashSpendsOnceAndIsRefundedIfRight(t *testing.T) {
+func TestSharedHashSpendsOnceAndIsRefundedIfCorrect(t *testing.T) {
 	for _, c := range []struct {
 		id, secret string
 		want       Reason
@@ -114,7 +114,7 @@ func TestSharedHashSpendsOnceAndIsRefundedIfRight(t *testing.T) {
 	}{
 		{"mail", "hunter2", Accepted, 90},
 		{"mail", "wrong", Invalid, 89},
-		{"nobody", "hunter2", Invalid, 89}, // a refund would give the decoy's secret away
+		{"nobody", "hunter2", Invalid, 89}, // a refund would give the dummy hash's secret away
 	} {
 		r := budgetRig(t, Options{})
 		r.guess(c.id, 10)
@@ -135,13 +135,13 @@ func TestOnlyShortSecretsPassTheBudget(t *testing.T) {
 	long := r.create("mail", strings.Repeat("x", 32))
 	token := r.rotate("mail", generate(), time.Hour)
 	for i := range 150 {
-		r.expect(Invalid, 1, "mail", fmt.Sprintf("%032d", i))
-		r.expect(Invalid, 1, "mail", forge(token))
+		r.expect(Invalid, oneHash, "mail", fmt.Sprintf("%032d", i))
+		r.expect(Invalid, oneHash, "mail", forge(token))
 	}
 	r.expectLeft("mail", 100)
-	r.expect(Busy, 0, "mail", long[:31])
-	r.expect(Accepted, 1, "mail", long)
-	r.expect(Accepted, 1, "mail", token)
+	r.expect(Busy, noHash, "mail", long[:31])
+	r.expect(Accepted, oneHash, "mail", long)
+	r.expect(Accepted, oneHash, "mail", token)
 }
 
 func TestBudgetOutlivesAFlushAndEndsWithTheCache(t *testing.T) {
@@ -151,7 +151,7 @@ func TestBudgetOutlivesAFlushAndEndsWithTheCache(t *testing.T) {
 	r.expectLeft("mail", 0)
 	r.DisableCache()
 	r.guess("mail", 150)
-	r.expect(Accepted, 1, "mail", "hunter2")
+	r.expect(Accepted, oneHash, "mail", "hunter2")
 }
 
 // Twenty guessers pass the check while one guess is left, and stop short of

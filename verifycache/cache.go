@@ -15,33 +15,34 @@ const wrongTableSize = 4096
 type attempt struct {
 	tag  tag
 	hash shadow.Hash
-	// A decoy's result is "wrong" whatever the hash says. Were it not kept apart,
-	// it would refuse the right secret of an id that is later given that hash.
-	decoy bool
+	// A dummy hash always counts as "wrong". Without this field, that result would
+	// refuse the correct secret of an id that is later given the same hash.
+	dummy bool
 }
 
 // A cache is everything that is known under one HMAC key. A flush replaces it
-// whole, so work that was under way lands in a cache that nobody asks any more.
+// whole, so hashes that were running store their results in a cache that is no
+// longer read.
 //
-// Lock order: mu, then the queue's locks. right's lock is taken alone.
+// Lock order: mu, then the queue's locks. accepted.mu is never held with another.
 type cache struct {
 	*tagger
-	right *rightTable
-	// wrong is a table of its own so that guessing cannot evict right secrets.
-	// The tag picks the place, and a newer attempt overwrites an older one.
+	accepted *acceptedSecrets
+	// wrong is a table of its own so that guessing cannot evict correct secrets.
+	// The tag picks the index, and a newer attempt overwrites an older one.
 	wrong [wrongTableSize]atomic.Pointer[attempt]
 
 	mu      sync.Mutex
-	flights map[attempt]*flight
+	pending map[attempt]*sharedHash
 }
 
-func newCache(size int) *cache {
-	return &cache{tagger: newTagger(), right: newRightTable(size), flights: make(map[attempt]*flight)}
+func newCache(size int, t *tagger) *cache {
+	return &cache{tagger: t, accepted: newAcceptedSecrets(size), pending: make(map[attempt]*sharedHash)}
 }
 
-// lookup takes no lock.
-func (c *cache) lookup(s slot, a attempt) (right, known bool) {
-	if r := c.right.load(s); r != nil && r.hash == a.hash && !a.decoy {
+// lookup returns the result of an attempt, if it is cached. It takes no lock.
+func (c *cache) lookup(s slot, a attempt) (correct, known bool) {
+	if r := c.accepted.load(s); r != nil && r.hash == a.hash && !a.dummy {
 		if r.tag.equal(a.tag) {
 			r.touch()
 			return true, true
@@ -52,10 +53,10 @@ func (c *cache) lookup(s slot, a attempt) (right, known bool) {
 			return false, true
 		}
 	}
-	w := c.wrongPlace(a).Load()
-	return false, w != nil && w.tag.equal(a.tag) && w.hash == a.hash && w.decoy == a.decoy
+	w := c.wrongEntry(a).Load()
+	return false, w != nil && w.tag.equal(a.tag) && w.hash == a.hash && w.dummy == a.dummy
 }
 
-func (c *cache) wrongPlace(a attempt) *atomic.Pointer[attempt] {
+func (c *cache) wrongEntry(a attempt) *atomic.Pointer[attempt] {
 	return &c.wrong[binary.LittleEndian.Uint32(a.tag[:])%wrongTableSize]
 }

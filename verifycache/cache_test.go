@@ -11,27 +11,27 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-func TestWrongSecretsCannotEvictRightOnes(t *testing.T) {
+func TestWrongSecretsCannotEvictCorrectOnes(t *testing.T) {
 	r := newRig(t, Options{CacheSize: 2, GuessRate: -1})
 	token, password := r.create("ci", generate()), r.create("mail", "hunter2")
-	r.expect(Accepted, 1, "", token)
-	r.expect(Accepted, 1, "mail", password)
+	r.expect(Accepted, oneHash, "", token)
+	r.expect(Accepted, oneHash, "mail", password)
 	for i := range wrongTableSize {
 		r.guess("mail", 1)
 		r.guess(fmt.Sprint("nobody", i), 1)
 	}
-	r.expect(Accepted, 0, "", token)
-	r.expect(Accepted, 0, "mail", password)
+	r.expect(Accepted, noHash, "", token)
+	r.expect(Accepted, noHash, "mail", password)
 	equal(t, "entries", r.Stats().Entries, 2)
 	equal(t, "evictions", r.Stats().Evictions, 0)
 }
 
-func TestWrongSecretMayBecomeRight(t *testing.T) {
+func TestWrongSecretMayBecomeCorrect(t *testing.T) {
 	eachKind(t, func(r *rig, secret, next string) {
 		r.create("ci", secret)
-		r.expect(Invalid, 1, "ci", next)
+		r.expect(Invalid, oneHash, "ci", next)
 		r.rotate("ci", next, 0)
-		r.expect(Accepted, 1, "ci", next)
+		r.expect(Accepted, oneHash, "ci", next)
 	})
 }
 
@@ -40,28 +40,28 @@ func TestColdEntriesAreEvictedFirst(t *testing.T) {
 	r := newRig(t, Options{CacheSize: size})
 	secrets := r.createMany(100)
 	for i, secret := range secrets {
-		r.expect(Accepted, 1, "", secret)
+		r.expect(Accepted, oneHash, "", secret)
 		equal(t, "entries", r.Stats().Entries, min(i+1, size))
 		for _, secret := range secrets[:min(i+1, hot)] {
-			r.expect(Accepted, 0, "", secret)
+			r.expect(Accepted, noHash, "", secret)
 		}
 	}
 	equal(t, "evictions", r.Stats().Evictions, uint64(len(secrets)-size))
-	r.expect(Accepted, 1, "", secrets[hot])
+	r.expect(Accepted, oneHash, "", secrets[hot])
 }
 
 func TestFullTableOfHotEntriesStillTakesANewOne(t *testing.T) {
 	r := newRig(t, Options{CacheSize: 3})
 	for _, secret := range r.createMany(10) {
-		r.expect(Accepted, 1, "", secret)
-		r.expect(Accepted, 0, "", secret)
+		r.expect(Accepted, oneHash, "", secret)
+		r.expect(Accepted, noHash, "", secret)
 	}
 	equal(t, "entries", r.Stats().Entries, 3)
 }
 
 func TestClockAndMapHoldTheSameRecords(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		table := newRightTable(rapid.IntRange(1, 5).Draw(t, "size"))
+		table := newAcceptedSecrets(rapid.IntRange(1, 5).Draw(t, "size"))
 		anySlot := func(t *rapid.T) slot { return slot{id: fmt.Sprint(rapid.IntRange(0, 7).Draw(t, "slot"))} }
 		t.Repeat(map[string]func(*rapid.T){
 			"insert": func(t *rapid.T) {
@@ -78,8 +78,8 @@ func TestClockAndMapHoldTheSameRecords(t *testing.T) {
 					t.Fatalf("%d records and %d on the clock, in a table of %d", len(records), len(table.clock), table.size)
 				}
 				for i, r := range table.clock {
-					if int(r.place) != i || records[r.slot] != r {
-						t.Fatalf("place %d holds a stray record", i)
+					if int(r.index) != i || records[r.slot] != r {
+						t.Fatalf("index %d holds a stray record", i)
 					}
 				}
 			},
@@ -98,9 +98,9 @@ func TestVerdictsHoldWhileEverythingElseMoves(t *testing.T) {
 	for _, secret := range secrets {
 		callers.Go(func() {
 			for {
-				right, wrong := r.Verify(t.Context(), "", []byte(secret)), r.Verify(t.Context(), "", []byte(forge(secret)))
-				if right.Reason != Accepted || wrong.Reason != Invalid {
-					t.Errorf("the right secret is %s and a wrong one %s", right.Reason, wrong.Reason)
+				correct, wrong := r.Verify(t.Context(), "", []byte(secret)), r.Verify(t.Context(), "", []byte(forge(secret)))
+				if correct.Reason != Accepted || wrong.Reason != Invalid {
+					t.Errorf("the correct secret is %s and a wrong one %s", correct.Reason, wrong.Reason)
 					return
 				}
 				select {

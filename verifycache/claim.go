@@ -2,7 +2,6 @@ package verifycache
 
 import (
 	"encoding/binary"
-	"time"
 
 	"github.com/tokend/tokend/shadow"
 )
@@ -13,46 +12,90 @@ type slot struct {
 	key string // empty for the secret that is not a generated token
 }
 
-// A claim is the stored hash that a presented secret has to match.
+// A claim is a presented secret, and the stored hash that it has to match.
 type claim struct {
 	slot
+	secret []byte
+	// hash is zero if nothing can match. A foreign hash has already matched, since
+	// the secret's digest is what found it.
 	hash shadow.Hash
-	// decoy marks a hash that belongs to another id. It is computed so that the
+	// dummy marks a hash that belongs to another id. It is computed so that the
 	// refusal takes the usual time, and its result never counts.
-	decoy bool
-	entry *shadow.Entry // nil for an unknown id
-	// idHash picks the guess budget's bucket. It is unset for generated tokens.
+	dummy   bool
+	entry   *shadow.Entry // nil for an unknown id
+	wrongID bool          // the request names another id than entry's
+	// idHash picks the guess budget's bucket. It is set only for chosen secrets.
 	idHash uint64
 }
 
-// claim finds the hash to check. It reports false where the refusal is certain
-// and its speed gives no id away.
-func (v *Verifier) claim(snapshot *shadow.Snapshot, id string, secret []byte, now time.Time) (claim, bool) {
-	if shadow.TokenShaped(secret) {
-		entry, credential, ok := snapshot.ByToken(secret, now)
-		if !ok {
-			return claim{entry: snapshot.ByID(id)}, false
-		}
-		return claim{slot: slot{entry.ID(), credential.Key}, hash: credential.Hash, entry: entry}, true
+// claim decides which part of a request is the secret, and finds its hash.
+func (b Batch) claim(r *Request) claim {
+	if c, found := b.foreignClaim(r.Whole); found {
+		return c
 	}
-
-	c := claim{slot: slot{id: id}, entry: snapshot.ByID(id)}
-	if id == "" || shadow.CheckSecret(secret) != nil {
-		return c, false
-	}
-	tag := v.ids.tag(id, nil)
-	c.idHash = binary.LittleEndian.Uint64(tag[:])
-	if c.entry != nil {
-		if credential, ok := c.entry.Credential("", now); ok {
-			c.id, c.hash = c.entry.ID(), credential.Hash // the cache keeps no string of the caller's
-			return c, true
+	placeholder := false
+	if r.Basic {
+		// The name is tried as a token even if it is an id, so that both take as long.
+		c, isToken := b.tokenClaim([]byte(r.ID))
+		if b.snapshot.ByID(r.ID) == nil {
+			if isToken {
+				return c
+			}
+			placeholder = shadow.IsPlaceholder(r.ID)
 		}
 	}
-	c.hash, c.decoy = snapshot.Decoy(binary.LittleEndian.Uint64(tag[8:]), now)
-	return c, c.decoy
+	c, isToken := b.tokenClaim(r.Secret)
+	switch {
+	case !isToken:
+		// A placeholder counts as an unknown id here. A quicker refusal would tell
+		// that no entry has that name.
+		return b.chosenClaim(r.ID, r.Secret)
+	case c.entry == nil:
+		c.entry = b.snapshot.ByID(r.ID)
+	default:
+		c.wrongID = r.ID != "" && r.ID != c.id && !placeholder
+	}
+	return c
 }
 
-func (c claim) refuse(reason Reason) Verdict {
+// tokenClaim reports whether text is a credential that needs no id: it has the
+// shape of a generated token, or the digest of a foreign one.
+func (b Batch) tokenClaim(text []byte) (c claim, isToken bool) {
+	if entry, credential, ok := b.snapshot.ByToken(text, b.now); ok {
+		return claim{slot: slot{entry.ID(), credential.Key}, secret: text, hash: credential.Hash, entry: entry}, true
+	}
+	c, found := b.foreignClaim(text)
+	return c, found || shadow.TokenShaped(text)
+}
+
+func (b Batch) foreignClaim(text []byte) (c claim, found bool) {
+	if entry, credential, ok := b.snapshot.ByForeignToken(text, b.now); ok {
+		return claim{slot: slot{id: entry.ID()}, hash: credential.Hash, entry: entry}, true
+	}
+	return claim{}, false
+}
+
+// chosenClaim finds the hash of id's chosen secret. An id that has none, or does
+// not exist, gets a dummy hash, so that timing does not tell which ids exist.
+func (b Batch) chosenClaim(id string, secret []byte) claim {
+	c := claim{slot: slot{id: id}, secret: secret, entry: b.snapshot.ByID(id)}
+	if id == "" || shadow.CheckSecret(secret) != nil {
+		return c
+	}
+	tag := b.verifier.ids.tag(id, nil)
+	c.idHash = binary.LittleEndian.Uint64(tag[:])
+	if c.entry != nil {
+		if credential, ok := c.entry.Credential("", b.now); ok && !credential.Hash.Foreign() {
+			c.hash = credential.Hash
+			return c
+		}
+	}
+	c.hash, c.dummy = b.snapshot.Decoy(binary.LittleEndian.Uint64(tag[8:]), b.now)
+	return c
+}
+
+// refuse returns a refusal that names the claim's entry, if it has one.
+func (c *claim) refuse(reason Reason) Verdict {
 	if c.entry == nil {
 		return Verdict{Reason: reason}
 	}

@@ -17,33 +17,33 @@ func TestWorkOfARefusal(t *testing.T) {
 
 	// Token-shaped, with a bad checksum or an unknown KEY.
 	for _, id := range []string{"", "ci", "nobody"} {
-		r.expect(Invalid, 0, id, mistype(token))
-		r.expect(Invalid, 0, id, generate())
+		r.expect(Invalid, noHash, id, mistype(token))
+		r.expect(Invalid, noHash, id, generate())
 	}
 	// A known KEY that is not cached.
 	forged := forge(token)
-	r.expect(Invalid, 1, "", forged)
-	r.expect(Invalid, 0, "", forged)
-	r.expect(Invalid, 1, "", forge(token))
-	r.expect(Accepted, 1, "", token)
+	r.expect(Invalid, oneHash, "", forged)
+	r.expect(Invalid, noHash, "", forged)
+	r.expect(Invalid, oneHash, "", forge(token))
+	r.expect(Accepted, oneHash, "", token)
 	// A known KEY whose secret is cached.
-	r.expect(Invalid, 0, "", forge(token))
-	r.expect(Accepted, 0, "", token)
+	r.expect(Invalid, noHash, "", forge(token))
+	r.expect(Accepted, noHash, "", token)
 	// Any other secret, while the store holds only generated tokens.
-	r.expect(Invalid, 0, "ci", "guess")
-	r.expect(Invalid, 0, "nobody", "guess")
+	r.expect(Invalid, noHash, "ci", "guess")
+	r.expect(Invalid, noHash, "nobody", "guess")
 
 	// Any other secret otherwise, whatever the id is.
 	r.create("mail", "hunter2")
 	r.create("locked", "guess")
 	r.rewrite(`"locked": {`, `"locked": {"disabeld": true, `)
-	r.expect(Accepted, 1, "mail", "hunter2")
+	r.expect(Accepted, oneHash, "mail", "hunter2")
 	for _, id := range []string{"mail", "nobody", "locked", "ci", "not:an id "} {
-		r.expect(Invalid, 1, id, "guess")
-		r.expect(Invalid, 0, id, "guess")
-		r.expect(Invalid, 1, id, "another guess")
+		r.expect(Invalid, oneHash, id, "guess")
+		r.expect(Invalid, noHash, id, "guess")
+		r.expect(Invalid, oneHash, id, "another guess")
 	}
-	r.expect(Invalid, 0, "mail", generate())
+	r.expect(Invalid, noHash, "mail", generate())
 }
 
 func TestWhatCannotBeASecretCostsNoHash(t *testing.T) {
@@ -51,47 +51,47 @@ func TestWhatCannotBeASecretCostsNoHash(t *testing.T) {
 	longest := r.create("mail", strings.Repeat("x", shadow.MaxSecretLen))
 	for _, id := range []string{"mail", "nobody"} {
 		for _, secret := range []string{"", longest + "x", "x\x00"} {
-			r.expect(Invalid, 0, id, secret)
+			r.expect(Invalid, noHash, id, secret)
 		}
 	}
-	r.expect(Invalid, 0, "", longest)
-	r.expect(Accepted, 1, "mail", longest)
+	r.expect(Invalid, noHash, "", longest)
+	r.expect(Accepted, oneHash, "mail", longest)
 }
 
-func TestIDBesideAGeneratedToken(t *testing.T) {
+func TestIDWithAGeneratedToken(t *testing.T) {
 	r := newRig(t, Options{})
 	secrets := r.createMany(2)
-	r.expect(Invalid, 1, "t1", secrets[0])
+	r.expect(Invalid, oneHash, "t1", secrets[0])
 	for _, id := range []string{"", "t0"} {
-		equal(t, "id", r.expect(Accepted, 0, id, secrets[0]).Entry.ID(), "t0")
+		equal(t, "id", r.expect(Accepted, noHash, id, secrets[0]).Entry.ID(), "t0")
 	}
 	for _, id := range []string{"t1", "T0", "t0 ", "nobody"} {
-		r.expect(Invalid, 0, id, secrets[0])
+		r.expect(Invalid, noHash, id, secrets[0])
 	}
 	r.change("t0", func(t *shadow.Token) { t.Disabled = true })
-	r.expect(Invalid, 1, "t1", secrets[0])
+	r.expect(Invalid, oneHash, "t1", secrets[0])
 }
 
 func TestLockedEntryRefusesItsWarmSecret(t *testing.T) {
 	eachKind(t, func(r *rig, secret, _ string) {
 		r.create("ci", secret)
-		r.expect(Accepted, 1, "ci", secret)
+		r.expect(Accepted, oneHash, "ci", secret)
 		r.rewrite(`"ci": {`, `"ci": {"disabeld": true, `)
-		r.expect(Invalid, 0, "ci", secret)
+		r.expect(Invalid, noHash, "ci", secret)
 		equal(r.t, "entries", r.Stats().Entries, 0)
 	})
 }
 
 // With one chosen secret in the store, every dummy hash is against that one.
-func TestDecoysOwnSecretIsRefused(t *testing.T) {
+func TestSecretOfADummyHashIsRefused(t *testing.T) {
 	for _, noCache := range []bool{false, true} {
 		r := newRig(t, Options{NoCache: noCache})
 		secret := r.create("mail", "hunter2")
 		r.create("ci", generate())
-		r.expect(Accepted, 1, "mail", secret)
+		r.expect(Accepted, oneHash, "mail", secret)
 		entries := r.Stats().Entries
-		r.expect(Invalid, 1, "nobody", secret)
-		r.expect(Invalid, 1, "ci", secret)
+		r.expect(Invalid, oneHash, "nobody", secret)
+		r.expect(Invalid, oneHash, "ci", secret)
 		equal(t, "entries", r.Stats().Entries, entries)
 	}
 }
@@ -100,9 +100,9 @@ func TestDummyRefusalDoesNotOutliveTheIDsCreation(t *testing.T) {
 	r := newRig(t, Options{})
 	shared := r.credential("hunter2")
 	r.put(shadow.Token{ID: "mail", Current: shared})
-	r.expect(Invalid, 1, "copy", "hunter2")
+	r.expect(Invalid, oneHash, "copy", "hunter2")
 	r.put(shadow.Token{ID: "copy", Current: shared})
-	r.expect(Accepted, 1, "copy", "hunter2")
+	r.expect(Accepted, oneHash, "copy", "hunter2")
 }
 
 func TestDummyHashesTakeTheSameQueue(t *testing.T) {
@@ -116,8 +116,8 @@ func TestDummyHashesTakeTheSameQueue(t *testing.T) {
 	r.finish(Invalid, first, second)
 
 	r.fillOtherLane()
-	r.expect(Busy, 0, "nobody", "another guess")
-	r.expect(Busy, 0, "mail", "another guess")
+	r.expect(Busy, noHash, "nobody", "another guess")
+	r.expect(Busy, noHash, "mail", "another guess")
 }
 
 func (r *rig) createBcrypt(id, secret string) {
@@ -136,11 +136,11 @@ func TestEachUnknownIDKeepsToOneRealCost(t *testing.T) {
 	seen := make(map[string]bool)
 	for i := range 40 {
 		id := fmt.Sprint("nobody", i)
-		r.expect(Invalid, 1, id, "guess")
+		r.expect(Invalid, oneHash, id, "guess")
 		first := scheme
 		seen[first] = true
 		r.FlushCache()
-		r.expect(Invalid, 1, id, "another guess")
+		r.expect(Invalid, oneHash, id, "another guess")
 		equal(t, "scheme", scheme, first)
 	}
 	equal(t, "schemes used", len(seen), 2)
@@ -151,6 +151,6 @@ func TestTwoSecretsMayMatchOneHash(t *testing.T) {
 	r := newRig(t, Options{})
 	prefix := strings.Repeat("x", 72)
 	r.createBcrypt("old", prefix)
-	r.expect(Accepted, 1, "old", prefix+"a")
-	r.expect(Accepted, 1, "old", prefix+"b")
+	r.expect(Accepted, oneHash, "old", prefix+"a")
+	r.expect(Accepted, oneHash, "old", prefix+"b")
 }

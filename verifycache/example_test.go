@@ -79,7 +79,7 @@ func ExampleVerifier_Verify() {
 	// 401 bad token
 }
 
-// scratchStore does what `tokend create ci --scope deploy` would, in a temporary folder.
+// scratchStore does what `tokend create ci --scope deploy` would, in a temporary directory.
 func scratchStore() (path string, token []byte) {
 	dir, err := os.MkdirTemp("", "verifycache")
 	if err != nil {

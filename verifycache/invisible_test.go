@@ -82,9 +82,9 @@ func newProof(t *testing.T) *proof {
 	return p
 }
 
-// A contestant is one verifier. Each of its hashes calls afterHash
+// A variant is one verifier under test. Each of its hashes calls afterHash
 // between the work and the insert.
-type contestant struct {
+type variant struct {
 	*Verifier
 	name      string
 	afterHash func()
@@ -95,10 +95,10 @@ type world struct {
 	*proof
 	model
 	clock
-	path        string
-	store       *shadow.Store
-	contestants []*contestant
-	asked       []request
+	path     string
+	store    *shadow.Store
+	variants []*variant
+	asked    []request
 }
 
 func (p *proof) run(t *rapid.T) {
@@ -114,11 +114,11 @@ func (p *proof) run(t *rapid.T) {
 	}
 	defer w.store.Close()
 	for name, options := range map[string]Options{"on": {}, "off": {NoCache: true}, "tiny": {CacheSize: 1}, "contended": {}} {
-		c := &contestant{name: name}
+		c := &variant{name: name}
 		options.GuessRate = -1 // when a caller is told "busy" may differ
 		options.OnHash = func(string, time.Duration) { c.afterHash() }
 		c.Verifier = newVerifier(w.store, options, w.now, rigCores)
-		w.contestants = append(w.contestants, c)
+		w.variants = append(w.variants, c)
 	}
 
 	t.Repeat(map[string]func(*rapid.T){
@@ -139,12 +139,12 @@ func (p *proof) run(t *rapid.T) {
 			w.move(rapid.SampledFrom([]time.Duration{time.Hour, time.Hour - 1, 1, -time.Hour}).Draw(t, "by"))
 		},
 		"flush": func(*rapid.T) {
-			for _, c := range w.contestants {
+			for _, c := range w.variants {
 				c.FlushCache()
 			}
 		},
 	})
-	for _, c := range w.contestants {
+	for _, c := range w.variants {
 		stats := c.Stats()
 		p.reached["hit"] += int(stats.Hits)
 		p.reached["eviction"] += int(stats.Evictions)
@@ -173,26 +173,26 @@ func (w *world) askAgain(t *rapid.T) {
 	}
 }
 
-// ask puts r to every contestant. meanwhile runs once each has either answered,
-// or hashed and not yet inserted. All are judged by the moment of asking.
+// ask puts r to every variant. meanwhile runs once each has either answered,
+// or hashed and not yet inserted. All must answer as of the moment of asking.
 func (w *world) ask(t *rapid.T, r request, meanwhile func()) {
-	want, contend := w.judge(r, w.now()), rapid.Bool().Draw(t, "contend")
+	want, contend := w.verify(r, w.now()), rapid.Bool().Draw(t, "contend")
 	ctx := context.Background()
 	if w.bad {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Millisecond) // rather than wait for a rewrite
 		defer cancel()
 	}
-	got, resume := make([]answer, len(w.contestants)), make(chan struct{})
+	got, resume := make([]answer, len(w.variants)), make(chan struct{})
 	var stopped, answered sync.WaitGroup
-	for i, c := range w.contestants {
+	for i, c := range w.variants {
 		stopped.Add(1)
 		stop, unlock := sync.OnceFunc(stopped.Done), func() {}
 		c.afterHash = func() {
 			stop()
 			<-resume
 			if contend && c.name == "contended" {
-				lock := &c.cache.Load().right.mu
+				lock := &c.cache.Load().accepted.mu
 				lock.Lock()
 				unlock = lock.Unlock
 			}
@@ -210,12 +210,12 @@ func (w *world) ask(t *rapid.T, r request, meanwhile func()) {
 		meanwhile()
 	}()
 
-	for i, c := range w.contestants {
+	for i, c := range w.variants {
 		if got[i] != want {
 			t.Fatalf("with the cache %s, %+v gets %+v; the model says %+v", c.name, r, got[i], want)
 		}
 		if token, cache := w.tokens[r.id], c.cache.Load(); token != nil && cache != nil {
-			if record := cache.right.load(slot{r.id, token.Key}); record != nil && record.hash.Text() != token.Hash {
+			if record := cache.accepted.load(slot{r.id, token.Key}); record != nil && record.hash.Text() != token.Hash {
 				w.reached["late insert of a replaced hash"]++
 			}
 		}

@@ -95,7 +95,7 @@ func (m *model) locked(t *modelToken, now time.Time) bool {
 		slices.ContainsFunc(t.keys(), func(key string) bool { return uses[key] > 1 })
 }
 
-func (m *model) judge(r request, now time.Time) answer {
+func (m *model) verify(r request, now time.Time) answer {
 	if m.bad {
 		return answer{reason: Unavailable}
 	}

@@ -20,16 +20,17 @@ const (
 
 	tokenLaneLength = 4096 // one for each of the daemon's connections
 	otherLaneLength = 256
-	// With the cache off, each of a token's callers needs a place of its own.
-	tokenPlacesPerID = 128
-	otherPlacesPerID = 32
+	// With the cache off, each of a token's callers needs a job of its own.
+	tokenJobsPerID = 128
+	otherJobsPerID = 32
 )
 
 var errQueueFull = errors.New("the hash queue is full")
 
 // A queue bounds the workers, the memory and the waiting time of all hashing.
-// Its two lanes share nothing, so guesses at other secrets, for which anybody
-// can cause a hash, never stand in front of generated tokens.
+// It has one lane for generated tokens and one for chosen secrets. They share
+// nothing, so guesses at chosen secrets, for which anybody can cause a hash,
+// never delay generated tokens.
 type queue struct {
 	tokens, others *lane
 	hashes         atomic.Uint64
@@ -37,32 +38,33 @@ type queue struct {
 }
 
 func newQueue(cores int, onHash func(string, time.Duration)) *queue {
-	// Guesses, be they at other secrets or at one KEY, leave cores for cache hits.
+	// Guesses at chosen secrets, or at one KEY, get half the cores and leave the
+	// rest for cache hits.
 	half := max(cores/2, 1)
 	return &queue{
-		tokens: newLane(laneLimits{workers: cores, places: tokenLaneLength, workersPerID: half, placesPerID: tokenPlacesPerID}),
-		others: newLane(laneLimits{workers: half, places: otherLaneLength, workersPerID: half, placesPerID: otherPlacesPerID}),
+		tokens: newLane(laneLimits{workers: cores, jobs: tokenLaneLength, workersPerID: half, jobsPerID: tokenJobsPerID}),
+		others: newLane(laneLimits{workers: half, jobs: otherLaneLength, workersPerID: half, jobsPerID: otherJobsPerID}),
 		onHash: onHash,
 	}
 }
 
-// A lane serves ids in turn: a hash waits first behind those of its own id, and
+// A lane is fair among ids: a hash waits first behind those of its own id, and
 // only then for a worker, so a flood at one id delays another by one hash.
 type lane struct {
 	limits          laneLimits
 	workers, memory *semaphore.Weighted
 
-	mu     sync.Mutex
-	places int
-	byID   map[string]*idQueue
+	mu   sync.Mutex
+	jobs int
+	byID map[string]*idQueue
 }
 
-// laneLimits count a hash as holding a place both while it waits and while it runs.
-type laneLimits struct{ workers, places, workersPerID, placesPerID int }
+// laneLimits bound a lane. A job counts both while it waits and while it runs.
+type laneLimits struct{ workers, jobs, workersPerID, jobsPerID int }
 
 type idQueue struct {
-	places int // guarded by lane.mu
-	turns  *semaphore.Weighted
+	jobs    int // guarded by lane.mu
+	workers *semaphore.Weighted
 }
 
 func newLane(limits laneLimits) *lane {
@@ -76,21 +78,21 @@ func newLane(limits laneLimits) *lane {
 func (l *lane) depth() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.places
+	return l.jobs
 }
 
-// A place in a lane is the right to call hash, which must happen exactly once.
-type place struct {
+// A job is a hash that a lane has admitted. Its hash method must be called exactly once.
+type job struct {
 	queue  *queue
 	lane   *lane
 	own    *idQueue
 	id     string
 	stored shadow.Hash
-	decoy  bool
+	dummy  bool
 }
 
-// join never waits.
-func (q *queue) join(c claim) (place, error) {
+// join admits a job, or fails at once if the lane is full.
+func (q *queue) join(c claim) (job, error) {
 	l := q.others
 	if c.key != "" {
 		l = q.tokens
@@ -98,47 +100,52 @@ func (q *queue) join(c claim) (place, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	own := l.byID[c.id]
-	if l.places >= l.limits.places || own != nil && own.places >= l.limits.placesPerID {
-		return place{}, errQueueFull
+	if l.jobs >= l.limits.jobs || own != nil && own.jobs >= l.limits.jobsPerID {
+		return job{}, errQueueFull
 	}
 	if own == nil {
-		own = &idQueue{turns: semaphore.NewWeighted(int64(l.limits.workersPerID))}
+		own = &idQueue{workers: semaphore.NewWeighted(int64(l.limits.workersPerID))}
 		l.byID[c.id] = own
 	}
-	l.places++
-	own.places++
-	return place{queue: q, lane: l, own: own, id: c.id, stored: c.hash, decoy: c.decoy}, nil
+	l.jobs++
+	own.jobs++
+	return job{queue: q, lane: l, own: own, id: c.id, stored: c.hash, dummy: c.dummy}, nil
 }
 
-// hash waits for its turn and checks secret. Once begun, a hash runs to its end.
-func (p place) hash(ctx context.Context, secret []byte) (right bool, err error) {
-	defer p.leave()
+// hash waits for a worker and checks secret. Once begun, a hash runs to its end.
+func (j job) hash(ctx context.Context, secret []byte) (correct bool, err error) {
+	defer j.leave()
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	for _, need := range []struct {
 		from   *semaphore.Weighted
 		amount int64
-	}{{p.own.turns, 1}, {p.lane.workers, 1}, {p.lane.memory, min(p.stored.Memory(), laneMemory)}} {
+	}{{j.own.workers, 1}, {j.lane.workers, 1}, {j.lane.memory, min(j.stored.Memory(), laneMemory)}} {
 		if err := need.from.Acquire(ctx, need.amount); err != nil {
 			return false, err
 		}
 		defer need.from.Release(need.amount)
 	}
 
-	p.queue.hashes.Add(1)
-	began := time.Now()
-	right = p.stored.Verify(secret)
-	if p.queue.onHash != nil {
-		p.queue.onHash(p.stored.Scheme(), time.Since(began))
-	}
-	return right && !p.decoy, nil
+	return j.queue.compute(j.stored, secret) && !j.dummy, nil
 }
 
-func (p place) leave() {
-	p.lane.mu.Lock()
-	defer p.lane.mu.Unlock()
-	p.lane.places--
-	if p.own.places--; p.own.places == 0 {
-		delete(p.lane.byID, p.id)
+// compute checks secret against a stored hash at once, and counts the hash.
+func (q *queue) compute(stored shadow.Hash, secret []byte) bool {
+	q.hashes.Add(1)
+	began := time.Now()
+	correct := stored.Verify(secret)
+	if q.onHash != nil {
+		q.onHash(stored.Scheme(), time.Since(began))
+	}
+	return correct
+}
+
+func (j job) leave() {
+	j.lane.mu.Lock()
+	defer j.lane.mu.Unlock()
+	j.lane.jobs--
+	if j.own.jobs--; j.own.jobs == 0 {
+		delete(j.lane.byID, j.id)
 	}
 }

@@ -12,23 +12,23 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// A line drives a queue in a synctest bubble. A hash that has begun goes on until told.
-type line struct {
+// A queueTest drives a queue in a synctest bubble. A hash that has begun goes on until told.
+type queueTest struct {
 	*queue
 	t    *testing.T
 	step chan struct{}
 	jobs sync.WaitGroup
 }
 
-func inLine(t *testing.T, cores int, test func(*line)) {
+func withQueue(t *testing.T, cores int, test func(*queueTest)) {
 	synctest.Test(t, func(t *testing.T) {
-		l := &line{t: t, step: make(chan struct{})}
+		l := &queueTest{t: t, step: make(chan struct{})}
 		l.queue = newQueue(cores, func(string, time.Duration) { <-l.step })
 		defer func() {
 			close(l.step)
 			l.jobs.Wait()
 			for _, lane := range []*lane{l.tokens, l.others} {
-				equal(t, "places and ids left", lane.places+len(lane.byID), 0)
+				equal(t, "jobs and ids left", lane.jobs+len(lane.byID), 0)
 			}
 		}()
 		test(l)
@@ -40,7 +40,7 @@ func otherClaim(id string) claim { return claim{slot: slot{id: id}} }
 
 // add queues a hash, and returns once it runs or waits. The empty secret is
 // refused unhashed, so only the queue sees what the stored hash would cost.
-func (l *line) add(c claim) <-chan error {
+func (l *queueTest) add(c claim) <-chan error {
 	l.t.Helper()
 	p, err := l.join(c)
 	if err != nil {
@@ -55,16 +55,16 @@ func (l *line) add(c claim) <-chan error {
 	return done
 }
 
-func (l *line) endOne() {
+func (l *queueTest) endOne() {
 	l.step <- struct{}{}
 	synctest.Wait()
 }
 
-func (l *line) begun() int { return int(l.hashes.Load()) }
+func (l *queueTest) begun() int { return int(l.hashes.Load()) }
 
 func TestWorkersOfEachLane(t *testing.T) {
 	for _, c := range []struct{ cores, others, oneKey int }{{1, 1, 1}, {2, 1, 1}, {3, 1, 1}, {8, 4, 4}} {
-		inLine(t, c.cores, func(l *line) {
+		withQueue(t, c.cores, func(l *queueTest) {
 			for i := range 20 {
 				l.add(otherClaim(fmt.Sprint(i)))
 			}
@@ -81,11 +81,11 @@ func TestWorkersOfEachLane(t *testing.T) {
 	}
 }
 
-func TestPlacesAreBounded(t *testing.T) {
+func TestJobsAreBounded(t *testing.T) {
 	for _, c := range []struct {
 		claim         func(string) claim
 		length, perID int
-	}{{tokenClaim, tokenLaneLength, tokenPlacesPerID}, {otherClaim, otherLaneLength, otherPlacesPerID}} {
+	}{{tokenClaim, tokenLaneLength, tokenJobsPerID}, {otherClaim, otherLaneLength, otherJobsPerID}} {
 		q := newQueue(2, nil)
 		take := func(id func(int) string) (n int) {
 			for i := range 2 * c.length {
@@ -95,14 +95,14 @@ func TestPlacesAreBounded(t *testing.T) {
 			}
 			return n
 		}
-		equal(t, "places of one id", take(func(int) string { return "flooded" }), c.perID)
-		equal(t, "places left for others", take(func(i int) string { return fmt.Sprint(i) }), c.length-c.perID)
+		equal(t, "jobs of one id", take(func(int) string { return "flooded" }), c.perID)
+		equal(t, "jobs left for others", take(func(i int) string { return fmt.Sprint(i) }), c.length-c.perID)
 	}
 }
 
 func TestFloodAtOneIDDelaysAnotherByOneHash(t *testing.T) {
-	inLine(t, 1, func(l *line) {
-		for range otherPlacesPerID {
+	withQueue(t, 1, func(l *queueTest) {
+		for range otherJobsPerID {
 			l.add(otherClaim("flooded"))
 		}
 		bystander := l.add(otherClaim("bystander"))
@@ -113,7 +113,7 @@ func TestFloodAtOneIDDelaysAnotherByOneHash(t *testing.T) {
 }
 
 func TestWaitingTimeIsBounded(t *testing.T) {
-	inLine(t, 1, func(l *line) {
+	withQueue(t, 1, func(l *queueTest) {
 		running := l.add(tokenClaim("a"))
 		began := time.Now()
 		for _, waiting := range []<-chan error{l.add(tokenClaim("a")), l.add(tokenClaim("b"))} {
@@ -132,7 +132,7 @@ func TestMemoryIsBounded(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		inLine(t, 64, func(l *line) {
+		withQueue(t, 64, func(l *queueTest) {
 			for i := range 20 {
 				l.add(claim{slot: slot{id: fmt.Sprint(i)}, hash: hash})
 			}
@@ -148,7 +148,7 @@ func TestMemoryIsBounded(t *testing.T) {
 func TestGuessingCannotStarveGeneratedTokens(t *testing.T) {
 	r := newRig(t, Options{})
 	token, password := r.create("ci", generate()), r.create("mail", "hunter2")
-	r.expect(Accepted, 1, "mail", password)
+	r.expect(Accepted, oneHash, "mail", password)
 	release := r.hold()
 	guesses := make([]<-chan Reason, otherLaneLength)
 	for i := range guesses {
@@ -158,10 +158,10 @@ func TestGuessingCannotStarveGeneratedTokens(t *testing.T) {
 	r.awaitHeld(rigCores / 2)
 	r.letNewOnesPass()
 
-	r.expect(Busy, 0, "mail", "guess")
-	r.expect(Accepted, 0, "mail", password)
-	r.expect(Accepted, 1, "", token)
+	r.expect(Busy, noHash, "mail", "guess")
+	r.expect(Accepted, noHash, "mail", password)
+	r.expect(Accepted, oneHash, "", token)
 	release()
 	r.finish(Invalid, guesses...)
-	r.expect(Invalid, 1, "mail", "guess") // "busy" was not remembered as "wrong"
+	r.expect(Invalid, oneHash, "mail", "guess") // "busy" was not remembered as "wrong"
 }

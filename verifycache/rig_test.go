@@ -30,13 +30,13 @@ type clock struct {
 func (c *clock) now() time.Time       { return c.start.Add(time.Duration(c.offset.Load())) }
 func (c *clock) move(d time.Duration) { c.offset.Add(int64(d)) }
 
-// A gate stops hashes after their work and before their insert.
-type gate struct {
+// A hashBlocker stops hashes after their work and before their insert.
+type hashBlocker struct {
 	shut atomic.Pointer[chan struct{}]
 	held atomic.Int64 // hashes stopped so far
 }
 
-func (g *gate) onHash(string, time.Duration) {
+func (g *hashBlocker) onHash(string, time.Duration) {
 	if shut := g.shut.Load(); shut != nil {
 		g.held.Add(1)
 		<-*shut
@@ -44,7 +44,7 @@ func (g *gate) onHash(string, time.Duration) {
 }
 
 // hold stops every hash until release is called.
-func (g *gate) hold() (release func()) {
+func (g *hashBlocker) hold() (release func()) {
 	shut := make(chan struct{})
 	g.shut.Store(&shut)
 	return sync.OnceFunc(func() {
@@ -53,13 +53,13 @@ func (g *gate) hold() (release func()) {
 	})
 }
 
-func (g *gate) letNewOnesPass() { g.shut.Store(nil) }
+func (g *hashBlocker) letNewOnesPass() { g.shut.Store(nil) }
 
-// A rig is a verifier on a real file, with a clock and a gate.
+// A rig is a verifier on a real file, with a clock and a way to block hashes.
 type rig struct {
 	*Verifier
 	clock
-	gate
+	hashBlocker
 	t    testing.TB
 	path string
 }
@@ -155,13 +155,19 @@ func (r *rig) delete(id string) {
 	r.edit(func(d *shadow.Draft) error { return d.Delete(id) })
 }
 
-// rewrite replaces some of the file's text, as an editor would.
+// rewrite rejobs some of the file's text, as an editor would.
 func (r *rig) rewrite(old, new string) {
 	r.t.Helper()
 	data, err := os.ReadFile(r.path)
 	r.must(err)
 	r.must(os.WriteFile(r.path, bytes.Replace(data, []byte(old), []byte(new), 1), 0o640))
 }
+
+// What a request is expected to cost.
+const (
+	noHash  = 0
+	oneHash = 1
+)
 
 // expect makes one request, and checks its verdict and how many hashes it cost.
 func (r *rig) expect(want Reason, hashes uint64, id, secret string, scopes ...string) Verdict {
@@ -215,28 +221,28 @@ func (r *rig) awaitQueued(want int) {
 
 func (r *rig) awaitCallers(want int) {
 	r.t.Helper()
-	r.await("callers in flights", want, func() (n int) {
+	r.await("callers waiting for a hash", want, func() (n int) {
 		c := r.cache.Load()
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		for _, f := range c.flights {
+		for _, f := range c.pending {
 			n += f.callers
 		}
 		return n
 	})
 }
 
-// fillOtherLane takes every place for secrets that are not generated tokens.
+// fillOtherLane takes every job for secrets that are not generated tokens.
 func (r *rig) fillOtherLane() (empty func()) {
 	r.t.Helper()
-	places := make([]place, otherLaneLength)
-	for i := range places {
+	jobs := make([]job, otherLaneLength)
+	for i := range jobs {
 		var err error
-		places[i], err = r.queue.join(claim{slot: slot{id: fmt.Sprint("filler", i)}})
+		jobs[i], err = r.queue.join(claim{slot: slot{id: fmt.Sprint("filler", i)}})
 		r.must(err)
 	}
 	return func() {
-		for _, p := range places {
+		for _, p := range jobs {
 			p.leave()
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 )
 
+const keySize = sha256.Size
+
 // A tag stands for an id and a secret. Without the key it tells nothing of either.
 type tag [sha256.Size]byte
 
@@ -16,6 +18,7 @@ func (t tag) equal(other tag) bool { return hmac.Equal(t[:], other[:]) }
 
 // A tagger makes tags with HMAC-SHA-256 under a random key of its own.
 type tagger struct {
+	key  []byte
 	macs sync.Pool // of *keyedMAC; keying costs more than a tag does
 }
 
@@ -25,9 +28,13 @@ type keyedMAC struct {
 }
 
 func newTagger() *tagger {
-	key := make([]byte, sha256.Size)
+	key := make([]byte, keySize)
 	rand.Read(key) // never fails
-	t := new(tagger)
+	return newKeyedTagger(key)
+}
+
+func newKeyedTagger(key []byte) *tagger {
+	t := &tagger{key: key}
 	t.macs.New = func() any {
 		mac := &keyedMAC{Hash: hmac.New(sha256.New, key)}
 		mac.Reset() // saves the keyed state, which each later Reset copies back whole
@@ -42,7 +49,7 @@ func (t *tagger) tag(id string, secret []byte) tag {
 	return mac.tag(id, secret)
 }
 
-// tag leaves neither id nor secret behind, since a MAC may rest long in the pool.
+// tag leaves neither id nor secret behind, since a MAC may stay long in the pool.
 func (mac *keyedMAC) tag(id string, secret []byte) tag {
 	// The length keeps ("ab", "c") apart from ("a", "bc").
 	mac.scratch = append(binary.AppendUvarint(mac.scratch[:0], uint64(len(id))), id...)

@@ -1,6 +1,10 @@
 package verifycache
 
-import "github.com/tokend/tokend/shadow"
+import (
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
 
 // A Reason is the outcome of a check, in the words of the HTTP API.
 type Reason string
@@ -11,18 +15,20 @@ const (
 	// Invalid stands for a wrong secret and an unknown or locked id alike.
 	Invalid Reason = "invalid"
 
-	// Expired, Disabled and LacksScope are given only for the right secret.
-	Expired    Reason = "expired"
-	Disabled   Reason = "disabled"
-	LacksScope Reason = "scope"
+	// These five are given only for the correct secret. The first that applies counts.
+	Disabled     Reason = "disabled"
+	Expired      Reason = "expired"
+	WrongAddress Reason = "address"
+	LacksScope   Reason = "scope"
+	RateLimited  Reason = "rate"
 
 	// Busy (too much hashing or guessing) and Unavailable (a bad file) mean that
-	// the secret was not checked. It may be right.
+	// the secret was not checked. It may be correct.
 	Busy        Reason = "busy"
 	Unavailable Reason = "unavailable"
 )
 
-// A Verdict is the answer to one call of [Verifier.Verify]. The zero Verdict refuses.
+// A Verdict is the answer to one request. The zero Verdict refuses.
 type Verdict struct {
 	Reason Reason
 	// Entry is the token that was accepted. It is nil for every refusal.
@@ -34,6 +40,18 @@ type Verdict struct {
 	// the store. It is never text that only the caller supplied, which could be
 	// a misplaced secret. In a refusal it says nothing of who the caller is.
 	Subject string
+	// WrongID is for logs too: the verdict is [Invalid] because a correct token
+	// came with an id that is not its own.
+	WrongID bool
+	// Quota is set if the secret is correct and its token has a rate.
+	Quota Quota
+}
+
+// A Quota is the state of a token's rate limit after a request.
+type Quota struct {
+	Limit      int           // the size of the bucket; zero for a token without a rate
+	Remaining  int           // how many more requests would be accepted at once
+	RetryAfter time.Duration // with [RateLimited], the time until one would be
 }
 
 // Accepted reports whether the caller may come in.

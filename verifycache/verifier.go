@@ -1,11 +1,11 @@
-// Package verifycache decides whether a secret is good, and remembers the
-// hashing so that it is done once.
+// Package verifycache decides whether a request is accepted, and caches the
+// result of each hash so that it is computed once.
 //
 // The cache holds facts that cannot go stale: that a secret does, or does not,
 // match a stored hash. All that can change (whether the token exists, its hash,
-// its expiry, its scopes, whether it is disabled) is read from a current snapshot
-// on every call. So no state of the cache can admit a revoked token; at worst it
-// costs a hash. Secrets are held only as HMAC tags under a random key.
+// its expiry, scopes and limits, whether it is disabled) is read from a current
+// snapshot on every call. So no state of the cache can admit a revoked token; at
+// worst it costs a hash. Secrets are held only as HMAC tags under a random key.
 //
 // A [Verifier] is safe for concurrent use, and needs no daemon.
 package verifycache
@@ -30,7 +30,7 @@ const (
 
 // Options configure a [Verifier]. The zero value is ready to use.
 type Options struct {
-	// CacheSize bounds the number of right secrets that are remembered.
+	// CacheSize bounds the number of correct secrets that are cached.
 	CacheSize int
 	// NoCache starts the verifier with its cache disabled.
 	NoCache bool
@@ -38,7 +38,7 @@ type Options struct {
 	// secret that is not a generated token. A negative rate is no limit.
 	GuessRate int
 	// OnHash, if set, is told how long each hash took, from any goroutine. It
-	// runs in the hash's worker, so it must be quick.
+	// delays the verdict, so it must be quick.
 	OnHash func(scheme string, took time.Duration)
 }
 
@@ -50,6 +50,7 @@ type Verifier struct {
 	cache     atomic.Pointer[cache] // nil while disabled
 	queue     *queue
 	budget    *budget
+	rates     *rateLimiter
 	ids       *tagger // keyed hashes of ids; unlike the cache's key, it outlives a flush
 
 	hits                         *xsync.Counter
@@ -68,6 +69,7 @@ func newVerifier(store *shadow.Store, options Options, now func() time.Time, cor
 		cacheSize: cmp.Or(max(options.CacheSize, 0), DefaultCacheSize),
 		queue:     newQueue(cores, options.OnHash),
 		budget:    newBudget(cmp.Or(options.GuessRate, DefaultGuessRate), now),
+		rates:     newRateLimiter(store, now),
 		ids:       newTagger(),
 		hits:      xsync.NewCounter(),
 	}
@@ -75,52 +77,27 @@ func newVerifier(store *shadow.Store, options Options, now func() time.Time, cor
 		v.EnableCache()
 	}
 	store.OnChange(func(changes []shadow.Change) {
+		v.rates.update(changes)
 		if c := v.cache.Load(); c != nil {
-			c.right.clear(changes)
+			c.accepted.clear(changes)
 		}
 	})
 	return v
 }
 
-// Verify judges a secret by the file as it is when Verify is called. The id may
-// be empty for a generated token. The token must hold every one of scopes.
-//
-// Verify does not keep secret. It waits for its turn to hash for five seconds at
-// most; if ctx ends sooner the verdict is [Busy] or [Unavailable].
+// Verify checks a secret against the file as it is when Verify is called. The id
+// may be empty for a generated or foreign token. The token must hold every one
+// of scopes. It is [Verifier.Check] for a client whose address is unknown.
 func (v *Verifier) Verify(ctx context.Context, id string, secret []byte, scopes ...string) Verdict {
-	snapshot, err := v.store.Snapshot(ctx)
-	if err != nil {
-		return Verdict{Reason: Unavailable}
-	}
-	now := v.now()
-	claim, worthChecking := v.claim(snapshot, id, secret, now)
-	if !worthChecking {
-		return claim.refuse(Invalid)
-	}
-	right, err := v.check(ctx, claim, secret)
-	switch entry := claim.entry; {
-	case err != nil:
-		return claim.refuse(Busy)
-	case !right, claim.decoy, id != "" && id != entry.ID():
-		return claim.refuse(Invalid)
-	case entry.Disabled():
-		return claim.refuse(Disabled)
-	case entry.Expired(now):
-		return claim.refuse(Expired)
-	case !holdsAll(entry, scopes):
-		return claim.refuse(LacksScope)
-	default:
-		return Verdict{Reason: Accepted, Entry: entry, Key: claim.key, Subject: entry.ID()}
-	}
+	return v.Check(ctx, Request{ID: id, Secret: secret, Scopes: scopes})
 }
 
-func holdsAll(entry *shadow.Entry, scopes []string) bool {
-	for _, scope := range scopes {
-		if !entry.HasScope(scope) {
-			return false
-		}
-	}
-	return true
+// Check verifies a request against the file as it is when Check is called.
+//
+// It does not keep the secret. It waits in the hash queue for five seconds at
+// most; if ctx ends sooner the verdict is [Busy] or [Unavailable].
+func (v *Verifier) Check(ctx context.Context, r Request) Verdict {
+	return v.Batch(ctx).Check(ctx, r)
 }
 
 // FlushCache forgets every secret and draws a new key. A disabled cache stays so.
@@ -128,7 +105,7 @@ func (v *Verifier) FlushCache() {
 	// A whole new cache, because xsync's Clear can return without clearing. If
 	// the swap fails, another call has just flushed or disabled it.
 	if old := v.cache.Load(); old != nil {
-		v.cache.CompareAndSwap(old, newCache(v.cacheSize))
+		v.cache.CompareAndSwap(old, newCache(v.cacheSize, newTagger()))
 	}
 }
 
@@ -137,17 +114,17 @@ func (v *Verifier) FlushCache() {
 func (v *Verifier) DisableCache() { v.cache.Store(nil) }
 
 // EnableCache turns a disabled cache on, empty. An enabled one stays as it is.
-func (v *Verifier) EnableCache() { v.cache.CompareAndSwap(nil, newCache(v.cacheSize)) }
+func (v *Verifier) EnableCache() { v.cache.CompareAndSwap(nil, newCache(v.cacheSize, newTagger())) }
 
 // Stats are a verifier's gauges, and its counters since it was made.
 type Stats struct {
 	CacheEnabled bool
-	Entries      int    // right secrets in the cache
-	Hits         uint64 // secrets that the cache knew, as right or as wrong
+	Entries      int    // correct secrets in the cache
+	Hits         uint64 // secrets that the cache knew, as correct or as wrong
 	Misses       uint64
-	Contended    uint64 // inserts given up because the lock was held
+	Contended    uint64 // inserts that found the lock held
 	Evictions    uint64 // entries dropped to make room
-	Hashes       uint64 // stored-hash checks, those against decoys included
+	Hashes       uint64 // stored-hash checks, dummy hashes included
 	QueuedTokens int    // hashes of generated tokens, waiting or running
 	QueuedOthers int    // the same for other secrets
 }
@@ -160,7 +137,7 @@ func (v *Verifier) Stats() Stats {
 		Hashes: v.queue.hashes.Load(), QueuedTokens: v.queue.tokens.depth(), QueuedOthers: v.queue.others.depth(),
 	}
 	if c := v.cache.Load(); c != nil {
-		stats.CacheEnabled, stats.Entries = true, c.right.records.Size()
+		stats.CacheEnabled, stats.Entries = true, c.accepted.records.Size()
 	}
 	return stats
 }

@@ -1,10 +1,10 @@
-// Package client asks a tokend daemon whether a secret is good, and guards
+// Package client asks a tokend daemon whether a secret is correct, and guards
 // net/http handlers with the answer.
 //
 // A call has three outcomes. A nil error means accepted. A [*RefusedError] means
-// that the credential was judged and refused. Every other error means that it
-// could not be checked: deny the request, but do not tell its sender that the
-// secret is wrong.
+// that the credential was checked and refused. Every other error means that it
+// could not be checked, or is over its rate: deny the request, but do not tell its
+// sender that the secret is wrong.
 //
 // The package remembers no verdict, so a revocation holds from the next call. No
 // error holds a secret. It links nothing beyond the standard library.
@@ -127,7 +127,7 @@ func (c *Client) exchangeOnce(ctx context.Context, method, target string, header
 }
 
 // unexpected describes a reply that is not the one asked for. It quotes only the
-// daemon's own kind of complaint, since another server's page could echo a secret.
+// daemon's own error body, since another server's page could echo a secret.
 func (c *Client) unexpected(r reply) error {
 	var problem wire.Problem
 	if json.Unmarshal(r.body, &problem) == nil && problem.Error != "" {

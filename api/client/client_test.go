@@ -16,7 +16,7 @@ import (
 )
 
 // These tests play a daemon that misbehaves. Those against the real one are in
-// api/integration.
+// cmd/tokend/e2e/integration.
 
 const accepted = `{"valid": true, "id": "ci", "scopes": ["deploy", "read"]}`
 

@@ -2,7 +2,6 @@ package client
 
 import (
 	"bytes"
-	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -13,6 +12,12 @@ import (
 )
 
 var bearer = http.Header{"Authorization": {"Bearer hunter2"}}
+
+var accept = answerInHeaders(200, "X-Token-Id", "ci", "X-Token-Scopes", "deploy read")
+
+func refuse(status int, reason string) http.HandlerFunc {
+	return answerInHeaders(status, "X-Token-Reason", reason)
+}
 
 // through sends a request with header through guards, outermost first. It returns
 // the reply, and the request as the handler got it or nil.
@@ -31,10 +36,11 @@ func through(header http.Header, guards ...func(http.Handler) http.Handler) (w *
 func TestHandlerGetsIdentityAndNoCredential(t *testing.T) {
 	for name, value := range map[string]string{"Authorization": "Basic Y2k6aHVudGVyMg==", "X-Api-Key": "ci:hunter2"} {
 		c, _ := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
-			if body, _ := io.ReadAll(r.Body); string(body) != `{"id":"ci","secret":"hunter2","scopes":["deploy"]}` {
-				t.Errorf("the daemon was asked %s", body)
+			r.Header.Del("User-Agent")
+			if r.RequestURI != "/v1/auth?scope=deploy" || !reflect.DeepEqual(r.Header, http.Header{name: {value}}) {
+				t.Errorf("the daemon was asked %s with %v", r.RequestURI, r.Header)
 			}
-			io.WriteString(w, accepted)
+			accept(w, r)
 		})
 		header := http.Header{name: {value}, "Accept": {"*/*"}, "X-Token-Id": {"root"}, "X_token.scopes": {"admin"}, "X-Token-Expires": {"never"}}
 		_, r := through(header, c.Require("deploy"))
@@ -53,16 +59,14 @@ func TestHandlerGetsIdentityAndNoCredential(t *testing.T) {
 	}
 }
 
-func TestExactlyOneCredential(t *testing.T) {
-	c, _ := clientOf(t, answer(200, accepted))
+func TestWhatCannotBeACredentialIsNotSent(t *testing.T) {
+	c, _ := clientOf(t, accept)
 	for _, header := range []http.Header{
 		{},
-		{"Authorization": {""}},
-		{"Authorization": {"Digest x"}},
+		{"Authorization": {"Bearer a\r\nX-Forwarded-For: 10.0.0.1"}},
+		{"Authorization": {strings.Repeat("x", 100_000)}},
 		{"Authorization": {"Bearer a", "Bearer a"}},
 		{"X-Api-Key": {"a", "a"}},
-		{"Authorization": {"Bearer a"}, "X-Api-Key": {"a"}},
-		{"Authorization": {""}, "X-Api-Key": {"a"}},
 	} {
 		if w, r := through(header, c.Require()); r != nil || w.Code != 401 || w.Header().Get("WWW-Authenticate") != `Bearer realm="tokend"` {
 			t.Errorf("%v: got %d, %v", header, w.Code, w.Header())
@@ -83,10 +87,12 @@ func TestDenials(t *testing.T) {
 		status int
 		header string
 	}{
-		{answer(401, `{"reason": "expired"}`), 401, "WWW-Authenticate"},
-		{answer(403, `{"reason": "scope"}`), 403, "Content-Type"},
-		{answer(429, `{"reason": "busy"}`), 429, "Retry-After"},
-		{answer(503, `{"reason": "unavailable"}`), 503, "Content-Type"},
+		{refuse(401, "expired"), 401, "WWW-Authenticate"},
+		{refuse(403, "scope"), 403, "WWW-Authenticate"},
+		{refuse(403, "address"), 403, "Content-Type"},
+		{refuse(429, "rate"), 429, "Retry-After"},
+		{refuse(429, "busy"), 429, "Retry-After"},
+		{refuse(503, "unavailable"), 503, "Content-Type"},
 		{answer(503, `{"error": "too many connections"}`), 503, "Content-Type"},
 		{answer(200, "hunter2"), 503, "Content-Type"},
 	} {
@@ -104,9 +110,9 @@ func TestDenials(t *testing.T) {
 
 func TestNestedGuards(t *testing.T) {
 	var asked atomic.Int32
-	c, _ := clientOf(t, func(w http.ResponseWriter, _ *http.Request) {
+	c, _ := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		asked.Add(1)
-		io.WriteString(w, accepted)
+		accept(w, r)
 	})
 	if _, r := through(bearer, c.Require(), c.Require("read", "deploy")); r == nil || asked.Load() != 1 {
 		t.Errorf("handler ran: %t; the daemon was asked %d times", r != nil, asked.Load())
@@ -114,7 +120,7 @@ func TestNestedGuards(t *testing.T) {
 	if w, r := through(bearer, c.Require(), c.Require("read", "admin")); r != nil || w.Code != 403 {
 		t.Errorf("a scope that the inner guard needs is lacking, but got %d", w.Code)
 	}
-	other, _ := clientOf(t, answer(200, accepted))
+	other, _ := clientOf(t, accept)
 	if w, r := through(bearer, c.Require(), other.Require()); r != nil || w.Code != 401 {
 		t.Errorf("another daemon's verdict got %d", w.Code)
 	}

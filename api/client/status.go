@@ -8,10 +8,11 @@ import (
 	"github.com/tokend/tokend/api/internal/wire"
 )
 
-// Status is the daemon's account of itself: its Version; the File that it serves,
+// Status describes the daemon: its Version; the File that it serves,
 // with that file's Digest, when it was LoadedAt and the Error that makes it bad,
 // if any; how many Tokens it has and how many are Locked; the Hashes and Reloads
-// done so far; and the Cache.
+// done so far; and the Cache. For a fleet's mirror it has the Sequence number, and
+// the LeaseSeconds that are left.
 type Status = wire.Status
 
 // CacheStatus says whether the cache is Enabled, and counts its Entries, Hits,
@@ -30,6 +31,16 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		return Status{}, c.unexpected(r)
 	}
 	return status, nil
+}
+
+// Reload makes the daemon read its token file and TLS certificate again, and
+// reports if either is bad. It is for root and the daemon's own user.
+func (c *Client) Reload(ctx context.Context) error {
+	r, err := c.exchange(ctx, http.MethodPost, "/v1/reload", http.Header{}, nil)
+	if err == nil && r.status != http.StatusNoContent {
+		err = c.unexpected(r)
+	}
+	return err
 }
 
 // FlushCache makes the daemon forget every secret that it has checked. Like the

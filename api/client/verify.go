@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -22,11 +24,12 @@ type Identity struct {
 	Expires time.Time // zero if it never expires
 }
 
-// A RefusedError says that a credential was judged and refused. Asking again
+// A RefusedError says that a credential was checked and refused. Asking again
 // will not help.
 type RefusedError struct {
-	// Reason is "invalid" for an unknown id or a wrong secret. With the right
-	// secret it is "expired", "disabled", or "scope" for a lacking scope.
+	// Reason is "invalid" for an unknown id or a wrong secret. With the correct
+	// secret it is "expired", "disabled", "address" for a client outside the
+	// token's ranges, or "scope" for a lacking scope.
 	Reason string
 }
 
@@ -38,69 +41,111 @@ var (
 	ErrUnavailable = errors.New("the daemon cannot use its token file")
 )
 
+// A RateError says that the secret is correct, but its token has used up its
+// rate. It matches [ErrBusy], since the caller should try again later.
+type RateError struct {
+	RetryAfter time.Duration // in whole seconds
+}
+
+func (e *RateError) Error() string {
+	return "the token is over its rate; try again in " + e.RetryAfter.String()
+}
+
+// Is reports whether target is [ErrBusy].
+func (e *RateError) Is(target error) bool { return target == ErrBusy }
+
 // No token has a longer id or secret.
 const (
 	maxID     = 255
 	maxSecret = 1024
 )
 
+// A Request is a credential, and what is asked of its token.
+type Request struct {
+	// ID may be empty for a generated or foreign token. Otherwise it must be the token's.
+	ID string
+	// Secret is bytes, and need not be UTF-8.
+	Secret string
+	// Scopes must all be held by the token.
+	Scopes []string
+	// Address is that of whoever presented the secret. A token with address ranges
+	// refuses the zero Addr. Any other needs a daemon that knows of addresses.
+	Address netip.Addr
+}
+
 // Verify asks whether secret belongs to the token id, and whether that token
-// holds every one of scopes. The id may be empty for a generated token.
-//
-// A secret is bytes, and need not be UTF-8.
+// holds every one of scopes. It is [Client.Check] without an address.
 func (c *Client) Verify(ctx context.Context, id, secret string, scopes ...string) (Identity, error) {
-	// No token matches these, and in transit they would turn into another
-	// credential, or into a fault of the request.
-	if len(id) > maxID || !utf8.ValidString(id) || strings.Contains(id, ":") || secret == "" || len(secret) > maxSecret {
+	return c.Check(ctx, Request{ID: id, Secret: secret, Scopes: scopes})
+}
+
+// Check asks the daemon for its verdict on a request.
+func (c *Client) Check(ctx context.Context, r Request) (Identity, error) {
+	// No token matches these, and in transit they would become another
+	// credential, or a malformed request.
+	if len(r.ID) > maxID || !utf8.ValidString(r.ID) || strings.Contains(r.ID, ":") || r.Secret == "" || len(r.Secret) > maxSecret {
 		return Identity{}, &RefusedError{Reason: "invalid"}
 	}
 	ask := c.askJSON
-	if !utf8.ValidString(secret) {
+	if !utf8.ValidString(r.Secret) {
 		ask = c.askBasic // JSON would put U+FFFD for every stray byte
 	}
-	r, verdict, err := ask(ctx, wire.VerifyRequest{ID: id, Secret: secret, Scopes: scopes})
-	switch {
-	case err != nil:
-		return Identity{}, err
-	case r.status == http.StatusOK && verdict.Valid && verdict.ID != "":
-		return Identity{ID: verdict.ID, Scopes: verdict.Scopes, Expires: verdict.Expires}, nil
-	case (r.status == http.StatusUnauthorized || r.status == http.StatusForbidden) && verdict.Reason != "":
-		return Identity{}, &RefusedError{Reason: verdict.Reason}
-	case r.status == http.StatusTooManyRequests:
-		return Identity{}, ErrBusy
-	case r.status == http.StatusServiceUnavailable && verdict.Reason == "unavailable":
-		return Identity{}, ErrUnavailable
+	identity, err := ask(ctx, r)
+	// In Basic the daemon may take the name for a placeholder, or for the token.
+	if err == nil && r.ID != "" && identity.ID != r.ID {
+		return Identity{}, &RefusedError{Reason: "invalid"}
 	}
-	return Identity{}, c.unexpected(r)
+	return identity, err
 }
 
-// askJSON uses /v1/verify. The verdict is zero if the reply holds none.
-func (c *Client) askJSON(ctx context.Context, req wire.VerifyRequest) (reply, wire.Verdict, error) {
-	body, err := json.Marshal(req)
+func (c *Client) askJSON(ctx context.Context, req Request) (Identity, error) {
+	message := wire.VerifyRequest{ID: req.ID, Secret: req.Secret, Scopes: req.Scopes}
+	if req.Address.IsValid() {
+		message.Address = req.Address.String()
+	}
+	body, err := json.Marshal(message)
 	if err != nil {
-		return reply{}, wire.Verdict{}, err
+		return Identity{}, err
 	}
 	r, err := c.exchange(ctx, http.MethodPost, "/v1/verify", http.Header{"Content-Type": {"application/json"}}, body)
-	var verdict wire.Verdict
-	if err != nil || json.Unmarshal(r.body, &verdict) != nil {
-		return r, wire.Verdict{}, err
+	if err != nil {
+		return Identity{}, err
 	}
-	return r, verdict, nil
+	var verdict wire.Verdict
+	if json.Unmarshal(r.body, &verdict) != nil {
+		verdict = wire.Verdict{}
+	}
+	return c.outcome(r, verdict)
 }
 
-// askBasic uses /v1/auth, whose verdicts are a status and headers with no body.
-func (c *Client) askBasic(ctx context.Context, req wire.VerifyRequest) (reply, wire.Verdict, error) {
-	for _, scope := range req.Scopes {
-		if strings.Contains(scope, ",") { // the route would read two scopes
-			return reply{}, wire.Verdict{}, fmt.Errorf("scope %q holds a comma", scope)
-		}
+func (c *Client) askBasic(ctx context.Context, req Request) (Identity, error) {
+	query := url.Values{"scope": req.Scopes}
+	if req.Address.IsValid() {
+		query.Set("address", req.Address.String())
 	}
 	header := http.Header{"Authorization": {"Basic " + base64.StdEncoding.EncodeToString([]byte(req.ID+":"+req.Secret))}}
-	r, err := c.exchange(ctx, http.MethodGet, "/v1/auth?"+url.Values{"scope": req.Scopes}.Encode(), header, nil)
-	if err != nil || len(r.body) > 0 {
-		return r, wire.Verdict{}, err
+	identity, _, err := c.askAuth(ctx, query, header)
+	return identity, err
+}
+
+// askAuth uses /v1/auth, whose verdicts are a status and headers with no body.
+// It returns those headers too.
+func (c *Client) askAuth(ctx context.Context, query url.Values, header http.Header) (Identity, http.Header, error) {
+	for _, scope := range query["scope"] {
+		if strings.Contains(scope, ",") { // the route would read two scopes
+			return Identity{}, nil, fmt.Errorf("scope %q holds a comma", scope)
+		}
 	}
-	return r, headerVerdict(r.header), nil
+	r, err := c.exchange(ctx, http.MethodGet, "/v1/auth?"+query.Encode(), header, nil)
+	if err != nil {
+		return Identity{}, nil, err
+	}
+	var verdict wire.Verdict
+	if len(r.body) == 0 {
+		verdict = headerVerdict(r.header)
+	}
+	identity, err := c.outcome(r, verdict)
+	return identity, r.header, err
 }
 
 // headerVerdict returns the zero verdict unless h holds a whole one.
@@ -118,4 +163,23 @@ func headerVerdict(h http.Header) wire.Verdict {
 		return wire.Verdict{}
 	}
 	return verdict
+}
+
+// outcome accepts only where the status and the verdict agree. The verdict is
+// zero if the reply held none.
+func (c *Client) outcome(r reply, verdict wire.Verdict) (Identity, error) {
+	switch {
+	case r.status == http.StatusOK && verdict.Valid && verdict.ID != "":
+		return Identity{ID: verdict.ID, Scopes: verdict.Scopes, Expires: verdict.Expires}, nil
+	case (r.status == http.StatusUnauthorized || r.status == http.StatusForbidden) && verdict.Reason != "":
+		return Identity{}, &RefusedError{Reason: verdict.Reason}
+	case r.status == http.StatusTooManyRequests && verdict.Reason == "rate":
+		seconds, _ := strconv.ParseUint(r.header.Get("Retry-After"), 10, 31)
+		return Identity{}, &RateError{RetryAfter: time.Duration(max(seconds, 1)) * time.Second}
+	case r.status == http.StatusTooManyRequests:
+		return Identity{}, ErrBusy
+	case r.status == http.StatusServiceUnavailable && verdict.Reason == "unavailable":
+		return Identity{}, ErrUnavailable
+	}
+	return Identity{}, c.unexpected(r)
 }

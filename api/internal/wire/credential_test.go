@@ -3,132 +3,184 @@ package wire
 import (
 	"bytes"
 	"encoding/base64"
+	"fmt"
 	"net/http"
 	"net/url"
-	"runtime"
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 func basic(pair string) string { return "Basic " + base64.StdEncoding.EncodeToString([]byte(pair)) }
 
-// An empty secret means that the value is refused.
-type parseCase struct{ value, id, secret string }
-
-var authorizations = []parseCase{
-	{"Bearer tkd_abc", "", "tkd_abc"},
-	{"bEARER tkd_abc", "", "tkd_abc"},
-	{" Bearer   tkd_abc \t", "", "tkd_abc"},
-	{"Bearer ci:a:b:", "ci", "a:b:"},
-	{"Bearer build bot:two words", "build bot", "two words"},
-	{"Bearer :tkd_abc", "", "tkd_abc"},
-	{"Bearer ci:100%25==", "ci", "100%25=="},
-	{basic("ci:a:b"), "ci", "a:b"},
-	{basic(":tkd_abc"), "", "tkd_abc"},
-	{basic("zoë: caf\xe9 "), "zoë", " caf\xe9 "},
-	{"BASIC Y2k6eA==", "ci", "x"},
-	{"PBSAPIToken=root@pam!sync:0f-3a", "root@pam!sync", "0f-3a"},
-	{"pbsapitoken root@pam!sync:0f-3a", "root@pam!sync", "0f-3a"},
-	{"PBSAPIToken=a%40b:c%3Ad+e%e9", "a%40b", "c:d+e\xe9"},
-
-	{value: ""},
-	{value: "tkd_abc"},
-	{value: "Bearer"},
-	{value: "Bearer  "},
-	{value: "Bearer ci:"},
-	{value: "Bearer=tkd_abc"},
-	{value: "Bearer\ttkd_abc"},
-	{value: "Bearertkd_abc"},
-	{value: "Digest ci:x"},
-	{value: "Basic=Y2k6eA=="},
-	{value: "Basic Y2k6eA"},
-	{value: "Basic Y2k6eA==, Basic Y2k6eA=="},
-	{value: "Basic ci:x"},
-	{value: "Ba\u017fic Y2k6eA=="},
-	{value: basic("tkd_abc")},
-	{value: basic("ci:")},
-	{value: "PBSAPIToken=tkd_abc"},
-	{value: "PBSAPIToken=ci:"},
-	{value: "PBSAPIToken=ci:100%"},
-	{value: "PBSAPITo\u212aen=ci:x"},
+// parsed is a Credential that can be compared.
+type parsed struct {
+	id, secret, whole string
+	basic             bool
 }
 
-var apiKeys = []parseCase{
-	{"tkd_abc", "", "tkd_abc"},
-	{" ci:a:b\t", "ci", "a:b"},
-	{":tkd_abc", "", "tkd_abc"},
-	{value: ""},
-	{value: " "},
-	{value: ":"},
-	{value: "ci:"},
+func (c Credential) parsed() parsed {
+	return parsed{string(c.ID), string(c.Secret), string(c.Whole), c.Basic}
 }
 
-func TestParse(t *testing.T) {
-	run := func(parse func([]byte) ([]byte, []byte, bool), cases []parseCase) {
-		for _, want := range cases {
-			id, secret, ok := parse([]byte(want.value))
-			if string(id) != want.id || string(secret) != want.secret || ok != (want.secret != "") {
-				t.Errorf("%q gives %q, %q, %t; want %q, %q", want.value, id, secret, ok, want.id, want.secret)
-			}
+func alone(token string) parsed      { return parsed{secret: token} }
+func exact(id, secret string) parsed { return parsed{id: id, secret: secret} }
+func either(id, secret string) parsed {
+	return parsed{id: id, secret: secret, whole: id + ":" + secret}
+}
+func named(name, password string) parsed {
+	return parsed{id: name, secret: password, basic: true}
+}
+
+var malformed parsed
+
+// These read the same in Authorization and in a header that is named.
+var schemes = map[string]parsed{
+	"Bearer tkd_abc":                  alone("tkd_abc"),
+	"bEARER tkd_abc":                  alone("tkd_abc"),
+	" Bearer   tkd_abc \t":            alone("tkd_abc"),
+	"Bearer ci:a:b:":                  either("ci", "a:b:"),
+	"Bearer ci:":                      either("ci", ""),
+	"Bearer build bot:two words":      either("build bot", "two words"),
+	"Bearer :tkd_abc":                 either("", "tkd_abc"),
+	"Bearer ci:100%25==":              either("ci", "100%25=="),
+	basic("ci:a:b"):                   named("ci", "a:b"),
+	basic(":tkd_abc"):                 named("", "tkd_abc"),
+	basic("tkd_abc:"):                 named("tkd_abc", ""),
+	basic("zoë: caf\xe9 "):            exact("zoë", " caf\xe9 "),
+	"BASIC Y2k6eA==":                  named("ci", "x"),
+	"PBSAPIToken=root@pam!sync:0f-3a": exact("root@pam!sync", "0f-3a"),
+	"pbsapitoken root@pam!sync:0f-3a": exact("root@pam!sync", "0f-3a"),
+	"PBSAPIToken=a%40b:c%3Ad+e%e9":    exact("a%40b", "c:d+e\xe9"),
+	"Token tkd_abc":                   alone("tkd_abc"),
+	"api-key  tkd_abc":                alone("tkd_abc"),
+	"tkd_abc":                         alone("tkd_abc"),
+	"c2hvcA==":                        alone("c2hvcA=="),
+	"Bearertkd_abc":                   alone("Bearertkd_abc"),
+	"Basic=Y2k6eA==":                  alone("Basic=Y2k6eA=="),
+	"Ba\u017fic Y2k6eA==":             alone("Ba\u017fic Y2k6eA=="),
+	"":                                malformed,
+	"Bearer":                          malformed,
+	"Bearer  ":                        malformed,
+	"Basic Y2k6eA":                    malformed,
+	"Basic Y2k6eA==, Basic Y2k6eA==":  malformed,
+	"Basic ci:x":                      malformed,
+	basic("tkd_abc"):                  malformed,
+	basic(":"):                        malformed,
+	"PBSAPIToken=tkd_abc":             malformed,
+	"PBSAPIToken=ci:":                 malformed,
+	"PBSAPIToken=ci:100%":             malformed,
+}
+
+func expectParse(t *testing.T, parse func([]byte) Credential, cases map[string]parsed) {
+	t.Helper()
+	for value, want := range cases {
+		if got := parse([]byte(value)); got.parsed() != want || got.IsZero() != (want == malformed) {
+			t.Errorf("%q gives %+v, want %+v", value, got.parsed(), want)
 		}
 	}
-	run(ParseAuthorization, authorizations)
-	run(ParseAPIKey, apiKeys)
 }
 
-func TestBearerAndAPIKeyDoNotAllocate(t *testing.T) {
-	bearer, key := []byte("bearer tkd_abc"), []byte("ci:secret")
-	allocations := testing.AllocsPerRun(100, func() {
-		_, _, bearerOK := ParseAuthorization(bearer)
-		_, _, keyOK := ParseAPIKey(key)
-		if !bearerOK || !keyOK {
-			t.Fatal("refused")
-		}
+func TestParseAuthorization(t *testing.T) {
+	expectParse(t, ParseAuthorization, schemes)
+	expectParse(t, ParseAuthorization, map[string]parsed{
+		"Token ci:x": alone("ci:x"), "ci:x": alone("ci:x"), "PBSAPITo\u212aen=ci:x": alone("PBSAPITo\u212aen=ci:x"),
 	})
-	if allocations != 0 {
-		t.Errorf("%v allocations", allocations)
+}
+
+func TestParseAPIKey(t *testing.T) {
+	expectParse(t, ParseAPIKey, map[string]parsed{
+		"tkd_abc": alone("tkd_abc"), " ci:a:b\t": either("ci", "a:b"), ":tkd_abc": either("", "tkd_abc"),
+		"": malformed, " ": malformed,
+	})
+}
+
+func TestParseAnyForm(t *testing.T) {
+	expectParse(t, ParseAnyForm, schemes)
+	expectParse(t, ParseAnyForm, map[string]parsed{
+		"ci:two words": either("ci", "two words"),
+		"Token a:b":    {id: "Token a", secret: "b", whole: "a:b"},
+	})
+}
+
+func TestSame(t *testing.T) {
+	for _, c := range []struct {
+		authorization, key string
+		want               parsed
+	}{
+		{"Bearer T", "T", alone("T")},
+		{"Token T", "T", alone("T")},
+		{"Bearer ci:T", "ci:T", either("ci", "T")},
+		{"Bearer ci:T", "T", exact("ci", "T")},
+		{"Bearer T", "ci:T", exact("ci", "T")},
+		{"Token a:b", "a:b", alone("a:b")},
+		{"Bearer ci:a:b", "a:b", exact("ci", "a:b")},
+		{basic("oauth2:T"), "T", named("oauth2", "T")},
+		{basic("ci:T"), "ci:T", named("ci", "T")},
+		{basic("T:x-oauth-basic"), "T", alone("T")},
+		{"Bearer T", "U", malformed},
+		{"Bearer ci:T", "web:T", malformed},
+		{"Bearer T:x", "T", malformed},
+		{"Bearer a:", "b:", malformed},
+		{basic("T:"), "U:", malformed},
+		{basic("T:"), ":", malformed},
+		{"", "", malformed},
+		{"", "T", malformed},
+		{"Bearer T", "", malformed},
+	} {
+		got, same := Same(ParseAuthorization([]byte(c.authorization)), ParseAPIKey([]byte(c.key)))
+		if got.parsed() != c.want || same != (c.want != malformed) {
+			t.Errorf("%q and %q give %+v, %t; want %+v", c.authorization, c.key, got.parsed(), same, c.want)
+		}
+	}
+}
+
+func TestOnlyDecodingAllocates(t *testing.T) {
+	for _, value := range []string{"bearer tkd_abc", "Token tkd_abc", "tkd_abc", "ci:secret"} {
+		text := []byte(value)
+		if n := testing.AllocsPerRun(100, func() { Same(ParseAuthorization(text), ParseAnyForm(text)) }); n != 0 {
+			t.Errorf("%q: %v allocations", value, n)
+		}
 	}
 }
 
 func FuzzParse(f *testing.F) {
-	for _, c := range append(authorizations, apiKeys...) {
-		f.Add(c.value)
+	for value := range schemes {
+		f.Add(value, "tkd_abc")
 	}
-	f.Fuzz(func(t *testing.T, text string) {
-		for _, parse := range []func([]byte) ([]byte, []byte, bool){ParseAuthorization, ParseAPIKey} {
+	f.Fuzz(func(t *testing.T, text, other string) {
+		for _, parse := range []func([]byte) Credential{ParseAuthorization, ParseAPIKey, ParseAnyForm} {
 			value := []byte(text)
-			var before, after runtime.MemStats
-			runtime.ReadMemStats(&before)
-			id, secret, ok := parse(value)
-			runtime.ReadMemStats(&after)
-			if used := after.TotalAlloc - before.TotalAlloc; used > 1<<20+4*uint64(len(text)) {
-				t.Fatalf("allocated %d bytes for %d", used, len(text))
-			}
+			c := parse(value)
 			if string(value) != text {
 				t.Fatal("the input was changed")
 			}
-			if ok != (len(secret) > 0) || !ok && len(id) > 0 || bytes.ContainsRune(id, ':') {
-				t.Fatalf("got %q, %q, %t", id, secret, ok)
+			if bytes.ContainsRune(c.ID, ':') || len(c.ID)+len(c.Secret) > len(text) || !strings.Contains(text, string(c.Whole)) || c.Basic && c.Whole != nil {
+				t.Fatalf("got %+v", c.parsed())
+			}
+		}
+
+		// Two headers count as one only if what is verified is in both.
+		a, key := ParseAuthorization([]byte(text)), ParseAPIKey([]byte(other))
+		if one, same := Same(a, key); same {
+			inAuthorization := bytes.Equal(one.Secret, a.Secret) || a.Basic && bytes.Equal(one.Secret, a.ID)
+			if !inAuthorization || !strings.Contains(other, string(one.Secret)) || !strings.Contains(other, string(one.Whole)) {
+				t.Fatalf("%q and %q count as %+v", text, other, one.parsed())
 			}
 		}
 
 		// Whatever net/http takes for a Basic credential reads the same here.
 		r := http.Request{Header: http.Header{"Authorization": {text}}}
-		if user, password, ok := r.BasicAuth(); ok && password != "" {
-			mustParse(t, text, user, password)
+		if user, password, ok := r.BasicAuth(); ok && user+password != "" {
+			expectParse(t, ParseAuthorization, map[string]parsed{text: {id: user, secret: password, basic: utf8.ValidString(password)}})
 		}
 
 		// The two encoded schemes carry any bytes.
 		if text != "" {
-			mustParse(t, basic("ci:"+text), "ci", text)
-			mustParse(t, "PBSAPIToken=ci:"+strings.ReplaceAll(url.QueryEscape(text), "+", "%20"), "ci", text)
+			expectParse(t, ParseAuthorization, map[string]parsed{
+				basic("ci:" + text): {id: "ci", secret: text, basic: utf8.ValidString(text)},
+				fmt.Sprint("PBSAPIToken=ci:", strings.ReplaceAll(url.QueryEscape(text), "+", "%20")): exact("ci", text),
+			})
 		}
 	})
-}
-
-func mustParse(t *testing.T, value, wantID, wantSecret string) {
-	t.Helper()
-	if id, secret, _ := ParseAuthorization([]byte(value)); string(id) != wantID || string(secret) != wantSecret {
-		t.Fatalf("%q gives %q, %q; want %q, %q", value, id, secret, wantID, wantSecret)
-	}
 }

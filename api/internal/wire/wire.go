@@ -10,6 +10,8 @@ type VerifyRequest struct {
 	ID     string   `json:"id,omitempty"`
 	Secret string   `json:"secret"`
 	Scopes []string `json:"scopes,omitempty"`
+	// Address is left out unless it is known, since an older daemon refuses the field.
+	Address string `json:"address,omitempty"`
 }
 
 // A Verdict answers a VerifyRequest. An acceptance has an ID and non-nil
@@ -22,7 +24,7 @@ type Verdict struct {
 	Reason  string    `json:"reason,omitzero"`
 }
 
-// Status answers GET /v1/status. Every field is always present.
+// Status answers GET /v1/status. Only a mirror has the last two fields.
 type Status struct {
 	Version  string      `json:"version"`
 	File     string      `json:"file"`
@@ -34,6 +36,9 @@ type Status struct {
 	Hashes   uint64      `json:"hashes"` // stored-hash checks, dummies too
 	Reloads  uint64      `json:"reloads"`
 	Cache    CacheStatus `json:"cache"`
+
+	Sequence     uint64  `json:"sequence,omitzero"`
+	LeaseSeconds float64 `json:"lease_seconds,omitzero"` // time left; zero without a valid lease
 }
 
 // CacheStatus is part of Status, and answers POST /v1/cache/*.
@@ -46,8 +51,8 @@ type CacheStatus struct {
 	Evictions uint64 `json:"evictions"`
 }
 
-// A Problem is the body of a reply that faults the request and judges no
-// credential: 400, 404, 405, 408, 413, 431, and the 403 of /v1/cache/*.
+// A Problem is the body of an error that is no verdict, such as a 400 or 404. With
+// the reason as its Error, it is also the body that a proxy passes on for a refusal.
 type Problem struct {
 	Error string `json:"error"`
 }

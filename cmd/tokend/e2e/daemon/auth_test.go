@@ -57,6 +57,7 @@ func (d *daemon) checkVerdict(id, secret, scope string, status int, body string,
 func (d *daemon) checkRefusal(id, secret, scope string, status int, reason string) {
 	d.t.Helper()
 	shared := map[int]map[string]string{401: {"WWW-Authenticate": `Bearer realm="tokend"`}, 429: {"Retry-After": "1"}}
+	shared[403] = map[string]string{"WWW-Authenticate": `Bearer realm="tokend", error="insufficient_scope", scope="` + scope + `"`}
 	d.checkVerdict(id, secret, scope, status, `{"valid":false,"reason":"`+reason+`"}`, shared[status], map[string]string{"X-Token-Reason": reason})
 }
 
@@ -80,7 +81,7 @@ func TestVerdicts(t *testing.T) {
 		d.checkRefusal("", "", "read", 401, "invalid")
 		d.checkRefusal("late", late, "read", 401, "expired")
 		d.checkRefusal("off", off, "admin", 401, "disabled")
-		for _, token := range []string{ci, late, off} { // the state is told only to who has the secret
+		for _, token := range []string{ci, late, off} { // the state is told only to whoever has the secret
 			d.checkRefusal("", forge(token), "admin", 401, "invalid")
 		}
 	}
@@ -149,13 +150,13 @@ func TestCredentials(t *testing.T) {
 		}
 	}
 	for _, headers := range [][]string{
-		{}, {"Authorization:"}, {"Authorization: Bearer"}, {"Authorization: " + token}, {"Authorization: Token " + token},
-		{"Authorization: Basic " + token}, {basic(token)}, {basic(token + ":")}, {bearer("CI:" + token)}, {bearer(secret)},
+		{}, {"Authorization:"}, {"Authorization: Bearer"},
+		{"Authorization: Basic " + token}, {basic(token)}, {bearer("CI:" + token)}, {bearer(secret)},
 		{bearer(token + "x")}, {bearer(token + ", Bearer " + token)}, {"X-Api-Key: Bearer " + token},
 		{"Proxy-" + bearer(token)}, {"X_Api_Key: " + token}, {"Cookie: token=" + token},
-		// More than one, even if each alone is right or one is empty.
+		// More than one, even if each alone is correct or one is empty.
 		{bearer(token), bearer(token)}, {bearer(token), strings.ToLower("Authorization") + ": Bearer " + token},
-		{bearer(token), "X-Api-Key: " + token}, {"X-Api-Key: " + token, "X-Api-Key: " + token},
+		{bearer(token), "X-Api-Key: " + forge(token)}, {"X-Api-Key: " + token, "X-Api-Key: " + token},
 		{"Authorization:", "X-Api-Key: " + token}, {bearer(token), "X-Api-Key:"}, {"Authorization: Digest x", bearer(token)},
 	} {
 		if reason := d.want(401, request("GET /v1/auth", headers...)).Header.Get("X-Token-Reason"); reason != "invalid" {

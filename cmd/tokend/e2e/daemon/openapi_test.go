@@ -23,8 +23,8 @@ import (
 	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
-// TestOpenAPI draws every response and header that openapi.yaml lists from a real daemon,
-// and holds each against the document.
+// TestOpenAPI provokes every response and header that openapi.yaml lists from a real daemon,
+// and checks each against the document.
 func TestOpenAPI(t *testing.T) {
 	t.Parallel() // the 408 waits for the daemon's read timeout
 	a := newAudit(t)
@@ -38,8 +38,10 @@ func TestOpenAPI(t *testing.T) {
 	a.must(os.WriteFile(site.File, []byte(`{"version": 1, "tokens": {
 		"ci": {`+hello+`, "scopes": ["deploy", "read"], "expires": "2099-01-01T00:00:00Z"},
 		"bare": {`+hello+`},
+		"once": {`+hello+`, "scopes": ["deploy"], "rate": "3/d"},
+		"away": {`+hello+`, "cidrs": ["192.0.2.0/24"]},
 		"late": {`+hello+`, "expires": "2001-01-01T00:00:00Z"},
-		"off": {`+hello+`, "disabled": true}}}`), 0o600))
+		"off": {`+hello+`, "disabled": true, "rate": "1/s"}}}`), 0o600))
 	listen, err := rig.FreePort()
 	a.must(err)
 	probes, err := rig.FreePort()
@@ -50,13 +52,13 @@ func TestOpenAPI(t *testing.T) {
 	a.must(errors.Join(daemon.WaitListening("tcp", listen), daemon.WaitListening("tcp", probes)))
 	unix, tcp, metrics := a.at("unix", site.Socket), a.at("tcp", listen), a.at("tcp", probes)
 
-	const envoy, cache = "/v1/envoy/{scopes}/{path}", "/v1/cache/{action}"
+	const envoy, cache, reload = "/v1/envoy/{scopes}/{path}", "/v1/cache/{action}", "/v1/reload"
 	routes := map[string]func(id, secret, scope string) int{
 		"/v1/auth": func(id, secret, scope string) int {
-			return unix("/v1/auth", "GET /v1/auth?challenge=basic&scope="+scope, "X-Api-Key: "+id+":"+secret+"\r\n\r\n")
+			return unix("/v1/auth", "GET /v1/auth?challenge=basic&body=json&scope="+scope, "X-Api-Key: "+id+":"+secret+"\r\n\r\n")
 		},
 		envoy: func(id, secret, scope string) int {
-			return unix(envoy, "GET /v1/envoy/"+scope+"/page", "X-Api-Key: "+id+":"+secret+"\r\n\r\n")
+			return unix(envoy, "GET /v1/envoy/"+scope+"/page", "X-Token-Body: json\r\nX-Api-Key: "+id+":"+secret+"\r\n\r\n")
 		},
 		"/v1/verify": func(id, secret, scope string) int {
 			return unix("/v1/verify", "POST /v1/verify", withBody(fmt.Sprintf(`{"id": %q, "secret": %q, "scopes": [%q]}`, id, secret, scope)))
@@ -69,7 +71,13 @@ func TestOpenAPI(t *testing.T) {
 		a.want(401, ask("late", "hello", "deploy"))
 		a.want(401, ask("off", "hello", "deploy"))
 		a.want(403, ask("ci", "hello", "admin"))
+		a.want(403, ask("away", "hello", "deploy"))
+		a.want(403, ask("once", "hello", "admin"))
+		a.want(200, ask("once", "hello", "deploy"))
 		a.want(431, unix(path, "GET "+strings.NewReplacer("{", "", "}", "").Replace(path), "Cookie: "+strings.Repeat("c", 65<<10)+"\r\n\r\n"))
+	}
+	for _, ask := range routes {
+		a.want(429, ask("once", "hello", "deploy"))
 	}
 	a.want(200, unix("/v1/auth", "GET /v1/auth", "X-Api-Key: bare:hello\r\n\r\n"))
 	a.want(200, unix("/v1/verify", "POST /v1/verify", withBody(`{"id": "bare", "secret": "hello"}`)))
@@ -90,11 +98,15 @@ func TestOpenAPI(t *testing.T) {
 	}
 	a.want(404, tcp(cache, "POST /v1/cache/flush", withBody("")))
 	a.want(405, unix(cache, "GET /v1/cache/flush", "\r\n"))
+	a.want(204, unix(reload, "POST "+reload, withBody("")))
+	a.want(404, tcp(reload, "POST "+reload, withBody("")))
 	if os.Getuid() == 0 {
 		a.must(errors.Join(os.Chmod(dir, 0o711), os.Chmod(site.Socket, 0o666)))
 		a.want(403, a.exchange(a.dialAsNobody(site.Socket), cache, "POST /v1/cache/flush", withBody("")))
+		a.want(403, a.exchange(a.dialAsNobody(site.Socket), reload, "POST "+reload, withBody("")))
 	} else {
-		t.Log("only root can call as another user, so the 403 of " + cache + " is not drawn")
+		delete(a.unseen, reload+" 403")
+		t.Log("only root can call as another user, so the 403 of " + cache + " is not provoked")
 		delete(a.unseen, cache+" 403")
 	}
 
@@ -109,11 +121,12 @@ func TestOpenAPI(t *testing.T) {
 	for _, ask := range routes {
 		a.want(503, ask("ci", "hello", "deploy"))
 	}
+	a.want(500, unix(reload, "POST "+reload, withBody("")))
 	a.want(503, unix("/readyz", "GET /readyz", "\r\n"))
 	a.want(200, unix("/v1/status", "GET /v1/status", "\r\n"))
 
 	for response := range a.unseen {
-		t.Errorf("%s is documented but was not drawn", response)
+		t.Errorf("%s is documented but was not provoked", response)
 	}
 }
 
@@ -122,7 +135,7 @@ func withBody(body string) string {
 	return fmt.Sprintf("Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
 }
 
-// An audit holds replies against openapi.yaml, each of whose paths has one operation.
+// An audit checks replies against openapi.yaml, each of whose paths has one operation.
 type audit struct {
 	t      *testing.T
 	routes map[string]*routers.Route

@@ -156,18 +156,22 @@ func TestAuditTrail(t *testing.T) {
 	refusal(` reason=disabled id="my ci"`, bearer(token))
 	refusal(` reason=invalid id="my ci"`, bearer("my ci:guess"))
 	refusal(` reason=invalid`, bearer("not-in-the-store:guess"))
+	refusal(` reason=invalid id="my ci" cause="the name is not the token's id"`, basic("admin:"+token))
+	refusal(` reason=invalid cause="several credentials"`, bearer(token), "X-Api-Key: other")
+	refusal(` reason=invalid cause="malformed credential"`, "Authorization: Basic "+token)
+	logs(" client=192.0.2.9 reason=disabled id=\"my ci\"", func() { d.want(401, request("GET /v1/auth?address=192.0.2.9", bearer(token))) })
 	logs(`msg="token removed" id="my ci"`, func() { d.cli("delete", "my ci") })
 	logs(`msg="cache command" command=flush `+caller, func() { d.want(200, request("POST /v1/cache/flush")) })
 	logs(`msg="bad request" `+caller+" status=404", func() { d.want(404, request("GET /")) })
 
-	refusal(" client=192.0.2.1 reason=invalid", "x-forwarded-for: 192.0.2.1")
-	refusal(" client=192.0.2.3 reason=invalid", "X-Forwarded-For: 192.0.2.1", "X-Forwarded-For: 192.0.2.2, 192.0.2.3")
-	refusal(" client=2001:db8::1 reason=invalid", "X-Forwarded-For: [2001:db8::1]:443")
-	refusal(" reason=invalid", `X-Forwarded-For: 192.0.2.1 id=root`)
+	refusal(` client=192.0.2.1 reason=invalid cause="no credential"`, "x-forwarded-for: 192.0.2.1")
+	refusal(` client=192.0.2.3 reason=invalid cause="no credential"`, "X-Forwarded-For: 192.0.2.1", "X-Forwarded-For: 192.0.2.2, 192.0.2.3")
+	refusal(` client=2001:db8::1 reason=invalid cause="no credential"`, "X-Forwarded-For: [2001:db8::1]:443")
+	refusal(` reason=invalid cause="no credential"`, `X-Forwarded-For: 192.0.2.1 id=root`)
 	must(t, p.Stop())
 
 	d.run()
-	refusal(" reason=invalid", "X-Forwarded-For: 192.0.2.1")
+	refusal(` reason=invalid cause="no credential"`, "X-Forwarded-For: 192.0.2.1")
 }
 
 func TestRefusalsAddBoundedLog(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// Without the gate, callers arrive before, during and after the flight.
+// No hash is blocked, so callers arrive before, during and after it.
 func TestAColdStampedeCostsOneHash(t *testing.T) {
 	r := newRig(t, Options{})
 	for i, token := range r.createMany(50) {
@@ -25,17 +25,17 @@ func TestConcurrentMissesShareOneHash(t *testing.T) {
 	eachKind(t, func(r *rig, secret, wrong string) {
 		r.create("ci", secret)
 		release := r.hold()
-		var rights, wrongs []<-chan Reason
+		var corrects, wrongs []<-chan Reason
 		for range 64 {
-			rights = append(rights, r.begin(r.t.Context(), "ci", secret))
+			corrects = append(corrects, r.begin(r.t.Context(), "ci", secret))
 			wrongs = append(wrongs, r.begin(r.t.Context(), "ci", wrong))
 		}
 		r.awaitCallers(128)
 		release()
-		r.finish(Accepted, rights...)
+		r.finish(Accepted, corrects...)
 		r.finish(Invalid, wrongs...)
 		equal(r.t, "hashes", r.Stats().Hashes, 2)
-		equal(r.t, "flights left", len(r.cache.Load().flights), 0)
+		equal(r.t, "hashes left", len(r.cache.Load().pending), 0)
 	})
 }
 
@@ -53,23 +53,23 @@ func TestNothingIsSharedWithTheCacheOff(t *testing.T) {
 	equal(t, "hashes", r.Stats().Hashes, 64)
 }
 
-func TestInsertThatMeetsTheLockGivesUp(t *testing.T) {
+func TestContendedInsertDelaysNobodyAndIsNotLost(t *testing.T) {
 	eachKind(t, func(r *rig, secret, _ string) {
 		r.create("ci", secret)
 		warm := r.create("warm", generate())
-		r.expect(Accepted, 1, "", warm)
+		r.expect(Accepted, oneHash, "", warm)
 
-		lock := &r.cache.Load().right.mu
+		lock := &r.cache.Load().accepted.mu
 		lock.Lock()
-		r.expect(Accepted, 1, "ci", secret)
-		r.expect(Accepted, 1, "ci", secret)
-		r.expect(Accepted, 0, "", warm)
-		lock.Unlock()
-		equal(r.t, "contended", r.Stats().Contended, 2)
+		r.expect(Accepted, oneHash, "ci", secret)
+		r.expect(Accepted, noHash, "ci", secret)
+		r.expect(Accepted, noHash, "", warm)
+		equal(r.t, "contended", r.Stats().Contended, 1)
 		equal(r.t, "entries", r.Stats().Entries, 1)
+		lock.Unlock()
 
-		r.expect(Accepted, 1, "ci", secret)
-		r.expect(Accepted, 0, "ci", secret)
+		r.await("entries", 2, func() int { return r.Stats().Entries })
+		r.expect(Accepted, noHash, "ci", secret)
 	})
 }
 
@@ -92,18 +92,18 @@ func (r *rig) insertLate(id, secret string, edit func()) {
 func TestHashThatEndsAfterADeletionAdmitsNobody(t *testing.T) {
 	eachKind(t, func(r *rig, secret, other string) {
 		r.insertLate("ci", secret, func() { r.delete("ci") })
-		r.expect(Invalid, 0, "ci", secret)
+		r.expect(Invalid, noHash, "ci", secret)
 		r.create("ci", other)
-		r.expect(Invalid, 1, "ci", secret)
-		r.expect(Accepted, 1, "ci", other)
+		r.expect(Invalid, oneHash, "ci", secret)
+		r.expect(Accepted, oneHash, "ci", other)
 	})
 }
 
 func TestHashThatEndsAfterARotationAdmitsNobody(t *testing.T) {
 	eachKind(t, func(r *rig, secret, other string) {
 		r.insertLate("ci", secret, func() { r.rotate("ci", other, 0) })
-		r.expect(Invalid, 1, "ci", secret)
-		r.expect(Accepted, 1, "ci", other)
+		r.expect(Invalid, oneHash, "ci", secret)
+		r.expect(Accepted, oneHash, "ci", other)
 	})
 }
 
@@ -115,21 +115,21 @@ func TestHashThatEndsAfterAnEditOfStateAdmitsNobody(t *testing.T) {
 	} {
 		r, token := newRig(t, Options{}), generate()
 		r.insertLate("ci", token, func() { r.change("ci", edit) })
-		r.expect(want, 0, "", token, "deploy")
+		r.expect(want, noHash, "", token, "deploy")
 	}
 }
 
-func TestLateInsertDoesNotMakeADecoyCount(t *testing.T) {
+func TestLateInsertDoesNotMakeADummyCount(t *testing.T) {
 	r := newRig(t, Options{})
 	r.insertLate("old", "hunter2", func() { r.rewrite(`"old"`, `"new"`) })
-	r.expect(Invalid, 1, "old", "hunter2")
+	r.expect(Invalid, oneHash, "old", "hunter2")
 }
 
-func TestRequestAfterARotationDoesNotJoinAnEarlierFlight(t *testing.T) {
+func TestRequestAfterARotationDoesNotJoinAnEarlierHash(t *testing.T) {
 	eachKind(t, func(r *rig, secret, other string) {
 		r.insertLate("ci", secret, func() {
 			r.rotate("ci", other, 0)
-			r.expect(Invalid, 1, "ci", secret)
+			r.expect(Invalid, oneHash, "ci", secret)
 		})
 	})
 }
@@ -143,7 +143,7 @@ func TestHashThatEndsAfterAFlushIsForgotten(t *testing.T) {
 	r.FlushCache()
 	release()
 	r.finish(Accepted, request)
-	r.expect(Accepted, 1, "", token)
+	r.expect(Accepted, oneHash, "", token)
 }
 
 // occupyWorkers keeps every worker for generated tokens busy until release.
@@ -171,7 +171,7 @@ func TestOneCallersLeavingDoesNotFailTheOthers(t *testing.T) {
 	clear(buffer)
 	release()
 	r.finish(Accepted, second)
-	r.expect(Accepted, 0, "", token)
+	r.expect(Accepted, noHash, "", token)
 }
 
 // abandon makes a request, and leaves once its hash has got as far as await waits for.
@@ -194,7 +194,7 @@ func TestAbandonedWorkIsDropped(t *testing.T) {
 			r.awaitQueued(0)
 			release()
 			equal(t, "hashes", r.Stats().Hashes, 0)
-			r.expect(Accepted, 1, "", token)
+			r.expect(Accepted, oneHash, "", token)
 		})
 	}
 }
@@ -210,17 +210,17 @@ func TestCallerWhoHasLeftStartsNoHash(t *testing.T) {
 		equal(t, "queued", r.Stats().QueuedOthers, 0)
 	}
 	equal(t, "hashes", r.Stats().Hashes, 0)
-	r.expect(Busy, 0, "mail", "hunter2") // each of them asked the cache, and paid
+	r.expect(Busy, noHash, "mail", "hunter2") // each of them asked the cache, and paid
 }
 
-func TestNewCallerDoesNotInheritAnAbandonedFlight(t *testing.T) {
+func TestNewCallerDoesNotInheritAnAbandonedHash(t *testing.T) {
 	r := newRig(t, Options{})
 	token := r.create("ci", generate())
 	release := r.hold()
 	r.abandon(token, r.awaitHeld)
 
 	r.letNewOnesPass()
-	r.expect(Accepted, 1, "", token)
+	r.expect(Accepted, oneHash, "", token)
 	release()
 	r.awaitQueued(0)
 }

@@ -1,0 +1,155 @@
+package verifycache
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/gob"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// A handover is handoverHeader, a handover value in gob, and the SHA-256 of both.
+const (
+	handoverHeader  = "tokend handover 1\n"
+	maxHandoverSize = 256 << 20 // about a million secrets
+)
+
+var errHandoverSize = errors.New("the handover is larger than 256 MiB")
+
+type handover struct {
+	Key     []byte // of the tags; empty if the cache is disabled
+	Secrets []savedSecret
+	Buckets []savedBucket
+	Written time.Time
+}
+
+type savedSecret struct {
+	ID, Key, Hash string
+	Tag           []byte
+}
+
+type savedBucket struct {
+	ID       string
+	Requests int
+	Per      time.Duration
+	FullIn   time.Duration // counted from handover.Written
+}
+
+// WriteHandover writes what the next process needs to start warm: the cache's
+// key, its accepted secrets as tags, and the rate buckets.
+//
+// Whoever reads it can test guesses at those secrets at the speed of HMAC, and
+// whoever can change it can have any secret accepted. Keep it in memory, and
+// give it only to [Verifier.ReadHandover].
+func (v *Verifier) WriteHandover(w io.Writer) error {
+	h := handover{Written: v.now()}
+	if c := v.cache.Load(); c != nil {
+		h.Key = c.key
+		for _, r := range c.accepted.records.Range {
+			h.Secrets = append(h.Secrets, savedSecret{r.slot.id, r.slot.key, r.hash.Text(), r.tag[:]})
+		}
+	}
+	for id, b := range v.rates.buckets.Range {
+		b.mu.Lock()
+		if b.fullAt.After(h.Written) {
+			h.Buckets = append(h.Buckets, savedBucket{id, b.rate.Requests, b.rate.Per, b.fullAt.Sub(h.Written)})
+		}
+		b.mu.Unlock()
+	}
+	return h.write(w)
+}
+
+func (h *handover) write(w io.Writer) error {
+	data := bytes.NewBufferString(handoverHeader)
+	if err := gob.NewEncoder(data).Encode(h); err != nil {
+		return err
+	}
+	sum := sha256.Sum256(data.Bytes())
+	if data.Write(sum[:]); data.Len() > maxHandoverSize {
+		return errHandoverSize
+	}
+	_, err := data.WriteTo(w)
+	return err
+}
+
+// ReadHandover takes over what [Verifier.WriteHandover] wrote. Call it before the
+// first request. A disabled cache stays so, and an error changes nothing.
+//
+// The file may have been edited meanwhile: as ever, a cached secret counts only
+// while the file has the hash that it matched.
+func (v *Verifier) ReadHandover(r io.Reader) error {
+	h, err := readHandover(r)
+	if err != nil {
+		return err
+	}
+	file := v.store.Status()
+	known := !file.LoadedAt.IsZero() // a file that is bad just now tells nothing of what is gone
+	now := v.now()
+	c := newCache(v.cacheSize, newKeyedTagger(h.Key))
+	for _, s := range h.Secrets {
+		hash, err := shadow.ParseHash(s.Hash)
+		if err != nil {
+			return errors.New("the handover holds a hash that this version cannot read")
+		}
+		if !known || hasHash(file.LastGood.ByID(s.ID), s.Key, hash, now) {
+			c.accepted.insert(&record{slot: slot{s.ID, s.Key}, hash: hash, tag: tag(s.Tag)})
+		}
+	}
+	if old := v.cache.Load(); old != nil && len(h.Key) > 0 {
+		v.cache.CompareAndSwap(old, c)
+	}
+	downtime := max(now.Sub(h.Written), 0)
+	for _, b := range h.Buckets {
+		if !known || v.rates.needsBucket(file.LastGood.ByID(b.ID)) {
+			v.rates.buckets.Store(b.ID, &rateBucket{rate: b.rate(), fullAt: now.Add(b.FullIn - downtime)})
+		}
+	}
+	return nil
+}
+
+func (b savedBucket) rate() shadow.Rate { return shadow.Rate{Requests: b.Requests, Per: b.Per} }
+
+func hasHash(entry *shadow.Entry, key string, hash shadow.Hash, now time.Time) bool {
+	if entry == nil {
+		return false
+	}
+	credential, _ := entry.Credential(key, now)
+	return credential.Hash == hash
+}
+
+func readHandover(r io.Reader) (*handover, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxHandoverSize+1))
+	end := len(data) - sha256.Size
+	switch {
+	case err != nil:
+		return nil, err
+	case len(data) > maxHandoverSize:
+		return nil, errHandoverSize
+	case !bytes.HasPrefix(data, []byte(handoverHeader)):
+		return nil, errors.New("the handover is not from this version of tokend")
+	case end < len(handoverHeader) || sha256.Sum256(data[:end]) != [sha256.Size]byte(data[end:]):
+		return nil, errors.New("the handover is truncated or damaged")
+	}
+	h := new(handover)
+	if gob.NewDecoder(bytes.NewReader(data[len(handoverHeader):end])).Decode(h) != nil || !h.valid() {
+		return nil, errors.New("the handover is malformed")
+	}
+	return h, nil
+}
+
+func (h *handover) valid() bool {
+	for _, s := range h.Secrets {
+		if len(s.Tag) != len(tag{}) {
+			return false
+		}
+	}
+	for _, b := range h.Buckets {
+		if b.Requests <= 0 || b.Per <= 0 || b.FullIn > refillTime(b.rate())*time.Duration(b.Requests) {
+			return false
+		}
+	}
+	return len(h.Key) == keySize || len(h.Key)+len(h.Secrets) == 0
+}
