@@ -10,7 +10,7 @@ import (
 var flagChoices = map[string][]string{
 	"scheme":     {"argon2id", "sha256", "foreign"},
 	"log-format": {"text", "json"},
-	"from":       {"proxmox", "htpasswd", "pgbouncer", "kafka"},
+	"from":       {"proxmox", "htpasswd", "pgbouncer", "kafka", "csv"},
 }
 
 func completionVerb() *cli.Command {

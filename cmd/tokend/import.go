@@ -26,9 +26,12 @@ func importVerb() *cli.Command {
 		Usage:     "bring another system's secrets over",
 		ArgsUsage: "FILE",
 		Description: "Imports every account or, if one is refused, none. Hashes are copied as they are,\n" +
-			"and plaintext is hashed with argon2id. Importing a file again changes nothing.\n" +
+			"and plaintext is hashed. Importing a file again changes nothing. A CSV file's header\n" +
+			"names id, one of sha256, token and hash, and any of scopes, expires, disabled,\n" +
+			"comment, rate and cidrs.\n" +
 			"FILE is - for stdin, and holds at most 64 MiB and 1,000,000 entries.",
-		UsageText: "tokend import .htpasswd --from htpasswd --scope registry\n" +
+		UsageText: "tokend import keys.csv --from csv\n" +
+			"tokend import .htpasswd --from htpasswd --scope registry\n" +
 			"tokend import /etc/proxmox-backup/token.shadow --from proxmox --dry-run\n" +
 			"tokend import - --from pgbouncer --skip-unsupported < userlist.txt",
 		Flags: append([]cli.Flag{
@@ -86,7 +89,7 @@ func importFile(c *cli.Context) (err error) {
 		return err
 	}
 	if len(source.Unsupported) > 0 && !c.Bool("skip-unsupported") {
-		listRemarks(c, remarksOf(source.Unsupported))
+		listRemarks(c, source.Unsupported)
 		return hinted{
 			refusal{errors.New(nothingImported + count(len(source.Unsupported), "account") + " cannot be verified")},
 			"--skip-unsupported imports the others",
@@ -95,7 +98,7 @@ func importFile(c *cli.Context) (err error) {
 
 	var result manage.ImportResult
 	run := func(ctx context.Context, m *manage.Manager) (_ manage.Result, err error) {
-		result, err = m.Import(ctx, accountsOf(source), o)
+		result, err = m.Import(ctx, source.Accounts, o)
 		return result.Result, explainImport(c, err)
 	}
 	if !o.DryRun {
@@ -115,8 +118,8 @@ func importFile(c *cli.Context) (err error) {
 func printImport(c *cli.Context, source *importfile.Source, result manage.ImportResult) error {
 	r := importReport{
 		DryRun: c.Bool("dry-run"), Added: result.Added, Unchanged: result.Unchanged, Overwritten: result.Overwritten,
-		Skipped:  remarksOf(slices.Concat(source.Unsupported, source.Repeated)),
-		Warnings: slices.Concat(remarksOf(source.Unlisted), result.Warnings),
+		Skipped:  slices.Concat(source.Unsupported, source.Repeated),
+		Warnings: slices.Concat(source.Unlisted, result.Warnings),
 	}
 	slices.SortStableFunc(r.Skipped, func(a, b manage.Remark) int { return a.Line - b.Line })
 	for _, remark := range r.Warnings {
@@ -152,22 +155,6 @@ func listRemarks(c *cli.Context, remarks []manage.Remark) {
 	for _, remark := range remarks {
 		fmt.Fprintln(os.Stderr, "tokend:", printable(inputName(c.Args().First())+": "+remark.String()))
 	}
-}
-
-func accountsOf(source *importfile.Source) (accounts []manage.Account) {
-	for _, a := range source.Accounts {
-		accounts = append(accounts, manage.Account{
-			ID: a.ID, Line: a.Line, Hash: a.Hash, Plaintext: a.Plaintext, Comment: a.Comment, Expires: a.Expires, Disabled: a.Disabled,
-		})
-	}
-	return accounts
-}
-
-func remarksOf(read []importfile.Remark) (remarks []manage.Remark) {
-	for _, r := range read {
-		remarks = append(remarks, manage.Remark{Line: r.Line, ID: r.ID, Reason: r.Reason})
-	}
-	return remarks
 }
 
 // showProgress draws a bar, which goes away after its last step.

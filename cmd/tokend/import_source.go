@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	formatNames = "proxmox, htpasswd, pgbouncer or kafka"
+	formatNames = "proxmox, htpasswd, pgbouncer, kafka or csv"
 	stdinPath   = "-"
 )
 
@@ -29,6 +29,8 @@ func sourceOf(c *cli.Context) (*importfile.Source, error) {
 		parse = importfile.PgBouncer
 	case "kafka":
 		parse = importfile.Kafka
+	case "csv":
+		parse = importfile.CSV
 	default:
 		return nil, misused(c.Command, errors.New("import needs --from "+formatNames))
 	}
@@ -50,7 +52,7 @@ func proxmoxSource(c *cli.Context) (*importfile.Source, error) {
 	case path == stdinPath && cfgPath == stdinPath:
 		return nil, misused(c.Command, errors.New("FILE and --user-cfg cannot both be stdin"))
 	case path == stdinPath && beside:
-		return nil, lacksUserCfg(path)
+		return nil, missingUserCfg(path)
 	case beside:
 		cfgPath = filepath.Join(filepath.Dir(path), "user.cfg")
 	}
@@ -60,7 +62,7 @@ func proxmoxSource(c *cli.Context) (*importfile.Source, error) {
 	}
 	cfgData, err := readInput(cfgPath)
 	if beside && errors.Is(err, fs.ErrNotExist) {
-		return nil, lacksUserCfg(path)
+		return nil, missingUserCfg(path)
 	} else if err != nil {
 		return nil, err
 	}
@@ -68,11 +70,19 @@ func proxmoxSource(c *cli.Context) (*importfile.Source, error) {
 	if err != nil {
 		return nil, malformed(cfgPath, err)
 	}
+	if cfg.Empty() {
+		// As when the command that was to fetch it has failed.
+		problem := inputName(cfgPath) + " lists no user and no token, so every token counts as disabled"
+		if c.Bool("overwrite") {
+			return nil, hinted{refusal{errors.New(problem)}, "with --overwrite that would disable the imported tokens in the store; fetch user.cfg again"}
+		}
+		warn(problem)
+	}
 	source, err := importfile.Proxmox(data, cfg)
 	return source, malformed(path, err)
 }
 
-func lacksUserCfg(path string) error {
+func missingUserCfg(path string) error {
 	return hinted{
 		refusal{fmt.Errorf("there is no user.cfg beside %s, and without it disabled and expired tokens would work again", inputName(path))},
 		"name Proxmox Backup Server's user.cfg with --user-cfg",

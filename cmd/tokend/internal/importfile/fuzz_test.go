@@ -31,6 +31,13 @@ func FuzzUserCfg(f *testing.F) {
 	fuzz(f, withTokens(sample(f, "proxmox-backup/token.shadow")), sample(f, "proxmox-backup/user.cfg"), "#user: a\n\tenable no")
 }
 
+func FuzzCSV(f *testing.F) {
+	fuzz(f, CSV, sample(f, "keys.csv"),
+		"Keys\nsep=;\nID;Hash;Rate;CIDRs;Expires\r\na;"+shaHash+";5/s;{::1,192.0.2.0/24};1/31/2030 3:04 PM\r\n",
+		" id | sha256 | expires | scopes\n----+----\n a | "+key32+" | 2030-01-31 12:00:00+00 | ['a']\n(1 row)\n",
+		"id\ttoken\texpires\n\"a\"\t"+key+"\t1893456000\n")
+}
+
 // fuzz checks that read allocates in proportion to its input, that what it
 // says is safe on a terminal, and that the store can hold what it returns.
 func fuzz(f *testing.F, read reader, seeds ...string) {
@@ -53,7 +60,7 @@ func fuzz(f *testing.F, read reader, seeds ...string) {
 		seen := make(map[string]bool)
 		for _, r := range source.Unsupported {
 			checkPrintable(t, r.String())
-			seen[r.ID] = true
+			seen[r.ID] = !strings.HasSuffix(r.ID, "…")
 		}
 		for _, a := range source.Accounts {
 			hasHash, hasPlaintext := a.Hash != shadow.Hash{}, shadow.CheckSecret([]byte(a.Plaintext)) == nil

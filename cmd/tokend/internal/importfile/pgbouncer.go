@@ -16,13 +16,18 @@ var (
 // which are ignored. The last line for a name counts.
 func PgBouncer(data []byte) (*Source, error) {
 	return lineFormat{
-		commentMarks: ";#",
+		commentMarks: ";",
 		parse:        parsePgBouncer,
 		replaces:     func(_, _ record) (bool, error) { return true, nil },
 	}.read(data)
 }
 
 func parsePgBouncer(line string) (record, error) {
+	if line[0] == '#' {
+		// The accounts below this line do not work in PgBouncer, and must not come to life here.
+		return record{}, errors.New("PgBouncer stops reading at a line that starts with #, and ignores the accounts below it; " +
+			"remove those, or start a comment with ;")
+	}
 	name, rest, ok := cutQuoted(line)
 	if !ok {
 		return record{}, errPgBouncerLine

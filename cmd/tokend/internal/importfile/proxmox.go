@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 // Proxmox reads Proxmox Backup Server's token.shadow. As there, a token works
@@ -24,14 +25,17 @@ func Proxmox(data []byte, cfg UserCfg) (*Source, error) {
 	var source Source
 	now := time.Now()
 	for e := range snapshot.All() {
+		if shadow.ContainsToken(e.ID()) {
+			return nil, errTokenAsName
+		}
 		if err := shadow.CheckID(e.ID()); err != nil {
 			return nil, fmt.Errorf("%s: %w", shadow.Quote(e.ID()), err)
 		}
-		r := record{Account{Place: Place{ID: e.ID()}}, e.Fault(now)}
+		r := record{manage.Account{ID: e.ID()}, e.Fault(now)}
 		if credential, ok := e.Credential("", now); ok {
-			r.Hash = credential.Hash
-			if lacking := cfg.apply(&r.Account); lacking != "" {
-				source.Unlisted = append(source.Unlisted, Remark{r.Place, "user.cfg does not list " + lacking + ", so it counts as disabled"})
+			r = hashed(e.ID(), credential.Hash.Text())
+			if missing := cfg.apply(&r.Account); missing != "" {
+				source.Unlisted = append(source.Unlisted, r.remark("user.cfg does not list "+missing+", so it counts as disabled"))
 			}
 		}
 		source.add(r)
@@ -41,7 +45,7 @@ func Proxmox(data []byte, cfg UserCfg) (*Source, error) {
 
 // apply gives a token the state of its section and of its user's, and says
 // which of the two is missing, if either is.
-func (cfg UserCfg) apply(a *Account) (lacking string) {
+func (cfg UserCfg) apply(a *manage.Account) (missing string) {
 	// A user's name may hold a "!", and a token's may not.
 	userID := a.ID[:max(0, strings.LastIndexByte(a.ID, '!'))]
 	token, user := cfg.sections[header{"token", a.ID}], cfg.sections[header{"user", userID}]
@@ -58,12 +62,12 @@ func (cfg UserCfg) apply(a *Account) (lacking string) {
 		return "this token's user"
 	}
 	a.Disabled = token.disabled || user.disabled
-	a.Expires = EarlierExpiry(token.expires, user.expires)
+	a.Expires = earlierExpiry(token.expires, user.expires)
 	return ""
 }
 
-// EarlierExpiry returns the earlier of two times, of which zero means never.
-func EarlierExpiry(a, b time.Time) time.Time {
+// earlierExpiry returns the earlier of two times, of which zero means never.
+func earlierExpiry(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b
 	}

@@ -1,6 +1,6 @@
 // Package importfile reads the files in which other systems keep their secrets.
 //
-// Each reader settles what the other system would make of the file: which of
+// Each reader interprets its file as the other system would: which of
 // two lines for one name counts, and who is disabled. A line that does not
 // follow the format is an error. A well-formed line whose secret tokend cannot
 // verify is not: it is listed, for the caller to refuse or skip.
@@ -12,71 +12,66 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 // A Source is the content of one file.
 type Source struct {
-	Accounts    []Account // each id at most once
-	Unsupported []Remark  // accounts that tokend cannot verify
-	Repeated    []Remark  // lines that lose to another for the same name
-	Unlisted    []Remark  // those of Accounts that are disabled for want of a section in user.cfg
-}
-
-// An Account is an id and its secret, which is either hashed or plaintext.
-type Account struct {
-	Place
-	Hash      shadow.Hash
-	Plaintext string
-	Comment   string
-	Expires   time.Time // zero for never
-	Disabled  bool
-}
-
-// A Place says where an account stands in its file.
-type Place struct {
-	Line int    `json:"line,omitzero"` // zero in Proxmox's file, which is all one line
-	ID   string `json:"id"`
-}
-
-// A Remark says why an account is not taken as it stands.
-type Remark struct {
-	Place
-	Reason string `json:"reason"`
-}
-
-// String is safe to show on a terminal.
-func (r Remark) String() string {
-	text := shadow.Quote(r.ID) + ": " + r.Reason
-	if r.Line > 0 {
-		return fmt.Sprintf("line %d: %s", r.Line, text)
-	}
-	return text
+	Accounts    []manage.Account // each id at most once
+	Unsupported []manage.Remark  // accounts that tokend cannot verify
+	Repeated    []manage.Remark  // lines left out because another has the same name
+	Unlisted    []manage.Remark  // those of Accounts that are disabled because user.cfg does not list them
 }
 
 // A record is a well-formed line. With a fault, its account cannot be imported.
 type record struct {
-	Account
+	manage.Account
 	fault error
 }
 
+// hashed makes a record of a secret that its client sends with an id.
 func hashed(id, text string) record {
 	hash, err := shadow.ParseHash(text)
-	if err == nil && hash.TokenOnly() {
+	switch {
+	case err != nil:
+	case hash.TokenOnly():
 		err = errors.New("a $sha256$ hash cannot be used without its token's KEY")
+	case hash.Foreign():
+		err = errors.New("a foreign token's digest can be imported only from CSV")
 	}
-	return record{Account{Place: Place{ID: id}, Hash: hash}, err}
+	return record{manage.Account{ID: id, Hash: hash}, err}
 }
 
 func plaintext(id, secret string) record {
-	return record{Account{Place: Place{ID: id}, Plaintext: secret}, shadow.CheckSecret([]byte(secret))}
+	return record{manage.Account{ID: id, Plaintext: secret}, shadow.CheckSecret([]byte(secret))}
+}
+
+// checkID returns an error for a name that suggests a damaged file. A name that
+// only tokend forbids becomes the record's fault.
+func (r *record) checkID() error {
+	if shadow.ContainsToken(r.ID) {
+		return errTokenAsName
+	}
+	if err := shadow.CheckID(r.ID); err != nil {
+		if shadow.CheckID(strings.ReplaceAll(r.ID, ":", "_")) != nil {
+			return err
+		}
+		r.fault = err // other systems allow a colon
+	}
+	return nil
+}
+
+var errTokenAsName = errors.New("the name holds a generated token, which would be stored and logged; give the account another name")
+
+func (r record) remark(reason string) manage.Remark {
+	return manage.Remark{Line: r.Line, ID: r.ID, Reason: reason}
 }
 
 func (s *Source) add(r record) {
 	if r.fault != nil {
-		s.Unsupported = append(s.Unsupported, Remark{r.Place, r.fault.Error()})
+		s.Unsupported = append(s.Unsupported, r.remark(r.fault.Error()))
 		return
 	}
 	s.Accounts = append(s.Accounts, r.Account)
@@ -108,12 +103,8 @@ func (f lineFormat) read(data []byte) (*Source, error) {
 			return err
 		}
 		r.Line = number
-		if err := shadow.CheckID(r.ID); err != nil {
-			// Other systems allow a colon in a name. Any other fault suggests damage.
-			if shadow.CheckID(strings.ReplaceAll(r.ID, ":", "_")) != nil {
-				return err
-			}
-			r.fault = err
+		if err := r.checkID(); err != nil {
+			return err
 		}
 
 		i, repeated := index[r.ID]
@@ -126,16 +117,16 @@ func (f lineFormat) read(data []byte) (*Source, error) {
 		if replaces {
 			records[i], r = r, records[i]
 		}
-		source.Repeated = append(source.Repeated, Remark{Place: r.Place})
+		source.Repeated = append(source.Repeated, r.remark(""))
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	for i, loser := range source.Repeated {
-		source.Repeated[i].Reason = fmt.Sprintf("line %d has the same name, and counts instead", records[index[loser.ID]].Line)
+	for i, skipped := range source.Repeated {
+		source.Repeated[i].Reason = fmt.Sprintf("line %d has the same name, and counts instead", records[index[skipped.ID]].Line)
 	}
-	// Only now, so that a line which cannot be verified still hides those that lose to it.
+	// Records are added last, so that a line which cannot be verified still overrides the others of its name.
 	for _, r := range records {
 		source.add(r)
 	}

@@ -12,6 +12,9 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 const (
@@ -66,12 +69,21 @@ func outline(t *testing.T, read reader, text string) []string {
 		if !a.Expires.IsZero() {
 			line += " until " + a.Expires.Format(time.DateOnly)
 		}
+		if len(a.Scopes) > 0 {
+			line += fmt.Sprint(" ", a.Scopes)
+		}
+		if !a.Rate.IsZero() {
+			line += " at " + a.Rate.String()
+		}
+		if len(a.CIDRs) > 0 {
+			line += fmt.Sprint(" from ", a.CIDRs)
+		}
 		if a.Disabled {
 			line += " disabled"
 		}
 		lines = append(lines, line)
 	}
-	for i, remarks := range [][]Remark{source.Unsupported, source.Repeated, source.Unlisted} {
+	for i, remarks := range [][]manage.Remark{source.Unsupported, source.Repeated, source.Unlisted} {
 		for _, r := range remarks {
 			lines = append(lines, r.ID+" is "+[]string{"unsupported", "repeated", "unlisted"}[i])
 		}
@@ -143,6 +155,7 @@ func TestMeaningOfLines(t *testing.T) {
 		"htpasswd: bare text is no secret":  {Htpasswd, "a:hunter2", "a is unsupported"},
 		"htpasswd: truncated hash":          {Htpasswd, "a:" + shaHash[:20], "a is unsupported"},
 		"htpasswd: token-only hash":         {Htpasswd, "a:$sha256$" + strings.Repeat("0", 64), "a is unsupported"},
+		"htpasswd: foreign digest":          {Htpasswd, "a:" + foreignPrefix + strings.Repeat("0", 64), "a is unsupported"},
 		"htpasswd: empty plaintext":         {Htpasswd, "a:{PLAIN}", "a is unsupported"},
 		"htpasswd: plaintext has no remark": {Htpasswd, "a:{PLAIN}hun:ter2", "a hun"},
 		"htpasswd: space in a name":         {Htpasswd, "a b:" + shaHash + ":c:d", "a b sha1 (c:d)"},
@@ -169,6 +182,7 @@ func TestMeaningOfLines(t *testing.T) {
 		"proxmox: token ends sooner":  {oneToken, user + "\texpire 864000\n" + token + "\texpire 86400", "u!x@pbs!t sha1 until 1970-01-02"},
 		"proxmox: only the user ends": {oneToken, token + "\texpire 0\n" + user + "\texpire 86400", "u!x@pbs!t sha1 until 1970-01-02"},
 		"proxmox: user's details":     {oneToken, user + "\temail a@b\n\tcomment user: c\n\tenable On\n" + token, "u!x@pbs!t sha1"},
+		"proxmox: no-break space":     {oneToken, user + token + "\tenable\u00a0no", "u!x@pbs!t sha1 disabled"},
 		"proxmox: user not listed":    {oneToken, token, "u!x@pbs!t sha1 disabled, u!x@pbs!t is unlisted"},
 		"proxmox: root disabled": {
 			withUserCfg("user: root@pam\n\tenable no\n\ntoken: root@pam!t"), `{"root@pam!t": "` + shaHash + `"}`, "root@pam!t sha1 disabled",
@@ -201,6 +215,8 @@ func TestMalformedLines(t *testing.T) {
 			"# hunter2\rb:" + shaHash + "\r": "carriage return",
 		}},
 		{PgBouncer, `"a" "x"`, map[string]string{
+			`# hunter2`:       "stops reading",
+			`#"b" "hunter2"`:  "stops reading",
 			`b hunter2`:       `"NAME"`,
 			`"b" hunter2`:     `"NAME"`,
 			`"hunter2"`:       `"NAME"`,
@@ -244,13 +260,13 @@ func TestMalformedLines(t *testing.T) {
 		{withTokens("null"), "user: a@pbs\n#token: a@pbs!t", map[string]string{"\tenable false": `"token: ID"`}},
 		{withUserCfg(""), `{"a": "b",`, map[string]string{`"c": hunter2}`: "JSON", `"a": "hunter2"}`: "twice"}},
 	} {
-		place := fmt.Sprint("line ", strings.Count(f.first, "\n")+3)
+		prefix := fmt.Sprint("line ", strings.Count(f.first, "\n")+3)
 		for line, cause := range f.cause {
 			source, err := f.read([]byte(f.first + "\n\n" + line + "\n"))
 			if source != nil || err == nil {
 				t.Errorf("%q is accepted", line)
-			} else if text := err.Error(); !strings.HasPrefix(text, place) || !strings.Contains(text, cause) || strings.Contains(text, "hunter2") {
-				t.Errorf("%q: got %q, want %s and %q, and none of its text", line, text, place, cause)
+			} else if text := err.Error(); !strings.HasPrefix(text, prefix) || !strings.Contains(text, cause) || strings.Contains(text, "hunter2") {
+				t.Errorf("%q: got %q, want %s and %q, and none of its text", line, text, prefix, cause)
 			}
 		}
 	}
@@ -263,6 +279,25 @@ func TestProxmoxRefusesOtherJSON(t *testing.T) {
 	} {
 		if _, err := Proxmox([]byte(text), UserCfg{}); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: got %v, want %q", text, err, cause)
+		}
+	}
+}
+
+func TestTokenAsANameIsRefusedAndNotShown(t *testing.T) {
+	token := string(shadow.GenerateToken())
+	for _, name := range []string{token, "ci-" + token + "@pbs!t"} {
+		for text, read := range map[string]reader{
+			name + ":" + shaHash:                  Htpasswd,
+			name + ":unsupported":                 Htpasswd,
+			`"` + name + `" "x"`:                  PgBouncer,
+			`"a:` + name + `" "x"`:                PgBouncer,
+			name + " " + kafka256:                 Kafka,
+			`{"` + name + `": "` + shaHash + `"}`: withUserCfg(""),
+			"id,hash\n" + name + "," + shaHash:    CSV,
+		} {
+			if _, err := read([]byte(text)); !errors.Is(err, errTokenAsName) || strings.Contains(err.Error(), token[17:]) {
+				t.Errorf("%q: got %v", text, err)
+			}
 		}
 	}
 }

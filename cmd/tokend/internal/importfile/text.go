@@ -22,6 +22,8 @@ var ErrTooLarge = errors.New("the file is larger than 64 MiB, the limit of one i
 
 var errTooMany = errors.New("the file has more than 1,000,000 entries, the limit of one import; split it")
 
+var errNUL = errors.New("it holds a NUL byte; save the file as UTF-8 text")
+
 // ReadAll reads a file for one of the readers, and stops at the size limit.
 func ReadAll(r io.Reader) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
@@ -31,24 +33,30 @@ func ReadAll(r io.Reader) ([]byte, error) {
 	return data, err
 }
 
-// eachLine calls visit with every line that is not blank, less the space
+// decode takes a file as UTF-8 unless its byte order mark says UTF-16.
+func decode(data []byte) (string, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return string(text), err
+}
+
+// eachLine calls visit with every line that is not blank, without the space
 // around it, and puts the line's number on any error.
 func eachLine(data []byte, visit func(number int, line string) error) error {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text, err := decode(data)
 	if err != nil {
 		return err
 	}
 	number := 0
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(text) {
 		number++
 		// Joining files with cat leaves their byte order marks in the middle.
 		line = strings.Trim(strings.TrimPrefix(line, "\ufeff"), " \t\r\n")
 		switch {
 		case line == "":
 		case strings.Contains(line, "\x00"):
-			err = errors.New("it holds a NUL byte; save the file as UTF-8 text")
+			err = errNUL
 		case strings.Contains(line, "\r"):
-			// Were it let through, a comment could swallow the rest of the file.
+			// Otherwise a comment could hide the rest of the file.
 			err = errors.New("it holds a carriage return; save the file with LF or CRLF line endings")
 		default:
 			err = visit(number, line)
@@ -60,13 +68,14 @@ func eachLine(data []byte, visit func(number int, line string) error) error {
 	return nil
 }
 
-// cutWord splits a line at its first run of spaces and tabs.
+// cutWord splits a line at its first run of spaces.
 func cutWord(line string) (word, rest string) {
-	i := strings.IndexAny(line, " \t")
+	const spaces = " \t\u00a0" // text copied from a web page has no-break spaces
+	i := strings.IndexAny(line, spaces)
 	if i < 0 {
 		return line, ""
 	}
-	return line[:i], strings.TrimLeft(line[i:], " \t")
+	return line[:i], strings.TrimLeft(line[i:], spaces)
 }
 
 // setComment refuses what the store, being JSON, cannot hold.

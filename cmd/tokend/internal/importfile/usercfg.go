@@ -11,11 +11,8 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// lastExpiry is the end of the year 9999, past which RFC 3339 has no form.
-const lastExpiry = 253402300799
-
-// A section that is misread goes unnoticed, and root@pam is enabled without
-// one. So ids are held to Proxmox's forms, which leave no room for a quote or a remark.
+// idForms are Proxmox's own. They are enforced because a section under a mistyped
+// id would be ignored, and root@pam is enabled unless its section says otherwise.
 var idForms = map[string]*regexp.Regexp{
 	"user":  regexp.MustCompile(`^[^\s\pZ]+@[\w.-]+$`),
 	"token": regexp.MustCompile(`^[^\s\pZ]+@[\w.-]+![\w.-]+$`),
@@ -25,6 +22,9 @@ var idForms = map[string]*regexp.Regexp{
 type UserCfg struct {
 	sections map[header]*section
 }
+
+// Empty reports whether the file lists no user and no token.
+func (cfg UserCfg) Empty() bool { return len(cfg.sections) == 0 }
 
 type header struct{ kind, id string }
 
@@ -48,7 +48,7 @@ func ParseUserCfg(data []byte) (UserCfg, error) {
 		h, isHeader := parseHeader(line)
 		switch {
 		case commented && isHeader:
-			current = nil // or its properties would fall to the section before
+			current = nil // or its properties would apply to the previous section
 		case commented:
 		case isHeader:
 			current, seen = &section{}, seen[:0]

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// The recipes run as the manual prints them, against the stand-ins in testdata.
+func TestKafkaRecipesImportOnlyCurrentCredentials(t *testing.T) {
+	if _, err := exec.LookPath("jq"); err != nil {
+		t.Skip("jq is not installed")
+	}
+	kafka, err := filepath.Abs("testdata/import/kafka")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for tool, users := range map[string][]string{
+		"kafka-dump-log.sh": {"quiet", "changed", "half", "back"}, // and neither "left" nor "long-gone"
+		"kafka-configs.sh":  {"both", "limited"},
+	} {
+		t.Run(tool, func(t *testing.T) {
+			dir := t.TempDir()
+			cmd := shellWithTokend(kafka+"/__cluster_metadata-0", dir, []string{"TOOLS=" + kafka + "/bin"}, `PATH=$TOOLS:$PATH; `+recipe(t, tool))
+			out, err := cmd.CombinedOutput()
+			if err != nil || strings.Count(string(out), "added: ") != len(users) {
+				t.Fatalf("want only %q, got %v and\n%s", users, err, out)
+			}
+			for _, user := range users {
+				for secret, want := range map[string]bool{user + "-pass": true, "old-pass": false} {
+					if out, err := tokendIn(dir, secret, "verify", user, "--offline").CombinedOutput(); (err == nil) != want {
+						t.Errorf("%s with %s: %s", user, secret, out)
+					}
+				}
+			}
+		})
+	}
+}
+
+// recipe returns the shell block of moving-in.md that contains text.
+func recipe(t *testing.T, text string) string {
+	t.Helper()
+	page, err := os.ReadFile("../../docs/moving-in.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	block := regexp.MustCompile("```sh\n([^`]*" + regexp.QuoteMeta(text) + "[^`]*)```").FindSubmatch(page)
+	if block == nil {
+		t.Fatalf("the page has no recipe with %q", text)
+	}
+	return string(block[1])
+}
+
+// shellWithTokend runs a command line in dir, with tokend's paths in storeDir.
+func shellWithTokend(dir, storeDir string, env []string, command string) *exec.Cmd {
+	cmd := exec.Command("/bin/sh", "-c", command)
+	cmd.Dir = dir
+	cmd.Env = append(scratchEnv(storeDir), "HOME="+storeDir, "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"))
+	cmd.Env = append(cmd.Env, env...)
+	return cmd
+}
