@@ -117,3 +117,22 @@ func TestOneConnectionHoldsLittleMemory(t *testing.T) {
 		t.Errorf("the connection holds %d bytes", held)
 	}
 }
+
+func TestAbsoluteFormIsServed(t *testing.T) {
+	d := newDaemon(t)
+	token := d.create("ci", "read")
+	d.serve(api.Config{})
+	for target, status := range map[string]int{
+		"http://tokend/v1/auth": 200, "https://tokend:9470/v1/auth?scope=read": 200, "http://tokend/v1/auth?scope=admin": 403,
+		"http://tokend/v1/envoy/admin/../read/": 403, "http://tokend/x/../v1/auth": 404, "http://tokend?/v1/auth": 404,
+	} {
+		d.want(status, request("GET "+target, bearer(token)))
+	}
+	d.want(200, rig.Post("http://tokend/v1/verify", `{"secret": "`+token+`"}`))
+}
+
+func TestTLSHelloGetsA400AndNoTimeout(t *testing.T) {
+	d := newDaemon(t)
+	d.serve(api.Config{})
+	d.wantProblem(400, "well-formed", "\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03")
+}

@@ -1,8 +1,10 @@
 package daemon
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"strings"
 	"syscall"
@@ -146,5 +148,35 @@ func TestConfigCheck(t *testing.T) {
 		if err := c.config.Check(); (err == nil) != (c.cause == "") || err != nil && !strings.Contains(err.Error(), c.cause) {
 			t.Errorf("%+v: got %v, want %q", c.config, err, c.cause)
 		}
+	}
+}
+
+func TestFailedReloadIsReportedAndKeepsTheCertificate(t *testing.T) {
+	d := newDaemon(t)
+	tcp, cert, key := d.listenTCP(), d.Dir+"/cert.pem", d.Dir+"/key.pem"
+	connects := func(trust *tls.Config) {
+		t.Helper()
+		c, err := tls.Dial("tcp", tcp.Addr().String(), trust)
+		must(t, err)
+		defer c.Close()
+		d.wantOn(rig.NewConn(c), 200, request("GET /healthz"))
+	}
+	first, err := rig.WriteCertificate(cert, key)
+	must(t, err)
+	d.serve(api.Config{Inherited: map[string][]net.Listener{"tcp": {tcp}}, TLSCert: cert, TLSKey: key})
+
+	must(t, os.WriteFile(cert, []byte("cut short"), 0o600))
+	if err := d.server.TryReload(); err == nil || !strings.Contains(err.Error(), cert) {
+		t.Errorf("with a broken certificate: %v", err)
+	}
+	connects(first)
+
+	second, err := rig.WriteCertificate(cert, key)
+	must(t, errors.Join(err, d.server.TryReload()))
+	connects(second)
+
+	must(t, d.Write("{"))
+	if err := d.server.TryReload(); err == nil || !strings.Contains(err.Error(), d.File) {
+		t.Errorf("with a bad file: %v", err)
 	}
 }
