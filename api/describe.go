@@ -50,7 +50,7 @@ func DescribeToken(e *shadow.Entry, history *LastUse, now time.Time) Token {
 	}
 	d.LastUsed, d.TrackedSince = optional(use.Last), optional(use.Since)
 	if d.TrackedSince != nil {
-		d.TrackedUntil = optional(history.Saved)
+		d.TrackedUntil, d.Uses = optional(history.Saved), &use.Uses
 	}
 	for _, c := range t.Previous {
 		if c.Live(now) {

@@ -76,6 +76,9 @@ func (r *checkReport) checkEntries(snapshot *shadow.Snapshot, now time.Time) {
 			r.Locked = append(r.Locked, finding{shadow.Redact(e.ID()), fault.Error()})
 			continue
 		}
+		if shadow.IsPlaceholder(e.ID()) {
+			r.warnOf(e, placeholderCaveat)
+		}
 		cold.add(e, now)
 		// A generated token cannot be guessed, whatever its hash, and an earlier secret is on its way out.
 		switch c, found := e.Credential("", now); {

@@ -77,14 +77,15 @@ func finishEdit(c *cli.Context, result manage.Result, err error, printResult fun
 // explainEdit adds advice, in the words of the command line, to an error of package manage.
 func explainEdit(err error) error {
 	grace, isGrace := errors.AsType[*manage.GraceError](err)
-	_, isLocked := errors.AsType[*manage.LockedError](err)
-	_, isUnconfirmed := errors.AsType[*manage.UnconfirmedError](err)
+	invalid, isInvalid := errors.AsType[*manage.InvalidError](err)
 	switch {
-	case isUnconfirmed:
+	case isInvalid && invalid.Field == "issues":
+		return hinted{err, "--issue-prefix makes an issuer, and `tokend set ID --no-issue` ends one"}
+	case hasType[*manage.UnconfirmedError](err):
 		return hinted{err, "`tokend fleet status --wait` waits for them again"}
 	case errors.Is(err, lockfile.ErrNotSynced):
 		return hinted{err, "the edit is in force, but a power failure could undo it; check the disk"}
-	case isLocked:
+	case hasType[*manage.LockedError](err):
 		return hinted{err, "a locked entry accepts nothing; fix it with `tokend edit`, or remove it with `tokend delete`"}
 	case isGrace && grace.Overlap:
 		return hinted{err, "two chosen secrets cannot overlap, nor can foreign tokens: leave --grace out, or move to a generated token"}
@@ -94,8 +95,13 @@ func explainEdit(err error) error {
 	return explainStore(err)
 }
 
-// warnIfUnusable tells of a token that was just written and still gets nobody in.
-func warnIfUnusable(e *shadow.Entry) {
+const placeholderCaveat = "git and other clients send this name with any token; while it is an id, they are refused unless the token is its own"
+
+// warnOfSurprises tells of a token that was just written and gets nobody in, or keeps others out.
+func warnOfSurprises(e *shadow.Entry) {
+	if shadow.IsPlaceholder(e.ID()) {
+		warn(shadow.Quote(e.ID()) + ": " + placeholderCaveat)
+	}
 	if e.Disabled() {
 		warn(shadow.Quote(e.ID()) + " is disabled; to switch it on: " + commandFor("enable", e.ID()))
 	}

@@ -46,7 +46,7 @@ func fieldsOf(c *cli.Context) (f manage.Fields, err error) {
 	if c.IsSet("rate") {
 		if f.Rate = new(shadow.Rate); !strings.EqualFold(c.String("rate"), "none") {
 			if *f.Rate, err = shadow.ParseRate(c.String("rate")); err != nil {
-				return f, misused(c.Command, fmt.Errorf("--rate %s: %w", shadow.Quote(c.String("rate")), err))
+				return f, misused(c.Command, fmt.Errorf("--rate %s: %w", quoteArgument(c.String("rate")), err))
 			}
 		}
 	}
@@ -82,7 +82,7 @@ func listOf[T any](c *cli.Context, flag string, parse func(string) (T, error)) (
 	for _, text := range c.StringSlice(flag) {
 		value, err := parse(text)
 		if err != nil {
-			return nil, fmt.Errorf("--%s %s: %w", flag, shadow.Quote(text), err)
+			return nil, fmt.Errorf("--%s %s: %w", flag, quoteArgument(text), err)
 		}
 		list = append(list, value)
 	}
@@ -111,7 +111,7 @@ func expiresOf(c *cli.Context) (*time.Time, error) {
 	}
 	expires, err := manage.ParseExpiry(c.String("expires"), time.Now())
 	if err != nil {
-		return nil, misused(c.Command, fmt.Errorf("--expires %s: %w", shadow.Quote(c.String("expires")), err))
+		return nil, misused(c.Command, fmt.Errorf("--expires %s: %w", quoteArgument(c.String("expires")), err))
 	}
 	return &expires, nil
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
 
@@ -33,7 +32,7 @@ func durationOf(c *cli.Context, flag string) (time.Duration, error) {
 	}
 	span, err := manage.ParseDuration(c.String(flag))
 	if err != nil {
-		return 0, misused(c.Command, fmt.Errorf("--%s %s: %w", flag, shadow.Quote(c.String(flag)), err))
+		return 0, misused(c.Command, fmt.Errorf("--%s %s: %w", flag, quoteArgument(c.String(flag)), err))
 	}
 	return span, nil
 }

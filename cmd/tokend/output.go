@@ -74,6 +74,14 @@ func warn(message string) { fmt.Fprintln(os.Stderr, "tokend: warning:", printabl
 // printable makes text safe for a message: it holds no token, and is escaped.
 func printable(text string) string { return escape(shadow.Redact(text)) }
 
+// quoteArgument gives only the start of an argument that is long enough to be a pasted foreign token.
+func quoteArgument(text string) string {
+	if len(text) >= 20 {
+		text = fmt.Sprintf("%.6s…", text)
+	}
+	return strconv.Quote(text)
+}
+
 // formatTime is for people. JSON keeps fractions of a second.
 func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 

@@ -66,6 +66,9 @@ func editSelection(c *cli.Context, edit selectionEdit, done string) (err error) 
 			}
 			return printReport(c, selectionReport{done, r.Changed, r.Unchanged})
 		})
+	if e, ok := errors.AsType[*manage.InvalidError](err); ok && e.Field == "id" {
+		return hinted{err, "give it on stdin, with --secret-stdin"}
+	}
 	return explainSearch(s.Secret, err)
 }
 

@@ -32,7 +32,10 @@ func secretToStore(c *cli.Context) ([]byte, manage.Hashing, error) {
 	}
 	if hashing.Scheme != manage.Foreign {
 		warnOfStrayBytes(secret)
-	} else if secret = trimToken(secret); len(secret) < manage.SafeForeignLen {
+		return secret, hashing, nil
+	}
+	secret = trimToken(secret)
+	if _, err := shadow.NewForeignCredential(secret); err == nil && len(secret) < manage.SafeForeignLen {
 		warn("the secret is under 32 bytes; a foreign token's fast hash is safe for random keys, and not for passwords")
 	}
 	return secret, hashing, nil

@@ -53,7 +53,8 @@ func show(c *cli.Context) error {
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
 	}
-	history, _ := readHistory(c, api.ReadLastUse) // the report says "unknown"
+	readOne := func(stateDir string) (*api.LastUse, error) { return api.ReadLastUseOf(stateDir, e.ID()) }
+	history, _ := readHistory(c, readOne) // the report says "unknown"
 	return printReport(c, tokenReport(api.DescribeToken(e, history, time.Now())))
 }
 

@@ -59,7 +59,7 @@ func explainStore(err error) error {
 	case errors.Is(err, fs.ErrPermission):
 		return hinted{err, "run this as root or as the store's owner"}
 	case errors.Is(err, shadow.ErrNoSuchID):
-		return hinted{err, "`tokend list` shows the ids; letter case counts"}
+		return hinted{err, "`tokend list` shows the ids, and letter case counts; `tokend show --secret-stdin` finds a token's id"}
 	}
 	return err
 }

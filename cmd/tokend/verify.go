@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -18,11 +19,12 @@ func verifyVerb() *cli.Command {
 		Usage:     "ask whether a secret is accepted",
 		ArgsUsage: "[ID]",
 		Description: "Reads the secret from stdin, or from a hidden prompt on a terminal. A generated or\n" +
-			"foreign token needs no id. Exits 0 if it is accepted, 1 if it is refused, and 3 if\nit could not be checked.",
+			"foreign token needs no id. Exits 0 if it is accepted, 1 if it is refused, and 3 if\nit could not be checked or is over its rate.",
 		UsageText: "tokend verify --scope deploy < token.txt\ntokend verify legacy --offline",
 		Flags: []cli.Flag{
 			scopeFlag("a `SCOPE` that the token must hold"),
-			switchFlag("offline", "read the store itself, and ask no daemon"), proxmoxFlag(), jsonFlag(),
+			&cli.StringFlag{Name: "address", Usage: "the client's `IP`, for a token with address ranges"},
+			switchFlag("offline", "read the store itself, and ask no daemon; this ignores rates"), proxmoxFlag(), jsonFlag(),
 		},
 		Action: verify,
 	}
@@ -40,30 +42,34 @@ type verdictReport struct {
 func (r verdictReport) rows() [][]string {
 	switch r.Reason {
 	case "":
-		return [][]string{{"accepted: " + r.ID}}
+		return [][]string{{"accepted: " + shadow.Redact(r.ID)}}
 	case verifycache.Busy, verifycache.Unavailable:
 		return nil // no result; the error says why
 	}
 	return [][]string{{"refused: " + string(r.Reason)}}
 }
 
-func verify(c *cli.Context) error {
-	scopes, err := scopesOf(c)
-	if err != nil {
+func verify(c *cli.Context) (err error) {
+	r := verifycache.Request{ID: c.Args().First()}
+	if r.Scopes, err = scopesOf(c); err != nil {
 		return misused(c.Command, err)
+	}
+	if c.IsSet("address") {
+		if r.Address, err = netip.ParseAddr(c.String("address")); err != nil {
+			return misused(c.Command, errors.New("--address must be an IPv4 or IPv6 address"))
+		}
 	}
 	if c.Bool("proxmox-secrets-only") && !c.Bool("offline") {
 		return misused(c.Command, errors.New("--proxmox-secrets-only needs --offline; otherwise the daemon's own flag decides"))
 	}
-	secret, err := readSecret()
-	if err != nil {
+	if r.Secret, err = readSecret(); err != nil {
 		return err
 	}
 	ask := askDaemon
 	if c.Bool("offline") {
 		ask = askStore
 	}
-	verdict, err := ask(c, secret, scopes)
+	verdict, err := ask(c, r)
 	if verdict.Valid || verdict.Reason != "" {
 		if err := printReport(c, verdict); err != nil {
 			return err
@@ -72,26 +78,33 @@ func verify(c *cli.Context) error {
 	if err != nil || verdict.Valid {
 		return err
 	}
-	if verdict.Reason == verifycache.Invalid {
-		warnOfStrayBytes(secret)
-		if c.NArg() == 0 && !shadow.TokenShaped(secret) {
+	switch verdict.Reason {
+	case verifycache.Invalid:
+		warnOfStrayBytes(r.Secret)
+		if r.ID == "" && !shadow.TokenShaped(r.Secret) {
 			return hinted{errReported, "unless this is a foreign token, it needs its id: `tokend verify ID`"}
+		}
+	case verifycache.WrongAddress:
+		if !r.Address.IsValid() {
+			return hinted{errReported, "this token has address ranges; give the client's address with --address"}
 		}
 	}
 	return errReported
 }
 
-// askDaemon and askStore return an error where the secret was not checked.
-func askDaemon(c *cli.Context, secret []byte, scopes []string) (verdictReport, error) {
+// askDaemon and askStore return an error where the caller should try again later.
+func askDaemon(c *cli.Context, r verifycache.Request) (verdictReport, error) {
 	if c.IsSet("file") {
 		warnOfOtherStore(c, otherStore(c), "its verdict is not about "+c.String("file")+"; --offline reads that")
 	}
-	identity, err := client.New(c.String("socket")).Verify(c.Context, c.Args().First(), string(secret), scopes...)
+	identity, err := client.New(c.String("socket")).Check(c.Context, client.Request{ID: r.ID, Secret: string(r.Secret), Scopes: r.Scopes, Address: r.Address})
 	switch refused, isRefusal := errors.AsType[*client.RefusedError](err); {
 	case err == nil:
 		return acceptance(identity), nil
 	case isRefusal:
 		return verdictReport{Reason: verifycache.Reason(refused.Reason)}, nil
+	case hasType[*client.RateError](err):
+		return verdictReport{Reason: verifycache.RateLimited}, err
 	case errors.Is(err, client.ErrBusy):
 		return verdictReport{Reason: verifycache.Busy}, err
 	case errors.Is(err, client.ErrUnavailable):
@@ -100,13 +113,13 @@ func askDaemon(c *cli.Context, secret []byte, scopes []string) (verdictReport, e
 	return verdictReport{}, explainDaemon(err)
 }
 
-func askStore(c *cli.Context, secret []byte, scopes []string) (verdictReport, error) {
+func askStore(c *cli.Context, r verifycache.Request) (verdictReport, error) {
 	store, err := shadow.Open(c.String("file"), shadow.Options{ProxmoxSecretsOnly: c.Bool("proxmox-secrets-only")})
 	if err != nil {
 		return verdictReport{}, err
 	}
 	defer store.Close()
-	verdict := verifycache.New(store, verifycache.Options{NoCache: true}).Verify(c.Context, c.Args().First(), secret, scopes...)
+	verdict := verifycache.New(store, verifycache.Options{NoCache: true}).Check(c.Context, r)
 	switch e := verdict.Entry; verdict.Reason {
 	case verifycache.Accepted:
 		return acceptance(client.Identity{ID: e.ID(), Scopes: strings.Fields(e.Scopes()), Expires: e.Expires()}), nil

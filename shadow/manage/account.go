@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
@@ -48,12 +47,12 @@ func (r Remark) String() string {
 
 func (a *Account) remark(reason string) Remark { return Remark{a.Line, a.ID, reason} }
 
-// refuse names the account by its line, or else by its id unless that is its secret.
+// refuse names the account by its line, or else by its id unless that is the fault.
 func (a *Account) refuse(err error) error {
-	switch {
-	case a.Line > 0:
+	if a.Line > 0 {
 		return fmt.Errorf("line %d: %w", a.Line, err)
-	case a.Plaintext != "" && strings.Contains(a.ID, a.Plaintext), a.Hash.Foreign() && a.Hash.Verify([]byte(a.ID)):
+	}
+	if e, ok := errors.AsType[*InvalidError](err); ok && e.Field == "id" {
 		return err
 	}
 	return fmt.Errorf("%s: %w", shadow.Quote(a.ID), err)

@@ -28,7 +28,7 @@ func (m *Manager) Create(ctx context.Context, o CreateOptions) (Result, error) {
 	if err := cmp.Or(checkNewID(o.ID, secret), o.Fields.check(secret)); err != nil {
 		return Result{}, err
 	}
-	return m.edit(ctx, EditOptions{Create: true, AddOnly: true}, create(o.ID, secret, o.Fields))
+	return m.edit(ctx, EditOptions{Create: true, AddOnly: true}, withoutStoredKeys(o.ID, create(o.ID, secret, o.Fields)))
 }
 
 func create(id string, secret *newSecret, f Fields) change {

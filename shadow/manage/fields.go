@@ -52,7 +52,7 @@ func (f Fields) check(secret *newSecret) error {
 	case given.Expires.Year() < 0 || given.Expires.Year() > 9999:
 		return invalid("expires", errors.New("an expiry must be within the years 0 to 9999"))
 	}
-	return cmp.Or(checkScopes("scopes", given.Scopes), checkLimits(given), f.checkIssuer(), checkNoSecret(given, shadow.Token{}, secret))
+	return cmp.Or(checkScopes("scopes", given.Scopes), checkLimits(given), f.checkIssuer(), checkNoSecret(publicTexts(given), secret))
 }
 
 // checkLimits refuses a rate or a range that the store could not read back.
@@ -100,7 +100,7 @@ func checkScopes(field string, scopes []string) error {
 
 // checkNewID refuses an id that no new token can have.
 func checkNewID(id string, secret *newSecret) error {
-	return cmp.Or(invalid("id", shadow.CheckID(id)), checkNoSecret(shadow.Token{ID: id}, shadow.Token{}, secret))
+	return cmp.Or(invalid("id", shadow.CheckID(id)), checkNoSecret([]publicText{{"id", id}}, secret))
 }
 
 // applyTo gives t the fields that are set.

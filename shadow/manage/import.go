@@ -116,7 +116,7 @@ func (im *importer) prepare() error {
 			return err
 		}
 		if ids[a.ID] {
-			return a.refuse(invalid("id", errors.New("this id is given twice")))
+			return a.refuse(invalid("id", fmt.Errorf("the id %s is given twice", shadow.Quote(a.ID))))
 		}
 		key, _ := token.Key(secret.text)
 		finder := string(key)
@@ -141,6 +141,10 @@ func (im *importer) merge(d *shadow.Draft, r *Result) error {
 		toCompare, toHash []hashFirst
 		tokens            []shadow.Token
 	)
+	before, err := d.Snapshot()
+	if err != nil {
+		return err
+	}
 	im.result = ImportResult{}
 	for i := range im.accounts {
 		a, secret := &im.accounts[i], im.secrets[i]
@@ -164,6 +168,9 @@ func (im *importer) merge(d *shadow.Draft, r *Result) error {
 		}
 		if hash, needed := errors.AsType[hashFirst](err); needed {
 			toHash = append(toHash, hash)
+		}
+		if err := checkNoStoredKey(addedTexts(t, tokenOf(before.ByID(a.ID))), before); err != nil {
+			return a.refuse(err)
 		}
 		tokens = append(tokens, t)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -31,28 +32,81 @@ func publicTexts(t shadow.Token) []publicText {
 	return texts
 }
 
-// checkNoSecret refuses a generated token in any public text of t, and also
-// secret (which may be nil) if that is a foreign token. Texts that old holds
-// too pass, so that an entry with such a fault can still be changed and revoked.
-func checkNoSecret(t, old shadow.Token, secret *newSecret) error {
-	for _, p := range publicTexts(t) {
-		leaks := shadow.ContainsToken(p.text) || secret.isForeignIn(p.text)
-		if leaks && !slices.Contains(publicTexts(old), p) {
-			return invalid(p.field, errors.New("a token does not belong in the "+p.field+", where it would be stored and shown in the clear"))
+// refuse is the error for a text that holds a token.
+func (p publicText) refuse() error {
+	return invalid(p.field, errors.New("a token does not belong in the "+p.field+", where it would be stored and shown in the clear"))
+}
+
+// holdsForeign asks isToken about every word that could be a foreign token.
+// Of such a token only the digest is stored, so it cannot be searched for.
+func (p publicText) holdsForeign(isToken func(word []byte) bool) bool {
+	for field := range strings.FieldsFuncSeq(p.text, func(r rune) bool { return unicode.IsSpace(r) || r == '"' }) {
+		for _, word := range [][]byte{[]byte(field), []byte(strings.Trim(field, "'`()<>.,;"))} {
+			if token.ForeignShaped(word) && !token.Shaped(word) && isToken(word) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// addedTexts returns the public texts of t that old does not hold. Only these are
+// checked, so that an entry which holds a token can still be changed and revoked.
+func addedTexts(t, old shadow.Token) []publicText {
+	had := make(map[publicText]bool)
+	for _, p := range publicTexts(old) {
+		had[p] = true
+	}
+	return slices.DeleteFunc(publicTexts(t), func(p publicText) bool { return had[p] })
+}
+
+// checkNoSecret refuses any generated token, and also secret (which may be nil)
+// if that is a foreign token.
+func checkNoSecret(texts []publicText, secret *newSecret) error {
+	for _, p := range texts {
+		if shadow.ContainsToken(p.text) || secret != nil && secret.isForeignIn(p) {
+			return p.refuse()
 		}
 	}
 	return nil
 }
 
-// isForeignIn reports whether s is a foreign token that text holds. If only its
-// digest is known, it is found only as a whole word.
-func (s *newSecret) isForeignIn(text string) bool {
-	switch {
-	case s == nil:
-		return false
-	case s.text != nil:
-		return s.hashing.Scheme == Foreign && token.ForeignShaped(s.text) && strings.Contains(text, string(s.text))
+func (s *newSecret) isForeignIn(p publicText) bool {
+	if s.text != nil {
+		return s.hashing.Scheme == Foreign && token.ForeignShaped(s.text) && strings.Contains(p.text, string(s.text))
 	}
-	digest := s.credential.Hash
-	return digest.Foreign() && slices.ContainsFunc(strings.Fields(text), func(word string) bool { return digest.Verify([]byte(word)) })
+	return s.credential.Hash.Foreign() && p.holdsForeign(s.credential.Hash.Verify)
+}
+
+// checkNoStoredKey refuses the foreign tokens that s lists. An issuer's edits
+// skip it, since it would tell of entries that are out of its reach.
+func checkNoStoredKey(texts []publicText, s *shadow.Snapshot) error {
+	for _, p := range texts {
+		if p.holdsForeign(func(word []byte) bool { return len(s.BySecret(word)) > 0 }) {
+			return p.refuse()
+		}
+	}
+	return nil
+}
+
+// withoutStoredKeys runs c, which edits one token, and applies checkNoStoredKey to what it adds.
+func withoutStoredKeys(id string, c change) change {
+	return func(d *shadow.Draft, r *Result) error {
+		before, err := d.Snapshot()
+		if err == nil {
+			err = c(d, r)
+		}
+		if err != nil {
+			return err
+		}
+		return checkNoStoredKey(addedTexts(r.Entry.Token(), tokenOf(before.ByID(id))), before)
+	}
+}
+
+// tokenOf returns the zero Token for a nil entry.
+func tokenOf(e *shadow.Entry) shadow.Token {
+	if e == nil {
+		return shadow.Token{}
+	}
+	return e.Token()
 }

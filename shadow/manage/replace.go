@@ -1,6 +1,7 @@
 package manage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,15 +20,12 @@ func (m *Manager) Replace(ctx context.Context, base, next *shadow.Snapshot) (Res
 	var changed []string
 	for _, c := range shadow.Changes(base, next) {
 		changed = append(changed, c.ID)
-		if c.New == nil {
-			continue
-		}
-		var old shadow.Token
-		if c.Old != nil {
-			old = c.Old.Token()
-		}
-		if err := checkNoSecret(c.New.Token(), old, nil); err != nil {
-			return Result{}, fmt.Errorf("%s: %w", shadow.Quote(c.ID), err)
+		added := addedTexts(tokenOf(c.New), tokenOf(c.Old))
+		if err := cmp.Or(checkNoSecret(added, nil), checkNoStoredKey(added, next)); err != nil {
+			if e, _ := errors.AsType[*InvalidError](err); e.Field != "id" {
+				err = fmt.Errorf("%s: %w", shadow.Quote(c.ID), err)
+			}
+			return Result{}, err
 		}
 	}
 	return m.edit(ctx, EditOptions{}, func(d *shadow.Draft, r *Result) error {

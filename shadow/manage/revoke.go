@@ -57,9 +57,13 @@ func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*sha
 		}
 	}
 	return m.edit(ctx, EditOptions{}, func(d *shadow.Draft, r *Result) error {
+		before, err := d.Snapshot()
+		if err != nil {
+			return err
+		}
 		ids := s.IDs
 		if search != nil {
-			owners, err := search.owners(d)
+			owners, err := search.owners(before)
 			if err != nil {
 				return err
 			}
@@ -69,10 +73,14 @@ func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*sha
 			ids = slices.Concat(ids, owners)
 		}
 		for _, id := range sortedSet(ids) {
-			if !d.Has(id) {
-				if s.MissingOK {
-					continue
-				}
+			switch {
+			case d.Has(id):
+			case checkNoStoredKey([]publicText{{"id", id}}, before) != nil:
+				// Passed over as missing, it would stay valid while its owner thinks it revoked.
+				return invalid("id", errors.New("that is a foreign token of the store, and not an id"))
+			case s.MissingOK:
+				continue
+			default:
 				return shadow.NoSuchID(id)
 			}
 			changed, err := changeOne(d, id)

@@ -49,11 +49,7 @@ func newSearch(secret []byte) (*search, error) {
 	return &search{secret: secret}, nil
 }
 
-func (s *search) owners(d *shadow.Draft) ([]string, error) {
-	current, err := d.Snapshot()
-	if err != nil {
-		return nil, err
-	}
+func (s *search) owners(current *shadow.Snapshot) ([]string, error) {
 	if s.key == "" { // a digest is quick
 		return idsOf(current.BySecret(s.secret)), nil
 	}

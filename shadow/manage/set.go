@@ -37,7 +37,7 @@ func (m *Manager) Set(ctx context.Context, o SetOptions) (Result, error) {
 	if err := cmp.Or(invalid("id", shadow.CheckID(o.ID)), checkGrace(o.Grace), o.Fields.check(secret)); err != nil {
 		return Result{}, err
 	}
-	return m.edit(ctx, EditOptions{Create: secret != nil}, func(d *shadow.Draft, r *Result) error {
+	return m.edit(ctx, EditOptions{Create: secret != nil}, withoutStoredKeys(o.ID, func(d *shadow.Draft, r *Result) error {
 		t, err := get(d, o.ID)
 		if secret != nil && !d.Has(o.ID) {
 			t, err = newToken(o.ID), checkNewID(o.ID, secret)
@@ -52,7 +52,7 @@ func (m *Manager) Set(ctx context.Context, o SetOptions) (Result, error) {
 			t.Previous = nil
 		}
 		return explainGrace(t, setFields(d, r, t, o.Fields))
-	})
+	}))
 }
 
 // setFields stores t with the fields that are set in f.
