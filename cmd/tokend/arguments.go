@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,15 +12,11 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// pastedToken finds a generated token within any word. As an id, a scope or a
-// comment it would be stored and logged, and as anything else quoted in an error.
-var pastedToken = regexp.MustCompile(`tkd_\w{12}_\w{49}`)
-
 // arrange rewrites a command line as VERB FLAGS -- ARGUMENTS. Left to itself,
 // the library stops looking for flags at the first argument, and would take a
 // later one, mistyped or not, for an id.
 func arrange(app *cli.App, args []string) ([]string, error) {
-	if slices.ContainsFunc(args, pastedToken.MatchString) {
+	if slices.ContainsFunc(args, shadow.ContainsToken) {
 		return nil, hinted{
 			misuse{errors.New("a token does not belong on the command line, where other users can read it")},
 			"name a token by its id and give secrets on stdin; `tokend verify` prints a token's id",
@@ -47,7 +42,7 @@ func arrange(app *cli.App, args []string) ([]string, error) {
 	for _, flag := range flags {
 		name, value, hasValue := strings.Cut(flag[2:], "=")
 		if findFlag(verb, name) == nil {
-			return nil, misused(verb, fmt.Errorf("%s has no flag %s", verb.Name, shadow.Quote("--"+name)))
+			return nil, misused(verb, fmt.Errorf("%s has no flag %s", verb.Name, quoteArgument("--"+name)))
 		}
 		// The library would quote the value, and that of --secret-stdin=… is a secret.
 		if _, err := strconv.ParseBool(value); hasValue && err != nil && !takesValue(app, name) {

@@ -5,8 +5,6 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
-
-	"github.com/tokend/tokend/shadow"
 )
 
 const appHelp = `tokend: {{.Usage}}
@@ -73,5 +71,5 @@ func unknownVerb(app *cli.App, name string) error {
 	if words := secondWords(app, name); len(words) > 0 {
 		return hinted{misuse{fmt.Errorf("%s needs %s", name, strings.Join(words, "|"))}, "`tokend help` lists the verbs"}
 	}
-	return hinted{misuse{fmt.Errorf("unknown verb %s", shadow.Quote(name))}, "`tokend help` lists the verbs"}
+	return hinted{misuse{fmt.Errorf("unknown verb %s", quoteArgument(name))}, "`tokend help` lists the verbs"}
 }
