@@ -38,6 +38,7 @@ func verbs() []*cli.Command {
 		withWait(importVerb()),
 		statusVerb(),
 		cacheVerb(),
+		reloadVerb(),
 		fleetInitVerb(),
 		fleetJoinVerb(),
 		fleetStatusVerb(),

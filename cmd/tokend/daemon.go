@@ -15,7 +15,8 @@ import (
 const gcPercent = 40
 
 // runDaemon verifies against the store at path until the process is told to stop.
-func runDaemon(ctx context.Context, path string, options shadow.Options, config api.Config) error {
+// With warmRestart it takes its cache from systemd, and leaves it there at the end.
+func runDaemon(ctx context.Context, path string, options shadow.Options, config api.Config, warmRestart bool) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
@@ -29,10 +30,18 @@ func runDaemon(ctx context.Context, path string, options shadow.Options, config 
 			store.Close()
 			return service{}, err
 		}
+		// This comes last, so that a start that fails leaves the handover for the next.
+		takeHandover(config.Logger, server, warmRestart)
 		return service{
 			serve: func(ctx context.Context) error {
 				defer store.Close()
-				return server.Serve(ctx)
+				err := server.Serve(ctx)
+				if warmRestart {
+					if err := leaveHandover(server); err != nil {
+						config.Logger.Warn("cannot hand the cache to systemd", "error", err.Error())
+					}
+				}
+				return err
 			},
 			reload: server.Reload,
 			responds: func(ctx context.Context) bool {

@@ -76,7 +76,7 @@ func serve(c *cli.Context) error {
 		return misused(c.Command, err)
 	}
 	options := shadow.Options{ProxmoxSecretsOnly: c.Bool("proxmox-secrets-only"), Logger: config.Logger}
-	err = runDaemon(c.Context, c.String("file"), options, config)
+	err = runDaemon(c.Context, c.String("file"), options, config, !c.Bool("no-warm-restart"))
 	if errors.Is(err, fs.ErrNotExist) && config.TLSCert == "" {
 		return hinted{err, "make the socket's directory, or choose another path"}
 	}

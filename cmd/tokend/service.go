@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -72,10 +73,17 @@ func hideMemory() error {
 	return cmp.Or(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{}))
 }
 
+// inheritedFiles returns what systemd has passed to the process: its sockets,
+// and the content of its file descriptor store.
+var inheritedFiles = sync.OnceValue(func() []*os.File { return activation.Files(true) })
+
 // inheritedListeners returns the sockets that systemd has opened, by name.
 func inheritedListeners() (map[string][]net.Listener, error) {
 	listeners := make(map[string][]net.Listener)
-	for _, f := range activation.Files(true) {
+	for _, f := range inheritedFiles() {
+		if f.Name() == handoverName {
+			continue
+		}
 		l, err := net.FileListener(f)
 		if err != nil {
 			return nil, fmt.Errorf("cannot serve the socket %q from systemd, which must be a ListenStream: %w", f.Name(), err)

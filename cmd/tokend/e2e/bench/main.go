@@ -51,6 +51,7 @@ var scenarios = []struct {
 	{"reloads", "100,000 tokens, all in use, while they are edited", (*bench).reloads},
 	{"large-cli", "The command line at 100,000 tokens", (*bench).largeCLI},
 	{"million", "1,000,000 tokens, 100,000 of them in use", (*bench).million},
+	{"restart", "Asking for every default argon2id token in use, after a SIGHUP or a restart", (*bench).restart},
 	{"random", "Making salts and secrets, 10 goroutines", (*bench).random},
 }
 
