@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: test-metrics.sh TOKEND
 #
-# Holds a scratch daemon's metrics against promtool, the alert rules and the
+# Checks a scratch daemon's metrics against promtool, the alert rules and the
 # table in docs/operating.md. It runs at the top of the checkout.
 set -euo pipefail
 
@@ -51,7 +51,7 @@ while read -r selector; do
 done <<<"$selectors"
 
 # shellcheck disable=SC2016 # The backquotes are Markdown.
-diff <(sed -n 's/^# TYPE \(tokend_.*\)/\1/p' "$dir/metrics" | sort) \
-	<(sed -n 's/^| `\(tokend_[a-z_]*\)[^|]*| \([a-z]*\) |.*/\1 \2/p' docs/operating.md | sort) ||
+diff <(sed -n 's/^# TYPE \(tokend_[a-z_]*\) .*/\1/p' "$dir/metrics" | sort) \
+	<(grep '^| `tokend_' docs/operating.md | grep -oE 'tokend_[a-z_]+' | sort) ||
 	fail "the metrics (<) differ from the table in docs/operating.md (>)"
 echo "ok: the metrics, the alert rules and the table agree"

@@ -3,8 +3,8 @@
 # from "make image" in your registry, and a Secret "tokend-etcd" with ca.crt,
 # tls.crt and tls.key.
 #
-# Start the fleet with --lease, so that a pod that is lost cannot hold up
-# revocations. Run "tokend fleet forget POD" for each pod that is gone.
+# A pod that stops cleanly unregisters itself. One that is killed or lost stays
+# registered until "tokend fleet forget POD", so start the fleet with --lease.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -46,9 +46,11 @@ spec:
             - {name: store, mountPath: /etc/tokend}
             - {name: etcd, mountPath: /etc/etcd, readOnly: true}
 
+        # Do not run "fleet leave" in a preStop hook: the service would go on
+        # for a while with tokens that no revocation reaches.
         - name: tokend-sync
           image: registry.example.com/tokend:latest
-          args: [sync]
+          args: [sync, --unregister-on-exit]
           restartPolicy: Always
           securityContext: *confined
           volumeMounts: *sync-mounts
