@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
-	"regexp"
 	"strings"
 
 	"github.com/tokend/tokend/api/internal/wire"
@@ -75,7 +74,7 @@ func (o *authOptions) set(name, escaped string) error {
 			return errors.New(`the parameter "body" must be json`)
 		}
 	default:
-		return fmt.Errorf(`unknown parameter%s; there are only "scope", "challenge", "header", "address" and "body"`, mention(name))
+		return fmt.Errorf(`unknown parameter%s; there are only "scope", "challenge", "header", "address" and "body"`, wire.Mention(name))
 	}
 	return nil
 }
@@ -122,14 +121,4 @@ func (c optionsCache) parse(text []byte, parse func(string) (authOptions, error)
 		c[key] = o
 	}
 	return o, err
-}
-
-var nameLike = regexp.MustCompile(`^[A-Za-z0-9_.\[\]-]{1,20}$`)
-
-// mention quotes a caller's word for an error, unless it looks more like a misplaced secret.
-func mention(name string) string {
-	if !nameLike.MatchString(name) {
-		return ""
-	}
-	return ` "` + name + `"`
 }

@@ -72,13 +72,13 @@ func explainJSON(err error) error {
 		field, _, _ := strings.Cut(strings.TrimPrefix(string(semantic.JSONPointer), "/"), "/")
 		switch {
 		case errors.Is(err, json.ErrUnknownName):
-			return fmt.Errorf(`unknown field%s; there are only "id", "secret", "scopes" and "address"`, mention(field))
+			return fmt.Errorf(`unknown field%s; there are only "id", "secret", "scopes" and "address"`, wire.Mention(field))
 		case field == "":
 			return errors.New("the body must be a JSON object")
 		case field == "scopes":
 			return errors.New(`the field "scopes" must be an array of strings`)
 		}
-		return fmt.Errorf("the field%s must be a string", mention(field))
+		return fmt.Errorf("the field%s must be a string", wire.Mention(field))
 	}
 	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
 	switch {

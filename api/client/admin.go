@@ -85,7 +85,7 @@ func (a *Admin) Create(ctx context.Context, id string, fields TokenFields) (Issu
 // Rotate gives a token a new secret. The old one stays valid for grace. With an
 // [*UnconfirmedError] the result is valid too, and holds the only copy of the secret.
 func (a *Admin) Rotate(ctx context.Context, id string, grace time.Duration) (IssuedToken, error) {
-	issued, err := a.issue(ctx, tokenPath(id)+"/rotate", fmt.Appendf(nil, `{"grace":%q}`, grace), http.StatusOK)
+	issued, err := a.issue(ctx, wire.TokenPath(id)+"/rotate", fmt.Appendf(nil, `{"grace":%q}`, grace), http.StatusOK)
 	if err != nil {
 		return IssuedToken{}, err
 	}
@@ -110,8 +110,11 @@ func (a *Admin) Update(ctx context.Context, id string, fields TokenFields) (Toke
 		return Token{}, err
 	}
 	var edited wire.EditedToken
-	if err := a.call(ctx, http.MethodPatch, tokenPath(id), body, http.StatusOK, &edited); err != nil {
+	if err := a.call(ctx, http.MethodPatch, wire.TokenPath(id), body, http.StatusOK, &edited); err != nil {
 		return Token{}, err
+	}
+	if edited.ID == "" {
+		return Token{}, a.client.unexpected(reply{status: http.StatusOK})
 	}
 	return edited.Token, unconfirmed(edited.Unconfirmed)
 }
@@ -119,7 +122,7 @@ func (a *Admin) Update(ctx context.Context, id string, fields TokenFields) (Toke
 // Delete removes a token. Once it has returned nil, no host accepts that token.
 func (a *Admin) Delete(ctx context.Context, id string) error {
 	var pending wire.Unconfirmed
-	if err := a.call(ctx, http.MethodDelete, tokenPath(id), nil, http.StatusNoContent, &pending); err != nil {
+	if err := a.call(ctx, http.MethodDelete, wire.TokenPath(id), nil, http.StatusNoContent, &pending); err != nil {
 		return err
 	}
 	return unconfirmed(pending.Hosts)
@@ -128,7 +131,7 @@ func (a *Admin) Delete(ctx context.Context, id string) error {
 // Get describes one token.
 func (a *Admin) Get(ctx context.Context, id string) (Token, error) {
 	var token Token
-	err := a.call(ctx, http.MethodGet, tokenPath(id), nil, http.StatusOK, &token)
+	err := a.call(ctx, http.MethodGet, wire.TokenPath(id), nil, http.StatusOK, &token)
 	return token, err
 }
 
@@ -154,11 +157,6 @@ func (a *Admin) List(ctx context.Context, prefix string) iter.Seq2[Token, error]
 			query.Set("after", page.Next)
 		}
 	}
-}
-
-// tokenPath escapes dots too, so that no proxy takes the id ".." for a directory.
-func tokenPath(id string) string {
-	return "/v1/tokens/" + strings.ReplaceAll(url.PathEscape(id), ".", "%2E")
 }
 
 func unconfirmed(hosts []string) error {

@@ -22,6 +22,7 @@ const (
 func verbs() []*cli.Command {
 	return []*cli.Command{
 		serveVerb(),
+		withWait(adminVerb()),
 		initVerb(),
 		withWait(createVerb()),
 		withWait(rotateVerb()),

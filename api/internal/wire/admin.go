@@ -2,6 +2,8 @@ package wire
 
 import (
 	"encoding/json"
+	"net/url"
+	"strings"
 	"time"
 )
 
@@ -65,3 +67,9 @@ type TokenPage struct {
 
 // NoSuchToken is the error of a 404 that is about an id, and not about a route.
 const NoSuchToken = "no such token"
+
+// TokenPath returns the path of a token. It escapes dots too, so that nothing
+// on the way takes the id ".." for a directory.
+func TokenPath(id string) string {
+	return "/v1/tokens/" + strings.ReplaceAll(url.PathEscape(id), ".", "%2E")
+}

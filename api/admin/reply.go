@@ -1,0 +1,100 @@
+package admin
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/tokend/tokend/api/internal/transport"
+	"github.com/tokend/tokend/api/internal/wire"
+	"github.com/tokend/tokend/lockfile"
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/verifycache"
+)
+
+// A reply is a response that is ready to send.
+type reply struct {
+	status   int
+	body     []byte // JSON, or nil
+	location string
+
+	// The rest is for the log of refusals.
+	actor  string             // the id in the store that the request's token is about
+	reason verifycache.Reason // if the token was refused
+	cause  error              // of a 503
+}
+
+func jsonReply[T any](status int, body T) reply {
+	// What an operator has written in an entry's meta need not be well-formed.
+	text, err := json.Marshal(body, jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+	if err != nil {
+		return unavailable(err)
+	}
+	return reply{status: status, body: append(text, '\n')}
+}
+
+func problem(status int, message string) reply {
+	return jsonReply(status, wire.Problem{Error: message})
+}
+
+// unavailable keeps cause for the log, since it may name entries out of reach.
+func unavailable(cause error) reply {
+	r := problem(http.StatusServiceUnavailable, "the store cannot be used; the server's log has the cause")
+	r.cause = cause
+	return r
+}
+
+// failure maps an error of manage to its reply.
+func failure(err error) reply {
+	if invalid, ok := errors.AsType[*manage.InvalidError](err); ok {
+		if invalid.Field == "entry" {
+			return problem(http.StatusBadRequest, invalid.Error())
+		}
+		return problem(http.StatusBadRequest, fieldError(invalid.Field, invalid).Error())
+	}
+	if _, ok := errors.AsType[*manage.GraceError](err); ok {
+		return problem(http.StatusConflict, "the token has too many earlier secrets; rotate without a grace, or wait until one ends")
+	}
+	switch {
+	case errors.Is(err, manage.ErrRevoked):
+		return problem(http.StatusUnauthorized, err.Error())
+	case errors.Is(err, manage.ErrForbidden):
+		return problem(http.StatusForbidden, err.Error())
+	case errors.Is(err, shadow.ErrNoSuchID):
+		return problem(http.StatusNotFound, wire.NoSuchToken)
+	case errors.Is(err, manage.ErrExists):
+		return problem(http.StatusConflict, "that id is taken")
+	case errors.Is(err, lockfile.ErrNotSynced):
+		r := problem(http.StatusServiceUnavailable, "the edit was made, but a crash could undo it; the server's log has the cause")
+		r.cause = err
+		return r
+	}
+	return unavailable(err)
+}
+
+func (r reply) to(actor string) reply {
+	r.actor = actor
+	return r
+}
+
+// send ignores errors, which mean that the client has left or is out of time.
+func (r reply) send(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transport.IOTimeout))
+	h := w.Header()
+	h.Set("Cache-Control", "no-store")
+	if r.status == http.StatusUnauthorized {
+		h.Set("WWW-Authenticate", wire.BearerChallenge)
+	}
+	if r.location != "" {
+		h.Set("Location", r.location)
+	}
+	if r.body != nil {
+		h.Set("Content-Type", "application/json")
+	}
+	w.WriteHeader(r.status)
+	_, _ = w.Write(r.body)
+}

@@ -1,0 +1,229 @@
+// Package admin is tokend's management API: it lets an issuer create, change and
+// revoke tokens over HTTP. docs/issuing.md and openapi.yaml describe the routes.
+//
+// It has no rule of its own. [verifycache.Verifier] says who the caller is, and
+// [manage.Issuer] what that caller may do. It replies to an edit only after the
+// edit is stored and logged. No error or log line quotes a value from a request,
+// since any may be a secret.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/internal/transport"
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/verifycache"
+)
+
+// lastReplyTimeout is how long the edits that a shutdown has cancelled get to reply.
+const lastReplyTimeout = 2 * time.Second
+
+// Config says where a [Server] listens. Only Socket is required.
+type Config struct {
+	// Socket is the path of the unix socket. SocketMode and SocketGroup (a name or
+	// number) default to 0660 and the process's group.
+	Socket      string
+	SocketMode  fs.FileMode
+	SocketGroup string
+
+	// Listen, if set, is a HOST:PORT to serve too. Unless it is loopback it needs
+	// TLSCert and TLSKey, or Plaintext.
+	Listen          string
+	TLSCert, TLSKey string
+	Plaintext       bool
+
+	// Inherited are open listeners, as from systemd. One on TCP is like Listen,
+	// and any other replaces Socket.
+	Inherited []net.Listener
+
+	// StateDir, if set, is where the daemon saves the use of tokens. It is only read.
+	StateDir string
+	// Logger gets a line for each edit, and that edit's reply waits for it. No
+	// other line delays a request. Nil is silent.
+	Logger *slog.Logger
+}
+
+// Check reports settings that contradict each other or are unsafe.
+func (c Config) Check() error { return c.security().Check("--admin-listen", c.Listen, c.Inherited) }
+
+func (c Config) security() transport.Security {
+	return transport.Security{CertFile: c.TLSCert, KeyFile: c.TLSKey, Plaintext: c.Plaintext}
+}
+
+// A Server is the management API with its sockets open.
+type Server struct {
+	store    *shadow.Store
+	verifier *verifycache.Verifier
+	manager  *manage.Manager
+	history  *historyCache
+
+	audit    *slog.Logger // waits until the line is written
+	log      *slog.Logger // never waits
+	flushLog func()
+	refusals *refusalLog
+
+	certificate *transport.Certificate // nil without TLS
+	listeners   []*transport.LimitListener
+}
+
+// Listen opens the sockets of config. Connections wait until [Server.Serve].
+// Callers are verified against store, and their edits go to backend, which must
+// hold the same tokens.
+func Listen(store *shadow.Store, backend manage.Backend, config Config) (*Server, error) {
+	if err := config.Check(); err != nil {
+		return nil, err
+	}
+	certificate, err := config.security().LoadCertificate()
+	if err != nil {
+		return nil, err
+	}
+	audit := cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	buffer := api.NewLogBuffer(audit.Handler())
+	s := &Server{
+		store: store, verifier: verifycache.New(store, verifycache.Options{}), manager: manage.New(backend),
+		history: &historyCache{dir: config.StateDir, store: store.Status().Path},
+		audit:   audit, log: slog.New(buffer), flushLog: buffer.Flush, refusals: newRefusalLog(slog.New(buffer)),
+		certificate: certificate,
+	}
+	sockets, err := config.openSockets()
+	if err == nil {
+		err = s.limit(sockets)
+	}
+	if err != nil {
+		for _, l := range sockets {
+			l.Close()
+		}
+		return nil, err
+	}
+	return s, nil
+}
+
+// openSockets returns those that are open, also with an error. The unix socket
+// comes last, so that whoever finds it open can rely on the port.
+func (c Config) openSockets() ([]net.Listener, error) {
+	sockets := slices.Clone(c.Inherited)
+	if c.Listen != "" {
+		l, err := c.security().Listen(c.Listen)
+		if err != nil {
+			return sockets, err
+		}
+		sockets = append(sockets, l)
+	}
+	switch {
+	case slices.ContainsFunc(sockets, func(l net.Listener) bool { return !isTCP(l) }):
+		return sockets, nil
+	case c.Socket == "":
+		return sockets, errors.New("the socket's path is empty")
+	}
+	l, err := transport.ListenUnix(c.Socket, cmp.Or(c.SocketMode, 0o660), c.SocketGroup)
+	if err != nil {
+		return sockets, fmt.Errorf("cannot listen on %s: %w", c.Socket, err)
+	}
+	return append(sockets, l), nil
+}
+
+func isTCP(l net.Listener) bool { return l.Addr().Network() == "tcp" }
+
+// limit gives each socket the daemon's connection limit, and TLS if it is on TCP.
+func (s *Server) limit(sockets []net.Listener) error {
+	connections, _, err := transport.ConnectionsPerListener(len(sockets))
+	if err != nil {
+		return err
+	}
+	for _, l := range sockets {
+		config := s.certificate.TLSConfig()
+		if !isTCP(l) {
+			config = nil
+		}
+		s.listeners = append(s.listeners, transport.NewLimitListener(l, connections, config, s.refusals.dropped))
+	}
+	return nil
+}
+
+// Serve answers requests until ctx is done or a listener fails. It then closes
+// the sockets and returns once the requests under way have been answered.
+func (s *Server) Serve(ctx context.Context) error {
+	defer s.flushLog()
+	defer s.refusals.reportLeftOut()
+	group, ctx := errgroup.WithContext(ctx)
+	for _, l := range s.listeners {
+		s.log.Info("listening", "address", l.Addr().String(), "serves", "management API")
+		group.Go(func() error { return s.serveListener(ctx, l) })
+	}
+	return group.Wait()
+}
+
+func (s *Server) serveListener(ctx context.Context, l *transport.LimitListener) error {
+	work, cancelWork := context.WithCancel(context.Background())
+	defer cancelWork()
+	server := &http.Server{
+		Handler:                      http.HandlerFunc(s.serveHTTP),
+		DisableGeneralOptionsHandler: true,
+		MaxHeaderBytes:               transport.MaxHeaderBytes,
+		// There is no WriteTimeout, which would count the wait for a fleet. Each reply sets its own.
+		ReadTimeout: transport.IOTimeout,
+		IdleTimeout: transport.IdleTimeout,
+		ErrorLog:    log.New(s.refusals, "", 0),
+		BaseContext: func(net.Listener) context.Context { return work },
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, connectionKey{}, connection{c, l, work})
+		},
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(l) }()
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+		defer func() { <-failed }() // Serve closes the listener, also if it had not begun
+	}
+
+	// An edit that still waits for a fleet's hosts is cancelled in time to say so.
+	defer time.AfterFunc(transport.DrainTimeout-lastReplyTimeout, cancelWork).Stop()
+	drain, cancel := context.WithTimeout(context.Background(), transport.DrainTimeout)
+	defer cancel()
+	if errors.Is(server.Shutdown(drain), context.DeadlineExceeded) {
+		s.log.Warn("gave up waiting for open connections", "address", l.Addr().String())
+		server.Close()
+	}
+	return err
+}
+
+// Reload reads the TLS certificate again. If that fails, the old one stays in
+// use. It is safe to call while the server serves. An edit to the store needs no reload.
+func (s *Server) Reload() error { return s.certificate.Reload() }
+
+// A connection is what a request arrived on.
+type connection struct {
+	net.Conn
+	listener *transport.LimitListener
+	// work outlasts a client that hangs up. It ends only with the server.
+	work context.Context
+}
+
+type connectionKey struct{}
+
+func connectionOf(r *http.Request) connection { return r.Context().Value(connectionKey{}).(connection) }
+
+func peerOf(r *http.Request) transport.Peer { return transport.PeerOf(connectionOf(r).Conn) }
+
+// markBusy exempts the connection from eviction until done is called. That must
+// not cover any time in which the server waits for the client.
+func (c connection) markBusy() (done func()) {
+	c.listener.ConnState(c.Conn, http.StateActive)
+	return func() { c.listener.ConnState(c.Conn, http.StateIdle) }
+}

@@ -1,0 +1,100 @@
+package admin
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/internal/wire"
+	"github.com/tokend/tokend/shadow/manage"
+)
+
+// maxPageBytes ends a page early. It counts entries as they are stored, and keeps
+// a reply within the megabyte that the Go client reads.
+const maxPageBytes = 256 << 10
+
+// A create or rotation that still waits when its client hangs up is dropped,
+// since nobody would get the secret. A change or delete may revoke, so it goes on.
+
+func (s *Server) create(c *call) reply {
+	result, err := c.issuer.Create(c.request.Context(), c.id, c.fields)
+	s.logEdit(c, "create", result, err)
+	r := edited(http.StatusCreated, result, err, nil) // any use on record is that of an earlier token
+	if r.status == http.StatusCreated {
+		r.location = wire.TokenPath(result.Entry.ID())
+	}
+	return r
+}
+
+func (s *Server) rotate(c *call) reply {
+	result, err := c.issuer.Rotate(c.request.Context(), c.id, c.grace)
+	s.logEdit(c, "rotate", result, err)
+	return edited(http.StatusOK, result, err, s.history.get())
+}
+
+func (s *Server) update(c *call) reply {
+	result, err := c.issuer.Set(connectionOf(c.request).work, c.id, c.fields)
+	s.logEdit(c, "set", result, err)
+	return edited(http.StatusOK, result, err, s.history.get())
+}
+
+func (s *Server) delete(c *call) reply {
+	result, err := c.issuer.Delete(connectionOf(c.request).work, c.id)
+	s.logEdit(c, "delete", result, err)
+	// This also holds for a missing id. Its 404 would end a caller's retries
+	// while a host still accepts the token.
+	if hosts := unconfirmedHosts(err); hosts != nil {
+		return jsonReply(http.StatusAccepted, wire.Unconfirmed{Hosts: hosts})
+	}
+	if err != nil {
+		return failure(err)
+	}
+	return reply{status: http.StatusNoContent}
+}
+
+// edited answers an edit that leaves an entry.
+func edited(status int, result manage.Result, err error, history *api.LastUse) reply {
+	hosts := unconfirmedHosts(err)
+	switch {
+	case result.Stored && hosts != nil:
+		status = http.StatusAccepted
+	case err != nil:
+		return failure(err)
+	}
+	return jsonReply(status, wire.EditedToken{
+		Token: api.DescribeToken(result.Entry, history, time.Now()), Secret: string(result.Secret), Unconfirmed: hosts,
+	})
+}
+
+func unconfirmedHosts(err error) []string {
+	if unconfirmed, ok := errors.AsType[*manage.UnconfirmedError](err); ok {
+		return unconfirmed.Hosts
+	}
+	return nil
+}
+
+func (s *Server) get(c *call) reply {
+	e, err := c.issuer.Get(connectionOf(c.request).work, c.id)
+	if err != nil {
+		return failure(err)
+	}
+	return jsonReply(http.StatusOK, api.DescribeToken(e, s.history.get(), time.Now()))
+}
+
+func (s *Server) list(c *call) reply {
+	entries, next, err := c.issuer.List(connectionOf(c.request).work, c.page)
+	if err != nil {
+		return failure(err)
+	}
+	page := wire.TokenPage{Next: next}
+	history, now, size := s.history.get(), time.Now(), 0
+	for i, e := range entries {
+		if size += len(e.ID()) + len(e.JSON()); size > maxPageBytes && i > 0 {
+			page.Next = entries[i-1].ID()
+			break
+		}
+		page.Tokens = append(page.Tokens, api.DescribeToken(e, history, now))
+	}
+	return jsonReply(http.StatusOK, page)
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/admin"
+	"github.com/tokend/tokend/shadow"
+)
+
+const defaultAdminSocket = "/run/tokend/admin.sock"
+
+func adminVerb() *cli.Command {
+	// The variables are not the daemon's, whose group or --plaintext must not open this API too.
+	variable := func(flag string) []string {
+		return []string{"TOKEND_ADMIN_" + strings.ToUpper(strings.ReplaceAll(strings.TrimPrefix(flag, "admin-"), "-", "_"))}
+	}
+	text := func(name, value, usage string) cli.Flag {
+		return &cli.StringFlag{Name: name, Value: value, Usage: usage, EnvVars: variable(name), TakesFile: strings.Contains(usage, "`PATH`")}
+	}
+	plaintext := switchFlag("plaintext", "allow --admin-listen without TLS on an address that is not loopback")
+	plaintext.EnvVars = variable(plaintext.Name)
+	return &cli.Command{
+		Name:  "admin",
+		Usage: "serve the management API",
+		Description: "Lets issuers create, change and revoke tokens over HTTP, and logs each edit to\n" +
+			"stderr. SIGTERM finishes the requests under way. SIGHUP reads the certificate again.",
+		UsageText: "tokend admin --file ./token.shadow --admin-socket ./admin.sock",
+		Flags: []cli.Flag{
+			text("admin-socket", defaultAdminSocket, "serve on a unix socket at `PATH`"),
+			text("socket-mode", "0660", "that socket's octal `MODE`"),
+			text("socket-group", "", "its `GROUP`, by name or number"),
+			text("admin-listen", "", "also serve on TCP, at `HOST:PORT`"),
+			text("tls-cert", "", "the certificate chain for --admin-listen, a PEM file at `PATH`"),
+			text("tls-key", "", "its private key, a PEM file at `PATH`"),
+			plaintext,
+			text("log-format", "text", "the log's `FORMAT`: text or json"),
+			stateDirFlag(),
+		},
+		Action: serveAdmin,
+	}
+}
+
+func serveAdmin(c *cli.Context) error {
+	config, err := adminConfig(c)
+	if err != nil {
+		return err
+	}
+	backend, err := openBackend(c)
+	if err != nil {
+		return err
+	}
+	defer backend.Close()
+	buffer := api.NewLogBuffer(config.Logger.Handler())
+	defer buffer.Flush()
+	log := slog.New(buffer)
+	return runService(c.Context, log, func() (service, error) {
+		store, err := shadow.Open(c.String("file"), shadow.Options{}) // the daemon logs its changes
+		if err != nil {
+			return service{}, err
+		}
+		if err := store.Status().Err; err != nil {
+			log.Warn("every request gets 503 until the store can be used", "error", err.Error())
+		}
+		server, err := admin.Listen(store, backend, config)
+		if err != nil {
+			store.Close()
+			if errors.Is(err, fs.ErrNotExist) && config.TLSCert == "" {
+				err = hinted{err, "make the socket's directory, or choose another path"}
+			}
+			return service{}, err
+		}
+		return service{
+			serve: func(ctx context.Context) error {
+				defer store.Close()
+				return server.Serve(ctx)
+			},
+			reload: func() {
+				if err := server.Reload(); err != nil {
+					log.Error("keeping the old certificate", "error", err.Error())
+				} else {
+					log.Info("reloaded")
+				}
+			},
+			responds: func(ctx context.Context) bool {
+				_, err := store.Snapshot(ctx) // a restart would not fix a bad file
+				return !errors.Is(err, context.DeadlineExceeded)
+			},
+		}, nil
+	})
+}
+
+func adminConfig(c *cli.Context) (admin.Config, error) {
+	inherited, err := inheritedListeners()
+	if err != nil {
+		return admin.Config{}, err
+	}
+	mode, modeErr := socketMode(c)
+	handler, logErr := logHandler(c)
+	config := admin.Config{
+		Socket: c.String("admin-socket"), SocketMode: mode, SocketGroup: c.String("socket-group"),
+		Listen: c.String("admin-listen"), TLSCert: c.String("tls-cert"), TLSKey: c.String("tls-key"), Plaintext: c.Bool("plaintext"),
+		Inherited: slices.Concat(slices.Collect(maps.Values(inherited))...),
+		StateDir:  c.String("state-dir"),
+	}
+	if err := cmp.Or(modeErr, logErr, config.Check()); err != nil {
+		return admin.Config{}, misused(c.Command, err)
+	}
+	config.Logger = slog.New(handler) // not buffered, since the line of an edit must not be dropped
+	return config, nil
+}
