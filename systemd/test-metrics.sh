@@ -45,7 +45,8 @@ for sample in 'verdicts_total{reason="accepted"} 2' 'verdicts_total{reason="scop
 done
 
 # A rule about a series that does not exist is valid, and never fires.
-selectors=$(grep -oE 'tokend_[a-z_]+(\{[^}]*\})?' "$rules")
+# The fleet's tests check the metrics of sync.
+selectors=$(grep -oE 'tokend_[a-z_]+(\{[^}]*\})?' "$rules" | grep -v ^tokend_sync_)
 while read -r selector; do
 	cut -d ' ' -f 1 "$dir/metrics" | grep -xF "$selector" >/dev/null || fail "$rules names $selector, which is not served"
 done <<<"$selectors"
