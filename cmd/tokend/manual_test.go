@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -57,6 +58,33 @@ func TestEveryVerbWithJSONDescribesIt(t *testing.T) {
 		takesJSON := slices.ContainsFunc(verb.Flags, func(f manual.Flag) bool { return f.Name == "json" })
 		if takesJSON != (verb.JSON != "") {
 			t.Errorf("%s takes --json: %t, but manual.md says %q", verb.Names[0], takesJSON, verb.JSON)
+		}
+	}
+}
+
+func TestManualNamesEveryFieldThatIsPrinted(t *testing.T) {
+	described := make(map[string]string)
+	for _, verb := range fullManual().Verbs {
+		described[verb.Names[0]] = verb.JSON
+	}
+	described["create"] += described["show"]
+	dir, field := t.TempDir(), regexp.MustCompile(`"(\w+)":`)
+	for _, args := range [][]string{
+		{"import", "testdata/import/htpasswd", "--from", "htpasswd", "--argon2-memory", "64"},
+		{"create", "ci", "--issue-prefix", "a-"},
+		{"set", "mirror", "--secret-stdin"},
+		{"verify", "mirror", "--offline"},
+		{"show", "mirror"},
+		{"check"},
+	} {
+		out, err := tokendIn(dir, "secret", append(args, "--json")...).Output()
+		if err != nil || !field.Match(out) {
+			t.Fatalf("%s: got %v and %s", args[0], err, out)
+		}
+		for _, match := range field.FindAllStringSubmatch(string(out), -1) {
+			if !strings.Contains(described[args[0]], "`"+match[1]+"`") {
+				t.Errorf("manual.md does not name the field %s of %s", match[1], args[0])
+			}
 		}
 	}
 }
