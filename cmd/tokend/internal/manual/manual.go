@@ -43,7 +43,7 @@ func (m Manual) body() string {
 	shared := m.sharedFlags()
 	page.WriteString(m.Opening + "\n## Verbs\n")
 	for _, v := range m.Verbs {
-		fmt.Fprintf(&page, "\n### %s\n\n", markdown(strings.TrimSpace(strings.Join(v.Names, ", ")+" "+v.Arguments)))
+		fmt.Fprintf(&page, "\n### tokend %s\n\n", markdown(strings.TrimSpace(strings.Join(v.Names, ", ")+" "+v.Arguments)))
 		fmt.Fprintf(&page, "%s\n\n", markdown(strings.TrimSpace(sentence(v.Summary)+" "+v.Description)))
 		fmt.Fprintf(&page, "```sh\n%s\n```\n", strings.Join(v.Examples, "\n"))
 
