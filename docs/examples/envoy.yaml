@@ -1,4 +1,5 @@
 # Guards the service at 127.0.0.1:3000. This file has not met a real Envoy.
+# Run tokend with --client-address-header X-Forwarded-For.
 #   /public/...  open
 #   /admin...    a token with the scope "admin"
 #   the rest     any token
@@ -14,23 +15,44 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: guarded
                 common_http_protocol_options: {headers_with_underscores_action: DROP_HEADER}
+                use_remote_address: true  # appends the client's address to X-Forwarded-For
+                upgrade_configs: [{upgrade_type: websocket}]
+                stream_idle_timeout: 3600s
 
-                # One filter for each set of scopes. A route runs every filter
-                # that it does not disable.
                 http_filters:
+                  # Drops the client's own identity headers, whatever their punctuation.
+                  - name: drop-identity
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+                      default_source_code:
+                        inline_string: |
+                          function envoy_on_request(request)
+                            local forged = {}
+                            for name in pairs(request:headers()) do
+                              if name:match("^x%Wtoken%W") then table.insert(forged, name) end
+                            end
+                            for _, name in ipairs(forged) do request:headers():remove(name) end
+                          end
+
+                  # One filter for each set of scopes. A route runs every filter
+                  # that it does not disable.
                   - name: any-token
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
                       transport_api_version: V3
                       status_on_error: {code: ServiceUnavailable}
                       allowed_headers: &credential
-                        patterns: [{exact: authorization}, {exact: x-api-key}]
+                        patterns: [{exact: authorization}, {exact: x-api-key}, {exact: x-forwarded-for}]
                       http_service:
                         path_prefix: /v1/envoy/-
                         server_uri: &tokend {uri: "http://tokend", cluster: tokend, timeout: 30s}
+                        authorization_request: &json
+                          headers_to_add: [{key: x-token-body, value: json}]  # a refusal gives its reason
                         authorization_response: &identity
                           allowed_upstream_headers:
                             patterns: [{exact: x-token-id}, {exact: x-token-scopes}]
+                          allowed_client_headers_on_success:
+                            patterns: [{prefix: x-ratelimit-}]
                   - name: admin-token
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
@@ -40,24 +62,23 @@ static_resources:
                       http_service:
                         path_prefix: /v1/envoy/admin
                         server_uri: *tokend
+                        authorization_request: *json
                         authorization_response: *identity
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
 
                 route_config:
-                  # The credential, and names that PHP would take for the identity's.
-                  request_headers_to_remove:
-                    [authorization, x-api-key, x.token.id, x.token-id, x-token.id, x.token.scopes, x.token-scopes, x-token.scopes,
-                     x-token-expires, x.token.expires, x.token-expires, x-token.expires]
+                  request_headers_to_remove: [authorization, x-api-key]
                   virtual_hosts:
                     - name: guarded
                       domains: ["*"]
                       routes:
                         # Refuse a path that the service might read as a different one.
+                        # \C is any byte; "." does not match one that is not UTF-8.
                         - match:
                             safe_regex:
-                              regex: '(?i).*(//|/\.(\.|/|$)|[;\x5c]|%([01].|2[5ef]|3b|5c|[46][1-9a-f]|[57][0-9a])).*'
+                              regex: '(?i)\C*(//|/\.(\.|/|$)|[;\x5c]|%([01]\C|2[5ef]|3b|5c|[46][1-9a-f]|[57][0-9a]))\C*'
                           direct_response: {status: 400}
                           typed_per_filter_config:
                             any-token: &skip
@@ -65,18 +86,23 @@ static_resources:
                               disabled: true
                             admin-token: *skip
                         - match: {prefix: /public/}
-                          route: {cluster: service}
-                          request_headers_to_remove: [x-token-id, x-token-scopes]
+                          route: &service {cluster: service, timeout: 0s}  # the default ends a reply after 15 s
                           typed_per_filter_config: {any-token: *skip, admin-token: *skip}
                         - match: {prefix: /admin, case_sensitive: false}
-                          route: {cluster: service}
+                          route: *service
                           typed_per_filter_config: {any-token: *skip}
                         - match: {prefix: /}
-                          route: {cluster: service}
+                          route: *service
                           typed_per_filter_config: {admin-token: *skip}
 
   clusters:
     - name: tokend
+      # Close an idle connection before tokend does, at 75 s.
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          common_http_protocol_options: {idle_timeout: 60s}
+          explicit_http_config: {http_protocol_options: {}}
       load_assignment:
         cluster_name: tokend
         endpoints:

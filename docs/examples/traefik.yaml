@@ -1,71 +1,42 @@
-# Guards the service at 127.0.0.1:3000. A dynamic configuration, for Traefik's
-# file provider and an entry point named "web". Traefik cannot dial a unix
-# socket, so run tokend with --listen 127.0.0.1:9470.
-#   /public/...  open
-#   /admin...    a token with the scope "admin"
-#   the rest     any token
+# Lets only requests with a token reach the service at 127.0.0.1:3000.
+# A dynamic configuration, for the file provider and an entry point named "web".
+# Run tokend with --listen 127.0.0.1:9470 --client-address-header X-Forwarded-For.
+# The settings are marked SCOPE, CORS and LOGIN.
 
 http:
   routers:
-    # Refuse a path that the service might read as a different one. Traefik
-    # has already decoded all but the reserved characters.
-    ambiguous:
-      priority: 40
-      rule: 'PathRegexp(`(?i)//|/\.(\.|/|$)|[;\x5c\x00-\x1f]|%(2[5f]|3b)`)'
+    guarded:
+      # An upgrade to HTTP/2 would carry requests that are not checked.
+      rule: 'PathPrefix(`/`) && !HeaderRegexp(`Upgrade`, `(?i)h2`)'
       entryPoints: [web]
-      middlewares: [refuse]
-      service: noop@internal
-    admin:
-      priority: 30
-      rule: 'PathRegexp(`(?i)^/admin`)'
-      entryPoints: [web]
-      middlewares: [drop-identity, admin-token, drop-credential]
-      service: guarded
-    open:
-      priority: 20
-      rule: 'PathPrefix(`/public/`)'
-      entryPoints: [web]
-      middlewares: [drop-identity, drop-credential]
-      service: guarded
-    rest:
-      priority: 10
-      rule: 'PathPrefix(`/`)'
-      entryPoints: [web]
-      middlewares: [drop-identity, any-token, drop-credential]
+      middlewares: [cors, tokend, drop-credential]
       service: guarded
 
   middlewares:
-    any-token:
-      forwardAuth:
-        address: http://127.0.0.1:9470/v1/auth
-        authResponseHeaders: [X-Token-Id, X-Token-Scopes]
-        trustForwardHeader: false
-    admin-token:
-      forwardAuth:
-        address: http://127.0.0.1:9470/v1/auth?scope=admin
-        authResponseHeaders: [X-Token-Id, X-Token-Scopes]
-        trustForwardHeader: false
-
-    # An empty value removes a header. CGI and PHP read "_" and "." as "-".
-    drop-identity:
+    cors:
       headers:
-        customRequestHeaders:
-          # {{range $a := list "-" "_" "."}}{{range $b := list "-" "_" "."}}
-          X{{$a}}Token{{$b}}Id: ""
-          X{{$a}}Token{{$b}}Scopes: ""
-          X{{$a}}Token{{$b}}Expires: ""
-          # {{end}}{{end}}
+        # CORS: the origins whose web pages may call the service.
+        accessControlAllowOriginList: [https://app.example.invalid]
+        accessControlAllowMethods: ["*"]
+        accessControlAllowHeaders: [Authorization, "*"]
+        addVaryHeader: true
+
+    tokend:
+      forwardAuth:
+        # SCOPE: to require one, add &scope=deploy
+        address: http://127.0.0.1:9470/v1/auth?body=json
+        # Replaces the client's own identity headers, whatever their punctuation.
+        authResponseHeadersRegex: (?i)^x[^a-z0-9]token[^a-z0-9]
+        headerField: X-Token-Id  # for the access log
+        trustForwardHeader: false
+        maxResponseBodySize: 4096
+
     drop-credential:
       headers:
         customRequestHeaders:
-          Authorization: ""
+          X-Token-Expires: ""
           X-Api-Key: ""
-
-    # No client has this address.
-    refuse:
-      ipAllowList:
-        sourceRange: [0.0.0.0/32]
-        rejectStatusCode: 400
+          Authorization: ""  # LOGIN: remove, and add &header=X-Api-Key at SCOPE
 
   services:
     guarded:

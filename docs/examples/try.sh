@@ -12,6 +12,7 @@ quote() { printf "'%s'" "$(printf %s "$1" | sed "s/'/'\\\\''/g")"; }
 tokend=$(realpath "$1")
 dir=$(realpath "$(mktemp -d "${TMPDIR:-/tmp}/tokend.XXXXXX")")
 export TOKEND_FILE="$dir/token.shadow" TOKEND_SOCKET="$dir/tokend.sock" TOKEND_STATE_DIR="$dir/state"
+export TOKEND_JOURNAL_SOCKET= # keeps scratch edits out of the system's journal
 trap 'rm -rf "$dir"' EXIT
 
 token=$("$tokend" create demo --scope read)

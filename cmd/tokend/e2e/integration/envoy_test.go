@@ -2,6 +2,7 @@ package integration
 
 import (
 	"regexp"
+	"strings"
 	"testing"
 )
 
@@ -15,12 +16,17 @@ func TestEnvoyRoute(t *testing.T) {
 	}
 	anyToken, adminToken := prefixes[0][1], prefixes[1][1]
 
+	added := regexp.MustCompile(`headers_to_add: \[\{key: (\S+), value: (\S+)\}`).FindStringSubmatch(example(t, "envoy.yaml"))
+	if added == nil {
+		t.Fatal("the example adds no header")
+	}
+
 	s := newSandbox(t)
 	plain, admin := s.run("create", "plain"), s.run("create", "root", "--scope", "admin,read")
 	s.serve()
 	check := func(method, target string, credentials ...string) response {
 		t.Helper()
-		headers := append(credentials, "content-length: 0", "x-envoy-internal: true", "x-envoy-expected-rq-timeout-ms: 30000")
+		headers := append(credentials, added[1]+": "+added[2], "content-length: 0", "x-envoy-internal: true", "x-envoy-expected-rq-timeout-ms: 30000")
 		return endpoint{"unix", s.Socket}.send(t, method, target, "", headers...)
 	}
 
@@ -42,7 +48,9 @@ func TestEnvoyRoute(t *testing.T) {
 	}
 
 	check("GET", "/v1/envoy/admin,read/", bearer(admin)).want(t, 200)
-	check("GET", "/v1/envoy/admin,other/", bearer(admin)).want(t, 403)
+	if body := check("GET", "/v1/envoy/admin,other/", bearer(admin)).want(t, 403).body; strings.TrimSpace(body) != `{"error":"scope"}` {
+		t.Errorf("the refusal is %q", body)
+	}
 	// Envoy joins repeated headers with a comma.
 	check("GET", anyToken+"/", "authorization: Bearer "+plain+",Bearer "+admin).want(t, 401)
 	for _, typo := range []string{"/v1/envoy//admin", "/v1/envoy/admin,/", "/v1/envoy/-,admin/"} {

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"fmt"
 	"net/url"
 	"path"
 	"regexp"
@@ -10,32 +11,45 @@ import (
 	"testing"
 )
 
+// separators holds every character but letters and digits that a header's name may have.
+const separators = "-_.~!#$%&'*+^`|"
+
 func TestClientCannotChooseItsIdentity(t *testing.T) {
-	throughEachProxy(t, func(t *testing.T, s *stack) {
-		for _, forged := range [][]string{
-			{"X-Token-Id: forged", "X-Token-Scopes: forged"},
-			{"x-token-id: forged", "X-TOKEN-ID: forged", "x-token-scopes: forged", "X-TOKEN-SCOPES: forged"},
-			{"X_Token_Id: forged", "X-Token_Id: forged", "x_token-id: forged", "X_TOKEN_SCOPES: forged"},
-			{"X.Token.Id: forged", "X-Token.Scopes: forged", "X_Token.Id: forged"},
-			{"X-Token-Expires: forged", "X_Token_Expires: forged", "X.Token-Expires: forged"},
-			// A proxy removes the headers that Connection names.
-			{"Connection: X-Token-Id, X-Token-Scopes"},
-			{"Connection: keep-alive", "Connection: x-token-id"},
-			{"Connection: Upgrade, X-Token-Id", "Upgrade: websocket"},
-		} {
-			s.wantForwarded(s.proxy.get(t, "/public/", forged...), "", "")
+	forgeries := [][]string{
+		{"x-token-id: forged", "X-TOKEN-ID: forged", "x-token-scopes: forged", "X-TOKEN-SCOPES: forged", "x~token~id: forged"},
+		// A proxy removes the headers that Connection names.
+		{"Connection: X-Token-Id, X-Token-Scopes"},
+		{"Connection: keep-alive", "Connection: x-token-id"},
+		{"Connection: Upgrade, X-Token-Id", "Upgrade: websocket"},
+	}
+	for _, first := range separators {
+		var headers []string
+		for _, second := range separators {
+			for _, name := range []string{"Id", "Scopes", "Expires"} {
+				headers = append(headers, fmt.Sprintf("X%cToken%c%s: forged", first, second, name))
+			}
+		}
+		forgeries = append(forgeries, headers)
+	}
+	through(t, allConfigs, func(t *testing.T, s *stack) {
+		expiring := s.run("create", "expiring", "--expires", "2099-01-01", "--scheme", "sha256")
+		for _, forged := range forgeries {
 			s.wantForwarded(s.proxy.get(t, "/", append(forged, bearer(s.plain))...), "plain", "-")
+			s.wantForwarded(s.proxy.get(t, "/", append(forged, bearer(expiring))...), "expiring", "-")
 			s.wantForwarded(s.proxy.get(t, "/admin", append(forged, bearer(s.admin))...), "root", "admin read")
 			s.wantBlocked(s.proxy.get(t, "/", forged...), 401)
-			s.wantBlocked(s.proxy.get(t, "/admin", append(forged, bearer(s.plain))...), 403)
+			if s.config.hasPathRules() {
+				s.wantForwarded(s.proxy.get(t, "/public/", forged...), "", "")
+				s.wantBlocked(s.proxy.get(t, "/admin", append(forged, bearer(s.plain))...), 403)
+			}
 		}
 	})
 }
 
 func TestClientCannotChooseItsScopes(t *testing.T) {
-	throughEachProxy(t, func(t *testing.T, s *stack) {
+	through(t, pathConfigs, func(t *testing.T, s *stack) {
 		// tokend would refuse each of these queries or act on it, were it passed on.
-		for _, query := range []string{"?", "?scope=", "?scope=other", "?challenge=basic", "?page=2&next=//a/../b;c%2f"} {
+		for _, query := range []string{"?", "?scope=", "?scope=other", "?challenge=basic", "?header=Cookie", "?address=x", "?page=2&next=//a/../b;c%2f"} {
 			s.wantBlocked(s.proxy.get(t, "/admin"+query, bearer(s.plain)), 403)
 			s.wantForwarded(s.proxy.get(t, "/admin"+query, bearer(s.admin)), "root", "admin read")
 			s.wantForwarded(s.proxy.get(t, "/"+query, bearer(s.plain)), "plain", "-")
@@ -66,7 +80,7 @@ func TestClientCannotDisguiseAPath(t *testing.T) {
 				"/x"+slash+up+slash+"admin", "/admin"+slash+up+slash+"public/x", "/admin/"+up+slash+"x", `/public/"`+slash+up+slash+up+slash+"admin")
 		}
 	}
-	throughEachProxy(t, func(t *testing.T, s *stack) {
+	through(t, pathConfigs, func(t *testing.T, s *stack) {
 		for _, target := range targets {
 			s.proxy.get(t, target)
 			if v, arrived := s.lastRequest(); arrived {

@@ -11,30 +11,30 @@ import (
 )
 
 func TestNginxKeepsItsConnection(t *testing.T) {
+	each(t, only(allConfigs, "nginx"), testNginxKeepsItsConnection)
+}
+
+func testNginxKeepsItsConnection(t *testing.T, c config) {
+	// A relay between nginx and the daemon counts the connections.
+	relay, err := net.Listen("unix", filepath.Join(newSandbox(t).Dir, "relay.sock"))
+	must(t, err)
+	defer relay.Close()
+	s := newStack(t, c, append(c.withQuery("scope=admin"), docSocket, relay.Addr().String())...)
 	var dials atomic.Int32
-	s := newStack(t, func(s sandbox, listen, service string) endpoint {
-		// A relay between nginx and the daemon counts the connections.
-		relay, err := net.Listen("unix", filepath.Join(s.Dir, "relay.sock"))
-		must(t, err)
-		t.Cleanup(func() { relay.Close() })
-		go func() {
-			for {
-				front, err := relay.Accept()
-				if err != nil {
-					return
-				}
-				dials.Add(1)
-				go splice(front, s.Socket)
+	go func() {
+		for {
+			conn, err := relay.Accept()
+			if err != nil {
+				return
 			}
-		}()
-		relayed := *s.Site
-		relayed.Socket = relay.Addr().String()
-		return nginx(sandbox{&relayed, t}, listen, service)
-	})
+			dials.Add(1)
+			go splice(conn, s.Socket)
+		}
+	}()
 
 	for range 3 {
-		s.wantForwarded(s.proxy.get(t, "/", bearer(s.plain)), "plain", "-")
-		s.wantForwarded(s.proxy.send(t, "POST", "/", "body", bearer(s.plain), contentLength("body"), "Connection: close"), "plain", "-")
+		s.wantForwarded(s.proxy.get(t, "/", bearer(s.admin)), "root", "admin read")
+		s.wantForwarded(s.proxy.send(t, "POST", "/", "body", bearer(s.admin), contentLength("body"), "Connection: close"), "root", "admin read")
 		s.wantBlocked(s.proxy.get(t, "/"), 401)
 		s.wantBlocked(s.proxy.get(t, "/admin", bearer(s.plain)), 403)
 	}
@@ -44,15 +44,15 @@ func TestNginxKeepsItsConnection(t *testing.T) {
 }
 
 // splice copies both ways until either side hangs up.
-func splice(front net.Conn, socket string) {
-	defer front.Close()
-	back, err := net.Dial("unix", socket)
+func splice(client net.Conn, socket string) {
+	defer client.Close()
+	daemon, err := net.Dial("unix", socket)
 	if err != nil {
 		return // nginx reports it
 	}
 	go func() {
-		defer back.Close()
-		_, _ = io.Copy(back, front)
+		defer daemon.Close()
+		_, _ = io.Copy(daemon, client)
 	}()
-	_, _ = io.Copy(front, back)
+	_, _ = io.Copy(client, daemon)
 }

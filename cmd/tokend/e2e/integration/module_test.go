@@ -20,8 +20,8 @@ func TestAnotherModuleGuardsAHandler(t *testing.T) {
 
 	checkout, err := filepath.Abs("../../../..")
 	must(t, err)
-	front := endpoint{"tcp", freePort(t)}
-	s.write("main.go", example(t, "service/main.go", "/run/tokend/tokend.sock", s.Socket, "127.0.0.1:3000", front.address))
+	web := endpoint{"tcp", freePort(t)}
+	s.write("main.go", example(t, "service/main.go", "/run/tokend/tokend.sock", s.Socket, "127.0.0.1:3000", web.address))
 	s.write("go.mod", fmt.Sprintf("module example.org/service\ngo 1.26.0\nrequire %s v0.0.0\nreplace %[1]s => %q\n", module, checkout))
 	build := exec.Command("go", "build", "-buildvcs=false", "-o", "service")
 	build.Dir = s.Dir
@@ -40,9 +40,9 @@ func TestAnotherModuleGuardsAHandler(t *testing.T) {
 	service, err := rig.Start(exec.Command(program), program+".log")
 	must(t, err)
 	stopAtEnd(t, service)
-	must(t, service.WaitListening(front.network, front.address))
+	must(t, service.WaitListening(web.network, web.address))
 	deploy := func(headers ...string) response {
-		return front.send(t, "POST", "/deploy", "", append(headers, contentLength(""))...)
+		return web.send(t, "POST", "/deploy", "", append(headers, contentLength(""))...)
 	}
 	if got := deploy(bearer(deployer)).want(t, 200).body; got != "deploying for ci\n" {
 		t.Errorf("the handler said %q", got)

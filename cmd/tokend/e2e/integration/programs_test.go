@@ -3,24 +3,16 @@
 package integration
 
 import (
-	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
-// The addresses in docs/examples.
-const (
-	docSocket  = "/run/tokend/tokend.sock"
-	docListen  = "127.0.0.1:9470"
-	docFront   = "127.0.0.1:8080"
-	docService = "127.0.0.1:3000"
-)
-
+// sources says where to get each program that the tests run.
 var sources = map[string]string{
 	"nginx":              "Debian's nginx-light",
 	"fcgiwrap":           "Debian's fcgiwrap",
@@ -28,6 +20,10 @@ var sources = map[string]string{
 	"python3":            "Debian's python3",
 	"testsaslauthd":      "Debian's sasl2-bin",
 	"sasl-sample-server": "Debian's sasl2-bin and libsasl2-modules",
+	"curl":               "Debian's curl",
+	"node":               "Debian's nodejs",
+	"npm":                "Debian's npm",
+	"caddy-debian":       "usr/bin/caddy from Debian's caddy package under this name (apt-get download, then dpkg -x)",
 	"caddy":              "conda-forge's caddy",
 	"traefik":            "conda-forge's traefik",
 }
@@ -60,54 +56,27 @@ func (s sandbox) start(cmd *exec.Cmd, e endpoint) endpoint {
 	return e
 }
 
-// nginx includes an example in its http block, as a stock nginx.conf does.
-func (s sandbox) nginx(name string, pairs ...string) endpoint {
+// succeeds runs cmd and returns its output.
+func (s sandbox) succeeds(cmd *exec.Cmd) string {
 	s.t.Helper()
-	address := freePort(s.t)
-	included := s.write("included.conf", example(s.t, name, append(pairs, docSocket, s.Socket, docFront, address)...))
-	config := s.write("nginx.conf", fmt.Sprintf(`
-		daemon off; master_process off; pid nginx.pid; error_log stderr;
-		events {}
-		http {
-			access_log off;
-			client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
-			uwsgi_temp_path uwsgi; scgi_temp_path scgi;
-			include %s;
-		}`, included))
-	return s.start(s.command("nginx", "-p", s.Dir, "-c", config), endpoint{"tcp", address})
-}
-
-// A proxyStarter starts a proxy in front of service. It asks the sandbox's daemon, which also
-// listens on TCP at listen.
-type proxyStarter func(s sandbox, listen, service string) endpoint
-
-func nginx(s sandbox, _, service string) endpoint { return s.nginx("nginx.conf", docService, service) }
-
-func caddy(s sandbox, _, service string) endpoint {
-	address := freePort(s.t)
-	_, port, err := net.SplitHostPort(address)
-	must(s.t, err)
-	const offline = "{\n\tadmin off\n\tauto_https off\n\tpersist_config off\n}\n\n"
-	config := s.write("Caddyfile", offline+example(s.t, "Caddyfile", docSocket, s.Socket, docService, service, ":8080", ":"+port))
-	return s.start(s.command("caddy", "run", "--config", config), endpoint{"tcp", address})
-}
-
-func traefik(s sandbox, listen, service string) endpoint {
-	address := freePort(s.t)
-	dynamic := s.write("dynamic.yaml", example(s.t, "traefik.yaml", docListen, listen, docService, service))
-	static := s.write("static.yaml", fmt.Sprintf(`
-global: {checkNewVersion: false, sendAnonymousUsage: false}
-log: {level: WARN}
-entryPoints: {web: {address: %q}}
-providers: {file: {filename: %q}}
-`, address, dynamic))
-	e := s.start(s.command("traefik", "--configFile", static), endpoint{"tcp", address})
-	eventually(s.t, "Traefik has its routers", func() bool { return e.get(s.t, "/").status != 404 })
-	return e
-}
-
-func throughEachProxy(t *testing.T, test func(*testing.T, *stack)) {
-	for name, start := range map[string]proxyStarter{"nginx": nginx, "caddy": caddy, "traefik": traefik} {
-		t.Run(name, func(t *testing.T) { test(t, newStack(t, start)) })
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		s.t.Fatalf("%s: %v\n%s", cmd, err, out)
 	}
+	return strings.TrimSpace(string(out))
+}
+
+// fails runs cmd, which must fail and print want.
+func (s sandbox) fails(cmd *exec.Cmd, want string) {
+	s.t.Helper()
+	if out, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
+		s.t.Errorf("%s: got %v, %q; want a failure with %q", cmd, err, out, want)
+	}
+}
+
+func testdata(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join("testdata", name))
+	must(t, err)
+	return string(text)
 }

@@ -4,28 +4,25 @@ package integration
 
 import (
 	"fmt"
-	"path"
+	"net/http"
 	"strings"
 	"testing"
 )
 
 func TestProxyVerdicts(t *testing.T) {
-	throughEachProxy(t, func(t *testing.T, s *stack) {
-		s.wantForwarded(s.proxy.get(t, "/public/logo.png"), "", "")
-		s.wantForwarded(s.proxy.get(t, "/public/logo.png", bearer(s.plain), "X-Api-Key: "+s.plain), "", "")
+	through(t, allConfigs, func(t *testing.T, s *stack) {
 		for _, credential := range []string{
 			bearer(s.plain), basic("plain", s.plain), "X-Api-Key: " + s.plain, "Authorization: PBSAPIToken=plain:" + s.plain,
 		} {
 			s.wantForwarded(s.proxy.get(t, "/reports", credential), "plain", "-")
-			s.wantBlocked(s.proxy.get(t, "/admin/users", credential), 403)
 		}
-		s.wantForwarded(s.proxy.get(t, "/admin/users", bearer(s.admin)), "root", "admin read")
 
 		for _, headers := range [][]string{
 			nil, {bearer("wrong")}, {bearer(s.run("generate"))}, {basic("root", s.plain)}, {bearer(s.admin), "X-Api-Key: " + s.plain},
 		} {
-			for _, target := range []string{"/", "/admin/users"} {
-				r := s.wantBlocked(s.proxy.get(t, target, headers...), 401)
+			// The refusal is JSON whatever the path's extension.
+			for _, target := range []string{"/", "/admin/index.html"} {
+				r := s.wantRefused(s.proxy.get(t, target, headers...), 401, "invalid")
 				if got := r.header.Values("WWW-Authenticate"); len(got) != 1 || got[0] != `Bearer realm="tokend"` {
 					t.Errorf("the challenge is %q", got)
 				}
@@ -35,48 +32,84 @@ func TestProxyVerdicts(t *testing.T) {
 		s.wantBlocked(s.proxy.get(t, "/", "X-Api-Key: "+s.plain, "X-Api-Key: "+s.admin), 401)
 
 		s.run("disable", "plain")
-		told := map[string]string{"caddy": "disabled", "traefik": "disabled"}[path.Base(t.Name())]
-		if got := s.wantBlocked(s.proxy.get(t, "/reports", bearer(s.plain)), 401).header.Get("X-Token-Reason"); got != told {
-			t.Errorf("the client is told %q, want %q", got, told)
-		}
+		s.wantRefused(s.proxy.send(t, "POST", "/reports", "x", bearer(s.plain), contentLength("x")), 401, "disabled")
 		s.run("enable", "plain")
 		s.wantForwarded(s.proxy.get(t, "/reports", bearer(s.plain)), "plain", "-")
 
 		s.run("revoke", "plain")
-		s.wantBlocked(s.proxy.get(t, "/reports", bearer(s.plain)), 401)
+		s.wantRefused(s.proxy.get(t, "/reports", bearer(s.plain)), 401, "invalid")
 		s.wantForwarded(s.proxy.get(t, "/reports", bearer(s.admin)), "root", "admin read")
+
+		// The service's own refusals are not rewritten.
+		for _, status := range []int{401, 403, 500} {
+			s.setService(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "from the service", status) })
+			if body := s.proxy.get(t, "/", bearer(s.admin)).want(t, status).body; body != "from the service\n" {
+				t.Errorf("the service's %d became %q", status, body)
+			}
+		}
+	})
+}
+
+func TestShortExamplesPassAnyPath(t *testing.T) {
+	through(t, shortConfigs, func(t *testing.T, s *stack) {
+		for _, target := range []string{"/@corp%2fx", "/v1/models/org%2Fname", "/a;b=c", "/100%25?q=a%2fb+c", "/admin", "/public/"} {
+			// Traefik writes %2f as %2F.
+			if v := s.wantForwarded(s.proxy.get(t, target, bearer(s.plain)), "plain", "-"); !strings.EqualFold(v.target, target) {
+				t.Errorf("%s arrived as %s", target, v.target)
+			}
+			s.wantBlocked(s.proxy.get(t, target), 401)
+		}
+	})
+}
+
+func TestPathRules(t *testing.T) {
+	through(t, pathConfigs, func(t *testing.T, s *stack) {
+		s.wantForwarded(s.proxy.get(t, "/public/logo.png"), "", "")
+		s.wantForwarded(s.proxy.get(t, "/public/logo.png", bearer(s.plain), "X-Api-Key: "+s.plain), "", "")
+		s.wantRefused(s.proxy.get(t, "/admin/users", bearer(s.plain)), 403, "scope")
+		s.wantForwarded(s.proxy.get(t, "/admin/users", bearer(s.admin)), "root", "admin read")
+		s.wantBlocked(s.proxy.get(t, "/public/..;/admin"), 400)
+
+		must(t, s.daemon.Stop())
+		s.wantForwarded(s.proxy.get(t, "/public/"), "", "")
 	})
 }
 
 func TestProxyFailsClosed(t *testing.T) {
-	throughEachProxy(t, func(t *testing.T, s *stack) {
+	through(t, allConfigs, func(t *testing.T, s *stack) {
 		s.wantForwarded(s.proxy.get(t, "/", bearer(s.plain)), "plain", "-")
 
 		must(t, s.daemon.Stop())
-		down := map[string]int{"nginx": 503, "caddy": 502, "traefik": 500}[path.Base(t.Name())]
-		s.wantBlocked(s.proxy.get(t, "/", bearer(s.plain)), down)
-		s.wantBlocked(s.proxy.get(t, "/admin", bearer(s.admin)), down)
-		s.wantForwarded(s.proxy.get(t, "/public/"), "", "")
+		for _, target := range []string{"/", "/admin"} {
+			switch r := s.proxy.get(t, target, bearer(s.admin)); s.config.program {
+			case "nginx":
+				s.wantRefused(r, 503, "unavailable")
+			case "traefik":
+				s.wantBlocked(r, 500)
+			default:
+				s.wantRefused(r, 502, "unavailable")
+			}
+		}
 
 		s.serve(s.flags...)
 		s.wantForwarded(s.proxy.get(t, "/", bearer(s.plain)), "plain", "-")
 
 		s.exhaustGuessBudget(func(id, secret string) bool {
 			r := s.wantBlocked(s.proxy.get(t, "/", basic(id, secret)), 401, 429)
-			if r.status == 429 && r.header.Get("Retry-After") == "" {
-				t.Error("429 without Retry-After")
+			if r.status == 429 && s.wantRefused(r, 429, "busy").header.Get("Retry-After") != "1" {
+				t.Errorf("busy, with the headers %v", r.header)
 			}
 			return r.status == 429
 		})
 
 		s.breakStore()
-		s.wantBlocked(s.proxy.get(t, "/", bearer(s.plain)), 503)
+		s.wantRefused(s.proxy.get(t, "/", bearer(s.plain)), 503, "unavailable")
 		s.wantBlocked(s.proxy.send(t, "POST", "/admin", "x", bearer(s.admin), contentLength("x")), 503)
 	})
 }
 
 func TestProxyPassesLargeRequests(t *testing.T) {
-	throughEachProxy(t, func(t *testing.T, s *stack) {
+	through(t, allConfigs, func(t *testing.T, s *stack) {
 		upload := strings.Repeat("0123456789", 1<<20)
 		chunked := fmt.Sprintf("%x\r\n%s\r\n0\r\n\r\n", len(upload), upload)
 		for framing, body := range map[string]string{contentLength(upload): upload, "Transfer-Encoding: chunked": chunked} {
@@ -93,19 +126,9 @@ func TestProxyPassesLargeRequests(t *testing.T) {
 	})
 }
 
-func TestLogNamesTheClientBehindAProxy(t *testing.T) {
-	throughEachProxy(t, func(t *testing.T, s *stack) {
-		s.wantBlocked(s.proxy.get(t, "/admin", bearer(s.plain), "X-Forwarded-For: 192.0.2.1"), 403)
-		_, line, _ := strings.Cut(s.daemon.Log(), "msg=refused")
-		if !strings.Contains(line, "client=127.0.0.1 ") || strings.Contains(line, "192.0.2.1") {
-			t.Errorf("the refusal was logged as %q", line)
-		}
-	})
-}
-
 // An id may hold what a proxy's configuration language would expand.
 func TestProxyKeepsIDsAsText(t *testing.T) {
-	throughEachProxy(t, func(t *testing.T, s *stack) {
+	through(t, allConfigs, func(t *testing.T, s *stack) {
 		const id = `zoë "{env.HOME}" $host %41, {{.}}`
 		s.wantForwarded(s.proxy.get(t, "/", bearer(s.run("create", id))), id, "-")
 	})

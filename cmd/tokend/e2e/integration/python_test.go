@@ -30,3 +30,21 @@ func TestPythonExample(t *testing.T) {
 	must(t, daemon.Stop())
 	check(token, "deploy", 3, "could not check")
 }
+
+func TestPythonClient(t *testing.T) {
+	through(t, shortConfigs, func(t *testing.T, s *stack) {
+		s.setService(whoami)
+		call := func() string {
+			cmd := s.command("python3", "-c", testdata(t, "client.py"), "http://"+s.proxy.address+"/")
+			cmd.Stdin = strings.NewReader(s.plain)
+			return s.succeeds(cmd)
+		}
+		if got := call(); got != "plain\nplain" {
+			t.Errorf("with a valid token: %q", got)
+		}
+		s.run("disable", "plain")
+		if got := call(); got != "401 disabled\n401 disabled" {
+			t.Errorf("with a disabled token: %q", got)
+		}
+	})
+}

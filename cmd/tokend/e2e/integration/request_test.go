@@ -40,6 +40,11 @@ func (e endpoint) send(t *testing.T, method, target, body string, headers ...str
 	t.Helper()
 	conn := e.dial(t)
 	defer conn.Close()
+	return roundTrip(t, conn, method, target, body, headers...)
+}
+
+func roundTrip(t *testing.T, conn net.Conn, method, target, body string, headers ...string) response {
+	t.Helper()
 	head := append([]string{method + " " + target + " HTTP/1.1", "Host: service.example"}, headers...)
 	// A refusal can come before the body is written, so only the reply counts.
 	go io.WriteString(conn, strings.Join(head, "\r\n")+"\r\n\r\n"+body)

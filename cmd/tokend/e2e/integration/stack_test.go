@@ -4,6 +4,7 @@ package integration
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,19 +12,22 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 )
 
-// A stack is a proxy in front of a service that notes what reaches it.
+// A stack is tokend, a proxy, and a service that records what reaches it.
 type stack struct {
 	sandbox
+	config       config
 	proxy        endpoint
 	daemon       *rig.Process
 	flags        []string // the daemon's, to start it again
 	plain, admin string   // the tokens "plain", with no scope, and "root", with "admin" and "read"
 	requests     chan forwarded
+	service      atomic.Pointer[http.HandlerFunc]
 }
 
 // forwarded is a request as the service got it.
@@ -33,28 +37,50 @@ type forwarded struct {
 	body   string
 }
 
-func newStack(t *testing.T, start proxyStarter) *stack {
-	s := &stack{sandbox: newSandbox(t), requests: make(chan forwarded, 1)}
-	s.plain, s.admin = s.run("create", "plain"), s.run("create", "root", "--scope", "admin,read")
-	listen := freePort(t)
-	s.flags = []string{"--listen", listen, "--guess-rate", "1", "--client-address-header", "X-Forwarded-For"}
-	s.daemon = s.serve(s.flags...)
-	must(t, s.daemon.WaitListening("tcp", listen))
+// newStack runs an example after making edits, which are old, new pairs.
+func newStack(t *testing.T, c config, edits ...string) *stack {
+	s := &stack{sandbox: newSandbox(t), config: c, requests: make(chan forwarded, 1)}
+	s.plain, s.admin = s.run("create", "plain"), s.run("create", "root", "--scope", "admin,read", "--scheme", "sha256")
 
-	service := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		body, err := io.ReadAll(r.Body)
-		if err != nil {
-			t.Error(err)
-		}
-		select {
-		case s.requests <- forwarded{r.RequestURI, r.Header, string(body)}:
-		default:
-			t.Errorf("an extra request for %s reached the service", r.RequestURI)
-		}
-	}))
+	// nginx and Caddy must work with the daemon's default flags.
+	listen := freePort(t)
+	s.flags = []string{"--guess-rate", "1"}
+	if c.program == "traefik" {
+		s.flags = append(s.flags, "--listen", listen, "--client-address-header", "X-Forwarded-For")
+	}
+	s.daemon = s.serve(s.flags...)
+
+	s.setService(s.record)
+	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.service.Load())(w, r) }))
 	t.Cleanup(service.Close)
-	s.proxy = start(s.sandbox, listen, service.Listener.Addr().String())
+
+	edits = append(edits, docService, service.Listener.Addr().String())
+	switch c.program {
+	case "nginx":
+		s.proxy = s.startNginx(c.file, edits...)
+	case "traefik":
+		must(t, s.daemon.WaitListening("tcp", listen))
+		s.proxy = s.startTraefik(c.file, append(edits, docListen, listen)...)
+	default:
+		s.proxy = s.startCaddy(c.program, c.file, edits...)
+	}
 	return s
+}
+
+// setService replaces the service behind the proxy.
+func (s *stack) setService(handler http.HandlerFunc) { s.service.Store(&handler) }
+
+// record is the service that a stack starts with.
+func (s *stack) record(_ http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		s.t.Error(err)
+	}
+	select {
+	case s.requests <- forwarded{r.RequestURI, r.Header, string(body)}:
+	default:
+		s.t.Errorf("an extra request for %s reached the service", r.RequestURI)
+	}
 }
 
 // lastRequest returns what the last request showed the service, if it got there. It
@@ -99,11 +125,23 @@ func (s *stack) wantBlocked(r response, statuses ...int) response {
 	return r
 }
 
+// wantRefused is wantBlocked for one status, with the reason in a JSON body.
+func (s *stack) wantRefused(r response, status int, reason string) response {
+	s.t.Helper()
+	s.wantBlocked(r, status)
+	var body struct{ Error string }
+	err := json.Unmarshal([]byte(r.body), &body)
+	if contentType := r.header.Get("Content-Type"); err != nil || body.Error != reason || contentType != "application/json" {
+		s.t.Errorf("want the reason %q in JSON, got %q as %q", reason, r.body, contentType)
+	}
+	return r
+}
+
 func basic(id, secret string) string {
 	return "Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(id+":"+secret))
 }
 
-var punctuation = regexp.MustCompile(`[-_.]`)
+var punctuation = regexp.MustCompile(`[^A-Za-z0-9]`)
 
 // cgi returns every value that a CGI or PHP program could find under name.
 func (v forwarded) cgi(name string) (values []string) {

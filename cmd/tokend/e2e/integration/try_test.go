@@ -39,11 +39,7 @@ func TestTryPrintsCommandsThatWorkAnywhere(t *testing.T) {
 	paste := func(line string) string {
 		cmd := s.command("sh", "-c", line)
 		cmd.Dir = t.TempDir()
-		out, err := cmd.CombinedOutput()
-		if err != nil {
-			t.Fatalf("%s: %v\n%s", line, err, out)
-		}
-		return string(out)
+		return s.succeeds(cmd)
 	}
 	if out := paste(commands[0]); !strings.Contains(out, "HTTP/1.1 200") {
 		t.Errorf("before the token is revoked: %s", out)

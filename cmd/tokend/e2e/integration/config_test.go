@@ -1,0 +1,115 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// The addresses and paths in docs/examples.
+const (
+	docSocket    = "/run/tokend/tokend.sock"
+	docListen    = "127.0.0.1:9470"
+	docProxy     = "127.0.0.1:8080"
+	docService   = "127.0.0.1:3000"
+	docAccessLog = "/var/log/nginx/access.log"
+)
+
+// A config is a file in docs/examples and the proxy that runs it.
+type config struct{ program, file string }
+
+var (
+	shortConfigs = []config{
+		{"nginx", "nginx.conf"}, {"caddy", "Caddyfile"}, {"caddy-debian", "Caddyfile"}, {"traefik", "traefik.yaml"},
+	}
+	pathConfigs = []config{
+		{"nginx", "nginx-paths.conf"}, {"caddy", "Caddyfile-paths"}, {"caddy-debian", "Caddyfile-paths"}, {"traefik", "traefik-paths.yaml"},
+	}
+	allConfigs = slices.Concat(shortConfigs, pathConfigs)
+
+	nginxAndCaddy = []string{"nginx", "caddy", "caddy-debian"}
+)
+
+func (c config) hasPathRules() bool { return slices.Contains(pathConfigs, c) }
+
+// only returns the configs of the given programs.
+func only(configs []config, programs ...string) []config {
+	return slices.DeleteFunc(slices.Clone(configs), func(c config) bool { return !slices.Contains(programs, c.program) })
+}
+
+// each runs a subtest for each config.
+func each(t *testing.T, configs []config, test func(*testing.T, config)) {
+	for _, c := range configs {
+		t.Run(c.program+","+c.file, func(t *testing.T) { test(t, c) })
+	}
+}
+
+// through runs a subtest for each config, as it is shipped.
+func through(t *testing.T, configs []config, test func(*testing.T, *stack)) {
+	each(t, configs, func(t *testing.T, c config) { test(t, newStack(t, c)) })
+}
+
+// startNginx includes an example in its http block, as a stock nginx.conf does.
+func (s sandbox) startNginx(file string, edits ...string) endpoint {
+	s.t.Helper()
+	address, accessLog := freePort(s.t), filepath.Join(s.Dir, "access.log")
+	included := s.write("included.conf", example(s.t, file, append(edits, docSocket, s.Socket, docProxy, address, docAccessLog, accessLog)...))
+	main := s.write("nginx.conf", fmt.Sprintf(`
+		daemon off; master_process off; pid nginx.pid; error_log stderr;
+		events {}
+		http {
+			types { text/html html; }
+			gzip on;
+			access_log %s;
+			client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
+			uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+			include %s;
+		}`, accessLog, included))
+	return s.start(s.command("nginx", "-p", s.Dir, "-c", main), endpoint{"tcp", address})
+}
+
+func (s sandbox) startCaddy(program, file string, edits ...string) endpoint {
+	s.t.Helper()
+	address := freePort(s.t)
+	_, port, err := net.SplitHostPort(address)
+	must(s.t, err)
+	const offline = "{\n\tadmin off\n\tauto_https off\n\tgrace_period 1s\n}\n\n"
+	main := s.write("Caddyfile", offline+example(s.t, file, append(edits, docSocket, s.Socket, ":8080", ":"+port)...))
+	return s.start(s.command(program, "run", "--config", main), endpoint{"tcp", address})
+}
+
+func (s sandbox) startTraefik(file string, edits ...string) endpoint {
+	s.t.Helper()
+	address := freePort(s.t)
+	dynamic := s.write("dynamic.yaml", example(s.t, file, edits...))
+	static := s.write("static.yaml", fmt.Sprintf(`
+global: {checkNewVersion: false, sendAnonymousUsage: false}
+log: {level: WARN}
+accessLog: {}
+entryPoints: {web: {address: %q, transport: {lifeCycle: {graceTimeOut: 1s}}}}
+providers: {providersThrottleDuration: 1ms, file: {filename: %q}}
+`, address, dynamic))
+	e := s.start(s.command("traefik", "--configFile", static), endpoint{"tcp", address})
+	eventually(s.t, "Traefik has its routers", func() bool { return e.get(s.t, "/").status != 404 })
+	return e
+}
+
+// logs returns all that the programs in the sandbox have logged so far.
+func (s sandbox) logs() string {
+	s.t.Helper()
+	paths, err := filepath.Glob(filepath.Join(s.Dir, "*.log"))
+	must(s.t, err)
+	var all strings.Builder
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		must(s.t, err)
+		all.Write(text)
+	}
+	return all.String()
+}

@@ -1,0 +1,52 @@
+//go:build integration
+
+package integration
+
+import (
+	"strings"
+	"testing"
+)
+
+// logLine waits for the proxy's line that holds text.
+func (s sandbox) logLine(text string) (line string) {
+	s.t.Helper()
+	eventually(s.t, text+" is logged", func() bool {
+		for line = range strings.Lines(s.logs()) {
+			if strings.Contains(line, text) {
+				return true
+			}
+		}
+		return false
+	})
+	return line
+}
+
+func TestAccessLogHasTheIDAndNoCredential(t *testing.T) {
+	through(t, allConfigs, func(t *testing.T, s *stack) {
+		const id = "ci-{env.HOME}-$host"
+		token := s.run("create", id, "--scheme", "sha256")
+		for path, credential := range map[string]string{
+			"/as-bearer": bearer(token), "/as-name": basic(token, ""), "/as-password": basic("oauth2", token), "/as-key": "X-Api-Key: " + token,
+		} {
+			s.wantForwarded(s.proxy.get(t, path, credential, "X-Token-Id: forged"), id, "-")
+			if line := s.logLine(path); !strings.Contains(line, id) {
+				t.Errorf("the id is not in %s", line)
+			}
+		}
+
+		s.wantBlocked(s.proxy.get(t, "/refused", basic("basic-name", token), "X-Token-Id: forged"), 401)
+		if line := s.logLine("/refused"); !strings.Contains(line, " - - [") && !strings.Contains(line, `"user_id":""`) {
+			t.Errorf("a refused request has a user in %s", line)
+		}
+
+		// An outage also writes to the proxy's error log.
+		must(t, s.daemon.Stop())
+		s.wantBlocked(s.proxy.get(t, "/down", basic(token, ""), "X-Api-Key: "+token), 500, 502, 503)
+		s.logLine("/down")
+		for _, text := range []string{token, strings.TrimPrefix(basic(token, ""), "Authorization: Basic "), "oauth2", "basic-name", "forged"} {
+			if logs := s.logs(); strings.Contains(logs, text) {
+				t.Errorf("%q is in the logs:\n%s", text, logs)
+			}
+		}
+	})
+}

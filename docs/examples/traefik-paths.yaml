@@ -1,0 +1,87 @@
+# traefik.yaml with a rule for each path. Use it instead of that file.
+#   /public/...  open
+#   /admin...    a token with the scope "admin"
+#   the rest     any token
+
+http:
+  routers:
+    # Refuse a path that the service might read as a different one. Traefik
+    # has already decoded all but the reserved characters. Also refuse an
+    # upgrade to HTTP/2, which would carry requests that are not checked.
+    ambiguous:
+      priority: 40
+      rule: 'PathRegexp(`(?i)//|/\.(\.|/|$)|[;\x5c\x00-\x1f]|%(2[5f]|3b)`) || HeaderRegexp(`Upgrade`, `(?i)h2`)'
+      entryPoints: [web]
+      middlewares: [refuse]
+      service: noop@internal
+    admin:
+      priority: 30
+      rule: 'PathRegexp(`(?i)^/admin`)'
+      entryPoints: [web]
+      middlewares: [cors, tokend-admin, drop-credential]
+      service: guarded
+    open:
+      priority: 20
+      rule: 'PathPrefix(`/public/`)'
+      entryPoints: [web]
+      middlewares: [cors, drop-identity, drop-credential]
+      service: guarded
+    rest:
+      priority: 10
+      rule: 'PathPrefix(`/`)'
+      entryPoints: [web]
+      middlewares: [cors, tokend, drop-credential]
+      service: guarded
+
+  middlewares:
+    cors:
+      headers:
+        # CORS: the origins whose web pages may call the service.
+        accessControlAllowOriginList: [https://app.example.invalid]
+        accessControlAllowMethods: ["*"]
+        accessControlAllowHeaders: [Authorization, "*"]
+        addVaryHeader: true
+
+    tokend:
+      forwardAuth: &tokend
+        # SCOPE: to require one, add &scope=deploy
+        address: http://127.0.0.1:9470/v1/auth?body=json
+        # Replaces the client's own identity headers, whatever their punctuation.
+        authResponseHeadersRegex: (?i)^x[^a-z0-9]token[^a-z0-9]
+        headerField: X-Token-Id  # for the access log
+        trustForwardHeader: false
+        maxResponseBodySize: 4096
+    tokend-admin:
+      forwardAuth:
+        <<: *tokend
+        address: http://127.0.0.1:9470/v1/auth?body=json&scope=admin
+
+    # On an open path nothing replaces the identity headers, so this lists every
+    # spelling of them. An empty value removes a header.
+    drop-identity:
+      headers:
+        customRequestHeaders:
+          # {{$marks := splitList "" "-_.~!#$%&'*+^`|"}}{{range $a := $marks}}{{range $b := $marks}}
+          X{{$a}}Token{{$b}}Id: ""
+          X{{$a}}Token{{$b}}Scopes: ""
+          X{{$a}}Token{{$b}}Expires: ""
+          # {{end}}{{end}}
+
+    # No client has this address.
+    refuse:
+      ipAllowList:
+        sourceRange: [0.0.0.0/32]
+        rejectStatusCode: 400
+
+    drop-credential:
+      headers:
+        customRequestHeaders:
+          X-Token-Expires: ""
+          X-Api-Key: ""
+          Authorization: ""  # LOGIN: remove, and add &header=X-Api-Key to each address
+
+  services:
+    guarded:
+      loadBalancer:
+        servers:
+          - url: http://127.0.0.1:3000
