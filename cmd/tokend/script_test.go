@@ -49,7 +49,7 @@ func scratchEnv(dir string) []string {
 // TestScripts runs testdata/script. In addition to testscript's own, scripts have these commands:
 //
 //	exits CODE PROGRAM ARGS...   like exec, but for exactly this exit code
-//	await                        wait until $TOKEND_SOCKET takes connections
+//	await                        wait until the daemon at $TOKEND_SOCKET answers
 //	capture NAME                 put the last stdout, less its newline, into a variable
 //	input TEXT                   write TEXT, with Go's escapes, to the file "input"
 //	mode FILE OCTAL              check a file's permissions
@@ -96,12 +96,17 @@ func exitsCommand(ts *testscript.TestScript, _ bool, args []string) {
 func awaitCommand(ts *testscript.TestScript, _ bool, _ []string) {
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(5 * time.Millisecond) {
 		conn, err := net.Dial("unix", ts.Getenv("TOKEND_SOCKET"))
-		if err == nil {
+		if err == nil { // the socket takes connections before it has its mode, so wait for an answer
+			_ = conn.SetDeadline(deadline)
+			fmt.Fprint(conn, "GET /v1/status HTTP/1.1\r\nHost: tokend\r\n\r\n")
+			_, err = conn.Read(make([]byte, 1))
 			conn.Close()
+		}
+		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			ts.Fatalf("the daemon does not listen: %v", err)
+			ts.Fatalf("the daemon does not answer: %v", err)
 		}
 	}
 }
