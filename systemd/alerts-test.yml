@@ -26,3 +26,20 @@ tests:
         eval_time: 65m
         exp_samples:
           - {labels: '{instance="sick"}', value: 7}
+
+  - name: a host lags if its sync is down, is stuck, or has never succeeded
+    interval: 15s
+    input_series:
+      - {series: 'up{job="tokend-sync",instance="well"}', values: 1x40}
+      - {series: 'tokend_sync_last_success_timestamp_seconds{instance="well"}', values: 0+15x40}
+      - {series: 'tokend_sync_last_success_timestamp_seconds{instance="briefly late"}', values: 0+15x34 510x5}
+      - {series: 'tokend_sync_last_success_timestamp_seconds{instance="stuck"}', values: 0+15x20 300x19}
+      - {series: 'tokend_sync_last_success_timestamp_seconds{instance="never"}', values: 0x40}
+      - {series: 'up{job="tokend-sync",instance="down"}', values: 0x40}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="TokendHostLags",alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{instance="stuck"}', value: 1}
+          - {labels: '{instance="never"}', value: 1}
+          - {labels: '{instance="down"}', value: 1}

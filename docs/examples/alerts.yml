@@ -64,3 +64,13 @@ groups:
         annotations:
           summary: Tokens on {{ $labels.instance }} expire within 14 days
           description: Run "tokend list --expiring 14d".
+
+      # For a fleet, where the job that scrapes "tokend sync" is named "tokend-sync".
+      - alert: TokendHostLags
+        expr: up{job="tokend-sync"} == 0 or time() - tokend_sync_last_success_timestamp_seconds > 30
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Revocations do not reach {{ $labels.instance }}
+          description: Without a lease it may accept revoked tokens; with one it refuses every request. See "journalctl -u tokend-sync".

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -126,6 +127,27 @@ func TestAHostCatchesUpFromBeyondTheLog(t *testing.T) {
 	must(t, err)
 	if must(t, b.step(t.Context())); a.text() != b.text() {
 		t.Errorf("the mirrors differ:\n%s\n%s", a.text(), b.text())
+	}
+}
+
+func TestTheKeysOfVersion1AreRead(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "/"+randomID(), "new")
+	c, err := dial(h.config)
+	must(t, err)
+	defer c.close()
+	sample, err := os.ReadFile("testdata/version1.keys")
+	must(t, err)
+	for line := range strings.Lines(string(sample)) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		_, err := c.client.Put(t.Context(), h.config.Prefix+key, value)
+		must(t, err)
+	}
+	must(t, h.join(JoinOptions{}))
+	status, err := h.backend(0).Status(t.Context())
+	must(t, err)
+	if want := []HostStatus{{"new", 2}, {"web1", 1}}; !slices.Equal(status.Hosts, want) || status.Lease != time.Hour || !h.accepts("ci") {
+		t.Errorf("got %+v, and the mirror\n%s", status, h.text())
 	}
 }
 

@@ -3,6 +3,7 @@ package fleet
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -31,9 +32,28 @@ func TestConfigCheck(t *testing.T) {
 }
 
 func TestSettingsOfVersion1Load(t *testing.T) {
-	s, err := loadSettings("testdata/version1")
-	if err != nil || s.Host != "web1" || len(s.Endpoints) != 2 || s.Key != "/etc/tokend/etcd/web1.key" {
-		t.Errorf("got %+v, %v", s, err)
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS("testdata")); err != nil {
+		t.Fatal(err)
+	}
+	store := filepath.Join(dir, "version1")
+	for mode, trusted := range map[os.FileMode]bool{0o640: true, 0o666: false} {
+		if err := os.Chmod(store+settingsSuffix, mode); err != nil {
+			t.Fatal(err)
+		}
+		s, err := loadSettings(store)
+		if (err == nil) != trusted || errors.Is(err, ErrNotJoined) || trusted && (s.Host != "web1" || s.Key != "/etc/tokend/etcd/web1.key") {
+			t.Errorf("mode %o: got %+v, %v", mode, s, err)
+		}
+	}
+}
+
+func TestOnlyThisPackageLinksEtcd(t *testing.T) {
+	for _, dir := range []string{".", "..", "../manage", "../../verifycache", "../../api", "../../api/client"} {
+		imports, err := exec.Command("go", "list", "-deps", dir).Output()
+		if linked := strings.Contains(string(imports), "go.etcd.io"); err != nil || linked != (dir == ".") {
+			t.Errorf("%s: links etcd %v, %v", dir, linked, err)
+		}
 	}
 }
 

@@ -52,6 +52,7 @@ var scenarios = []struct {
 	{"large-cli", "The command line at 100,000 tokens", (*bench).largeCLI},
 	{"million", "1,000,000 tokens, 100,000 of them in use", (*bench).million},
 	{"restart", "Asking for every default argon2id token in use, after a SIGHUP or a restart", (*bench).restart},
+	{"fleet", "A fleet of 1,000 tokens, with one etcd member on the same machine", (*bench).fleet},
 	{"random", "Making salts and secrets, 10 goroutines", (*bench).random},
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -174,7 +175,6 @@ func TestUnregisterOnExit(t *testing.T) {
 	b.wantVerdict(leaked, http.StatusUnauthorized)
 }
 
-// The alert for a host that lags reads these metrics.
 func TestSyncMetrics(t *testing.T) {
 	t.Parallel()
 	etcd := startEtcd(t)
@@ -197,6 +197,13 @@ func TestSyncMetrics(t *testing.T) {
 	}
 	a.must("delete", "leaked", "--wait", "1m")
 	eventually(t, "the edit is counted", func() bool { return metric("sequence") == 2 && metric("last_success_timestamp_seconds") > 0 })
+	for _, file := range []string{manualPage, "../../../../docs/examples/alerts.yml"} {
+		text, err := os.ReadFile(file)
+		rig.Must(t, err)
+		for _, named := range regexp.MustCompile(`tokend_sync_(\w+)`).FindAllStringSubmatch(string(text), -1) {
+			metric(named[1]) // fails unless it is served
+		}
+	}
 	etcd.Kill()
 	eventually(t, "a failure is counted", func() bool { return metric("failures_total") > 0 })
 	failures, lastSuccess := metric("failures_total"), metric("last_success_timestamp_seconds")

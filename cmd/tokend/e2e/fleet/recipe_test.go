@@ -1,0 +1,114 @@
+//go:build integration
+
+package fleet
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/etcdrig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+)
+
+const manualPage = "../../../../docs/fleet.md"
+
+// A recipe is the commands under the manual's "Set up etcd". Only their
+// addresses, ports and directory are changed.
+type recipe struct {
+	t                                  *testing.T
+	dir, clientPort                    string
+	certificates, member, roles, enter string
+	path                               string // for the shell, to find the programs
+}
+
+func readRecipe(t *testing.T, tokend string) *recipe {
+	r := &recipe{t: t, dir: t.TempDir(), path: filepath.Dir(tokend)}
+	for _, name := range []string{"etcd", "etcdctl"} {
+		tool, err := etcdrig.Tool(name)
+		rig.Must(t, err)
+		r.path += ":" + filepath.Dir(tool)
+	}
+	port := func() string {
+		address, err := rig.FreePort()
+		rig.Must(t, err)
+		_, port, _ := net.SplitHostPort(address)
+		return port
+	}
+	r.clientPort = port()
+	page, err := os.ReadFile(manualPage)
+	rig.Must(t, err)
+	_, section, _ := strings.Cut(string(page), "\n## Set up etcd\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	section = strings.NewReplacer("10.0.0.", "127.0.0.", ":2379", ":"+r.clientPort, ":2380", ":"+port(), "/etc/tokend/etcd", r.dir).Replace(section)
+	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1)
+	if len(blocks) != 4 {
+		t.Fatalf("the recipe has %d blocks of commands, want 4", len(blocks))
+	}
+	r.certificates, r.member, r.roles, r.enter = blocks[0][1], blocks[1][1], blocks[2][1], blocks[3][1]
+	return r
+}
+
+// command returns a shell on host h.
+func (r *recipe) command(h *host, script string, variables ...string) *exec.Cmd {
+	cmd := exec.Command("sh", "-eu", "-c", script)
+	cmd.Dir = r.dir
+	cmd.Env = append(append(h.Command().Env, "PATH="+r.path+":"+os.Getenv("PATH")), variables...)
+	return cmd
+}
+
+func (r *recipe) want(code int, stderr string, h *host, script string, variables ...string) {
+	r.t.Helper()
+	if o := outcomeOf(r.command(h, script, variables...)); o.code != code || !strings.Contains(o.stderr, stderr) {
+		r.t.Fatalf("%s\ngot %+v, want exit %d and %q", script, o, code, stderr)
+	}
+}
+
+func TestTheManualsRecipeForTLSAndRoles(t *testing.T) {
+	t.Parallel()
+	ops, web, stranger := newHost(t, "ops"), newHost(t, "web1"), newHost(t, "stranger")
+	r := readRecipe(t, ops.Binary)
+	r.want(0, "", ops, r.certificates)
+	for n := 1; n <= 3; n++ {
+		// The election timeout is generous, for a machine that is busy with other tests.
+		start := r.command(ops, r.member, fmt.Sprint("N=", n), "ETCD_HEARTBEAT_INTERVAL=300", "ETCD_ELECTION_TIMEOUT=3000")
+		member, err := rig.Start(start, filepath.Join(r.dir, fmt.Sprint("etcd", n, ".log")))
+		rig.Must(t, err)
+		t.Cleanup(func() { kill(member) })
+		rig.Must(t, member.WaitListening("tcp", fmt.Sprint("127.0.0.", n, ":", r.clientPort)))
+	}
+	exports, _, _ := strings.Cut(r.roles, "\n")
+	eventually(t, "etcd has a leader", func() bool { return outcomeOf(r.command(ops, exports+"\netcdctl endpoint health --cluster")).code == 0 })
+	r.want(0, "", ops, r.roles)
+
+	leaked := ops.create("leaked")
+	r.want(0, "", ops, r.enter, "VERB=init", "NAME=ops")
+	r.want(0, "", web, r.enter, "VERB=join", "NAME=web1")
+	ops.startSync()
+	web.startSync()
+	web.wantVerdict(leaked, http.StatusOK)
+	if o := web.run("fleet", "status", "--wait", "1m"); o.code != 0 || strings.Contains(o.stderr, "permission") {
+		t.Errorf("fleet status with the mirror's role: %+v", o)
+	}
+
+	const denied = "does not let this host's certificate do that"
+	web.want(3, denied, "create", "intruder")
+	web.want(3, denied, "delete", "leaked")
+	web.want(3, denied, "fleet", "forget", "ops")
+	r.want(3, denied, stranger, strings.Replace(r.enter, "--host $NAME", "--host web2", 1), "VERB=join", "NAME=web1")
+	url := "https://127.0.0.1:" + r.clientPort
+	stranger.want(3, "unknown authority", "fleet", "join", "--etcd", url)
+	stranger.want(3, "cannot reach", "fleet", "join", "--etcd", url, "--etcd-cacert", filepath.Join(r.dir, "ca.crt"))
+	r.want(3, "the daemon could read", stranger, strings.Replace(r.enter, "chmod 600", "chmod 644", 1), "VERB=join", "NAME=root")
+
+	ops.must("delete", "leaked", "--wait", "1m")
+	web.wantVerdict(leaked, http.StatusUnauthorized)
+	web.must("fleet", "leave")
+	ops.wantStates("ops=true")
+}
