@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"syscall"
 	"time"
 
@@ -42,7 +41,8 @@ type storedMirror struct {
 	Lease string `json:"lease"`
 }
 
-var mirrorWord = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
+// isMirrorWord keeps a fleet's id and nonce short, and safe to show.
+func isMirrorWord(text string) bool { return CheckScope(text) == nil }
 
 func encodeMirror(m Mirror) string {
 	text, _ := json.Marshal(storedMirror{m.Fleet, &m.Sequence, m.Nonce, m.Lease.String()}, oneLine) // strings and numbers cannot fail
@@ -53,7 +53,7 @@ func decodeMirror(text []byte) (Mirror, error) {
 	var stored storedMirror
 	err := json.Unmarshal(text, &stored, json.RejectUnknownMembers(true))
 	lease, leaseErr := time.ParseDuration(stored.Lease)
-	if err != nil || leaseErr != nil || lease < 0 || stored.Sequence == nil || !mirrorWord.MatchString(stored.ID) || !mirrorWord.MatchString(stored.Nonce) {
+	if err != nil || leaseErr != nil || lease < 0 || stored.Sequence == nil || !isMirrorWord(stored.ID) || !isMirrorWord(stored.Nonce) {
 		return Mirror{}, errors.New(`"fleet" must have exactly an "id", a "sequence", a "nonce" and a "lease", as tokend writes them`)
 	}
 	return Mirror{stored.ID, *stored.Sequence, stored.Nonce, lease}, nil

@@ -4,6 +4,7 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"slices"
 	"strings"
 
@@ -26,7 +27,7 @@ func sha256Scheme(name, prefix string, allowed func(secret []byte) bool) *scheme
 		prefix: prefix,
 		rate: func(body string) (rating, error) {
 			if len(body) != 2*sha256.Size || !hexAlphabet.spells(body) {
-				return rating{}, errDigest
+				return rating{}, errors.New("the digest must be 64 lower-case hex digits")
 			}
 			return rating{}, nil
 		},
