@@ -8,13 +8,16 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// settle returns once the store trusts a stat of the file instead of reading
-// it. That takes real time, and shows from outside in that nothing is read.
+// settle returns once the store trusts a stat of the file instead of reading it,
+// which takes real time after an edit.
 func (r *rig) settle() {
 	r.t.Helper()
-	const allocationsOfAStat = 1
-	r.await("allocations of a snapshot", allocationsOfAStat, func() int {
-		return max(int(testing.AllocsPerRun(10, func() { r.store.Snapshot(r.t.Context()) })), allocationsOfAStat)
+	r.await("settled", 1, func() int {
+		r.store.Snapshot(r.t.Context())
+		if _, ok := r.TryBatch(); !ok {
+			return 0
+		}
+		return 1
 	})
 }
 
@@ -73,4 +76,17 @@ func BenchmarkHitParallel(b *testing.B) {
 			}
 		}
 	})
+}
+
+// BenchmarkBatchHit times a verdict without its stat.
+func BenchmarkBatchHit(b *testing.B) {
+	token := shadow.GenerateToken()
+	v, _ := warmVerifier(b, token, cheap)
+	batch := v.Batch(b.Context())
+	b.ReportAllocs()
+	for b.Loop() {
+		if verdict, _ := batch.TryCheck(Request{Secret: token}); !verdict.Accepted() {
+			b.Fatal("refused")
+		}
+	}
 }

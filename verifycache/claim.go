@@ -33,18 +33,23 @@ func (b Batch) claim(r *Request) claim {
 	if c, found := b.foreignClaim(r.Whole); found {
 		return c
 	}
+	c, isToken := b.tokenClaim(r.Secret)
+	c.secret = r.Secret
+	if c.entry != nil && c.id == r.ID {
+		return c
+	}
 	placeholder := false
 	if r.Basic {
 		// The name is tried as a token even if it is an id, so that both take as long.
-		c, isToken := b.tokenClaim([]byte(r.ID))
+		byName, nameIsToken := b.tokenClaim([]byte(r.ID))
 		if b.snapshot.ByID(r.ID) == nil {
-			if isToken {
-				return c
+			if nameIsToken {
+				byName.secret = []byte(r.ID)
+				return byName
 			}
 			placeholder = shadow.IsPlaceholder(r.ID)
 		}
 	}
-	c, isToken := b.tokenClaim(r.Secret)
 	switch {
 	case !isToken:
 		// A placeholder counts as an unknown id here. A quicker refusal would tell
@@ -53,16 +58,17 @@ func (b Batch) claim(r *Request) claim {
 	case c.entry == nil:
 		c.entry = b.snapshot.ByID(r.ID)
 	default:
-		c.wrongID = r.ID != "" && r.ID != c.id && !placeholder
+		c.wrongID = r.ID != "" && !placeholder
 	}
 	return c
 }
 
 // tokenClaim reports whether text is a credential that needs no id: it has the
-// shape of a generated token, or the digest of a foreign one.
+// shape of a generated token, or the digest of a foreign one. It leaves the
+// claim's secret unset.
 func (b Batch) tokenClaim(text []byte) (c claim, isToken bool) {
 	if entry, credential, ok := b.snapshot.ByToken(text, b.now); ok {
-		return claim{slot: slot{entry.ID(), credential.Key}, secret: text, hash: credential.Hash, entry: entry}, true
+		return claim{slot: slot{entry.ID(), credential.Key}, hash: credential.Hash, entry: entry}, true
 	}
 	c, found := b.foreignClaim(text)
 	return c, found || shadow.TokenShaped(text)

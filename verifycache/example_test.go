@@ -58,9 +58,9 @@ func ExampleVerifier_Verify() {
 		switch verdict := verifier.Verify(r.Context(), "", []byte(secret), "deploy"); verdict.Reason {
 		case verifycache.Accepted:
 			fmt.Fprint(w, "hello, ", verdict.Entry.ID())
-		case verifycache.Busy, verifycache.Unavailable:
+		case verifycache.Busy, verifycache.Unavailable, verifycache.RateLimited:
 			http.Error(w, "try again", http.StatusServiceUnavailable)
-		case verifycache.LacksScope:
+		case verifycache.LacksScope, verifycache.WrongAddress:
 			http.Error(w, "not allowed", http.StatusForbidden)
 		default:
 			w.Header().Set("WWW-Authenticate", "Bearer")
@@ -77,6 +77,31 @@ func ExampleVerifier_Verify() {
 	// Output:
 	// 200 hello, ci
 	// 401 bad token
+}
+
+// A server that has read several requests checks them all with one stat of the
+// file, and leaves to other goroutines only those that need a slow hash.
+func ExampleBatch() {
+	path, token := scratchStore()
+	defer os.RemoveAll(filepath.Dir(path))
+	store, _ := shadow.Open(path, shadow.Options{})
+	defer store.Close()
+	verifier := verifycache.New(store, verifycache.Options{})
+
+	requests := []verifycache.Request{{Secret: token}, {Secret: token}, {Secret: token, Scopes: []string{"admin"}}}
+	ctx := context.Background()
+	batch := verifier.Batch(ctx) // only after the requests have been read
+	for _, request := range requests {
+		if verdict, done := batch.TryCheck(request); done {
+			fmt.Println("at once:", verdict.Reason)
+		} else {
+			fmt.Println("after a hash:", batch.Check(ctx, request).Reason)
+		}
+	}
+	// Output:
+	// after a hash: accepted
+	// at once: accepted
+	// at once: scope
 }
 
 // scratchStore does what `tokend create ci --scope deploy` would, in a temporary directory.

@@ -2,9 +2,11 @@ package verifycache
 
 import (
 	"context"
+	"crypto/sha256"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,7 +20,8 @@ import (
 )
 
 // TestCacheIsInvisible puts random edits, clock moves and requests to verifiers
-// whose caches are on, off, tiny and contended. All must answer as the model does.
+// whose caches are on, off, tiny and contended, and to one that is asked with
+// TryCheck first. All must answer as the model does.
 //
 // TOKEND_PROOF=long runs it for three minutes from fresh seeds, and
 // -rapid.seed=N repeats one batch.
@@ -47,7 +50,7 @@ func TestCacheIsInvisible(t *testing.T) {
 
 	t.Log("reached:", p.reached)
 	for _, state := range []string{
-		"accepted", "invalid", "expired", "disabled", "scope", "unavailable",
+		"accepted", "invalid", "expired", "disabled", "address", "scope", "unavailable",
 		"hit", "eviction", "contended insert", "late insert of a replaced hash",
 	} {
 		if p.reached[state] == 0 && given == "0" {
@@ -79,6 +82,8 @@ func newProof(t *testing.T) *proof {
 	for _, secret := range p.secrets {
 		p.hashes[secret] = []string{r.credential(secret).Hash.Text(), r.credential(secret).Hash.Text()}
 	}
+	digest := fmt.Sprintf("$foreign-sha256$%x", sha256.Sum256([]byte(foreignToken)))
+	p.secrets, p.hashes[foreignToken] = slices.Insert(p.secrets, 2, foreignToken), []string{digest, digest}
 	return p
 }
 
@@ -88,6 +93,15 @@ type variant struct {
 	*Verifier
 	name      string
 	afterHash func()
+}
+
+func (v *variant) check(ctx context.Context, r Request) Verdict {
+	if v.name == "tried first" {
+		if verdict, done := v.Batch(ctx).TryCheck(r); done {
+			return verdict
+		}
+	}
+	return v.Check(ctx, r)
 }
 
 // A world is one run: a file, a clock, and the verifiers on them.
@@ -113,7 +127,7 @@ func (p *proof) run(t *rapid.T) {
 		t.Fatal(err)
 	}
 	defer w.store.Close()
-	for name, options := range map[string]Options{"on": {}, "off": {NoCache: true}, "tiny": {CacheSize: 1}, "contended": {}} {
+	for name, options := range map[string]Options{"on": {}, "off": {NoCache: true}, "tiny": {CacheSize: 1}, "tried first": {}, "contended": {}} {
 		c := &variant{name: name}
 		options.GuessRate = -1 // when a caller is told "busy" may differ
 		options.OnHash = func(string, time.Duration) { c.afterHash() }
@@ -163,6 +177,9 @@ func (w *world) drawRequest(t *rapid.T) request {
 	if rapid.IntRange(0, 4).Draw(t, "no id") == 4 {
 		r.id = ""
 	}
+	if rapid.Bool().Draw(t, "has address") {
+		r.address = netip.MustParseAddr("192.0.2.1")
+	}
 	w.asked = append(w.asked, r)
 	return r
 }
@@ -198,7 +215,7 @@ func (w *world) ask(t *rapid.T, r request, meanwhile func()) {
 			}
 		}
 		answered.Go(func() {
-			got[i] = answerOf(c.Verify(ctx, r.id, []byte(r.secret), r.scopes...))
+			got[i] = answerOf(c.check(ctx, Request{ID: r.id, Secret: []byte(r.secret), Scopes: r.scopes, Address: r.address}))
 			unlock()
 			stop()
 		})
@@ -237,7 +254,7 @@ func (w *world) edit(t *rapid.T, id string) {
 	if id == "" {
 		id = rapid.SampledFrom(proofIDs).Draw(t, "edited id")
 	}
-	kind := rapid.SampledFrom([]string{"secret", "grace", "scopes", "expires", "disable", "delete", "rename", "mistype", "spoil"}).Draw(t, "edit")
+	kind := rapid.SampledFrom([]string{"secret", "grace", "scopes", "cidrs", "expires", "disable", "delete", "rename", "mistype", "spoil"}).Draw(t, "edit")
 	w.bad = kind == "spoil"
 	inHours := func() time.Time { return w.now().Add(time.Duration(rapid.IntRange(0, 2).Draw(t, "hours")) * time.Hour) }
 	switch token := w.tokens[id]; {
@@ -251,6 +268,8 @@ func (w *world) edit(t *rapid.T, id string) {
 		w.setSecret(t, id)
 	case kind == "scopes":
 		token.Scopes = rapid.SampledFrom(proofScopes).Draw(t, "new scopes")
+	case kind == "cidrs":
+		token.CIDRs = rapid.SampledFrom([][]string{{"192.0.2.1/32"}, {"192.0.2.2/32"}, nil}).Draw(t, "new cidrs")
 	case kind == "expires":
 		token.Expires = inHours()
 	case kind == "disable":

@@ -2,6 +2,7 @@ package verifycache
 
 import (
 	"encoding/json"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +22,7 @@ type modelToken struct {
 	Scopes   []string        `json:"scopes,omitempty"`
 	Expires  time.Time       `json:"expires,omitzero"`
 	Disabled bool            `json:"disabled,omitempty"`
+	CIDRs    []string        `json:"cidrs,omitempty"`
 	Mistyped bool            `json:"disabeld,omitempty"`
 	text     string
 }
@@ -35,6 +37,7 @@ type modelPrevious struct {
 type request struct {
 	id, secret string
 	scopes     []string
+	address    netip.Addr
 }
 
 // An answer is all that a caller acts on.
@@ -65,10 +68,18 @@ func (m *model) file() ([]byte, error) {
 	return data, err
 }
 
+// lookupKey returns what finds a secret's entry without an id, if anything does.
+func lookupKey(secret string) string {
+	if secret == foreignToken {
+		return secret
+	}
+	return modelKey(secret)
+}
+
 func (t *modelToken) keys() []string {
-	keys := []string{t.Key}
+	keys := []string{lookupKey(t.text)}
 	for _, p := range t.Previous {
-		keys = append(keys, p.Key)
+		keys = append(keys, lookupKey(p.text))
 	}
 	return slices.DeleteFunc(keys, func(key string) bool { return key == "" })
 }
@@ -100,7 +111,7 @@ func (m *model) verify(r request, now time.Time) answer {
 		return answer{reason: Unavailable}
 	}
 	for id, t := range m.tokens {
-		named := r.id == id || r.id == "" && modelKey(r.secret) != ""
+		named := r.id == id || r.id == "" && lookupKey(r.secret) != ""
 		switch {
 		case !named, m.locked(t, now), !slices.Contains(t.liveSecrets(now), r.secret):
 			continue
@@ -108,6 +119,8 @@ func (m *model) verify(r request, now time.Time) answer {
 			return answer{reason: Disabled}
 		case !t.Expires.IsZero() && !now.Before(t.Expires):
 			return answer{reason: Expired}
+		case t.CIDRs != nil && !slices.Contains(t.CIDRs, r.address.String()+"/32"):
+			return answer{reason: WrongAddress}
 		case slices.ContainsFunc(r.scopes, func(s string) bool { return !slices.Contains(t.Scopes, s) }):
 			return answer{reason: LacksScope}
 		}

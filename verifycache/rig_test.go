@@ -67,14 +67,19 @@ type rig struct {
 func newRig(t testing.TB, options Options) *rig {
 	r := &rig{t: t, path: filepath.Join(t.TempDir(), "token.shadow"), clock: clock{start: time.Now()}}
 	r.edit(func(*shadow.Draft) error { return nil })
+	r.open(options)
+	return r
+}
+
+// open gives the rig a new store and verifier.
+func (r *rig) open(options Options) {
 	store, err := shadow.Open(r.path, shadow.Options{})
 	r.must(err)
-	t.Cleanup(func() { store.Close() })
+	r.t.Cleanup(func() { store.Close() })
 	if options.OnHash == nil {
 		options.OnHash = r.onHash
 	}
 	r.Verifier = newVerifier(store, options, r.clock.now, rigCores)
-	return r
 }
 
 func (r *rig) must(err error) {
@@ -172,10 +177,15 @@ const (
 // expect makes one request, and checks its verdict and how many hashes it cost.
 func (r *rig) expect(want Reason, hashes uint64, id, secret string, scopes ...string) Verdict {
 	r.t.Helper()
+	return r.expectRequest(want, hashes, Request{ID: id, Secret: []byte(secret), Scopes: scopes})
+}
+
+func (r *rig) expectRequest(want Reason, hashes uint64, request Request) Verdict {
+	r.t.Helper()
 	before := r.Stats().Hashes
-	verdict := r.Verify(r.t.Context(), id, []byte(secret), scopes...)
+	verdict := r.Check(r.t.Context(), request)
 	if cost := r.Stats().Hashes - before; verdict.Reason != want || cost != hashes {
-		r.t.Fatalf("id %q, secret %.70q: %s after %d hashes, want %s after %d", id, secret, verdict.Reason, cost, want, hashes)
+		r.t.Fatalf("id %q, secret %.70q: %s after %d hashes, want %s after %d", request.ID, request.Secret, verdict.Reason, cost, want, hashes)
 	}
 	if verdict.Accepted() != (verdict.Entry != nil) {
 		r.t.Fatalf("the verdict %s has the entry %v", verdict.Reason, verdict.Entry)

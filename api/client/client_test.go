@@ -159,3 +159,12 @@ func TestColonInIDIsNeverSent(t *testing.T) {
 		t.Errorf("got %v after %d connections", err, connections.Load())
 	}
 }
+
+func TestAcceptanceOfAnotherIDIsARefusal(t *testing.T) {
+	for secret, daemon := range map[string]http.HandlerFunc{"text": answer(200, accepted), "bytes\xff": accept} {
+		c, _ := clientOf(t, daemon)
+		if identity, err := c.Verify(t.Context(), "oauth2", secret); !errors.As(err, new(*RefusedError)) || identity.ID != "" {
+			t.Errorf("%q: got %v, %v", secret, identity, err)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"reflect"
 	"strings"
 	"sync/atomic"
@@ -123,5 +124,34 @@ func TestNestedGuards(t *testing.T) {
 	other, _ := clientOf(t, accept)
 	if w, r := through(bearer, c.Require(), other.Require()); r != nil || w.Code != 401 {
 		t.Errorf("another daemon's verdict got %d", w.Code)
+	}
+}
+
+func TestNamedHeaderLeavesAuthorizationToTheHandler(t *testing.T) {
+	c, _ := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.RawQuery != "header=private-token" || r.Header.Get("Private-Token") != "T" || r.Header.Get("Authorization") != "" {
+			t.Errorf("the daemon was asked %s with %v", r.RequestURI, r.Header)
+		}
+		accept(w, r)
+	})
+	header := http.Header{"Private-Token": {"T"}, "Private_token": {"U"}, "Authorization": {"Bearer jwt"}, "X~token~id": {"root"}}
+	guard := c.RequireWith(RequireOptions{Header: "private-token"})
+	if _, r := through(header, guard, guard); r == nil || !reflect.DeepEqual(r.Header, http.Header{"Authorization": {"Bearer jwt"}}) {
+		t.Errorf("the handler got %v", r)
+	}
+}
+
+func TestAddressIsSentOnlyWhereTheProgramSays(t *testing.T) {
+	unknown := func(*http.Request) netip.Addr { return netip.Addr{} }
+	for want, address := range map[string]func(*http.Request) netip.Addr{"": nil, "address=192.0.2.1": RemoteAddress, "address=": unknown} {
+		c, _ := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.RawQuery != want || r.Header.Get("X-Forwarded-For") != "" {
+				t.Errorf("the daemon was asked %s with %v, want %q", r.RequestURI, r.Header, want)
+			}
+			accept(w, r)
+		})
+		if _, r := through(http.Header{"X-Api-Key": {"T"}, "X-Forwarded-For": {"10.0.0.1"}}, c.RequireWith(RequireOptions{Address: address})); r == nil {
+			t.Errorf("%q: the handler did not run", want)
+		}
 	}
 }

@@ -187,6 +187,7 @@ func TestQuery(t *testing.T) {
 		"scope=a+b": `"scope"`, "scope=a;scope=c": `"scope"`, "scope=a#c": `"scope"`, "scope=a?c": `"scope"`, "scope=%zz": "percent",
 		"scopes=c": `"scopes"`, "Scope=c": `"Scope"`, "scope[]=c": `"scope[]"`, "scope=a&x": `"x"`, "=c": "unknown parameter",
 		"%73cope=c": "unknown parameter", "challenge=digest": `"challenge"`, "challenge": `"challenge"`,
+		"header=": `"header"`, "header=a:b": `"header"`, "header=a&header=a": `"header"`, "body=xml": `"body"`,
 	} {
 		d.wantProblem(400, cause, request("GET /v1/auth?"+query, credential))
 	}

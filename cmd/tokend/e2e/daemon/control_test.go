@@ -246,3 +246,39 @@ func TestMetrics(t *testing.T) {
 	d.want(503, auth(a))
 	check(map[string]float64{`verdicts_total{reason="unavailable"}`: 1, "file_healthy": 0})
 }
+
+func TestStatusOfAMirror(t *testing.T) {
+	d := newDaemon(t)
+	lease := func(left time.Duration) {
+		must(t, shadow.WriteLease(d.File, shadow.Lease{Fleet: "fleet", Floor: 7, Deadline: shadow.BootTime() + left}))
+	}
+	lease(time.Hour)
+	must(t, shadow.NewEditor(d.File).Install(t.Context(), func(store *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
+		return store, &shadow.Mirror{Fleet: "fleet", Sequence: 7, Nonce: "nonce", Lease: time.Hour}, nil
+	}))
+	d.serve(api.Config{})
+	check := func(least, most float64) {
+		t.Helper()
+		status := d.status()
+		samples, err := d.Metrics()
+		must(t, err)
+		left, present := samples["tokend_lease_remaining_seconds"]
+		if status.Sequence != 7 || samples["tokend_mirror_sequence"] != 7 || !present ||
+			min(left, status.LeaseSeconds) < least || max(left, status.LeaseSeconds) > most || (status.Error != "") != (most == 0) {
+			t.Errorf("the status is %+v, and the metrics have sequence %v and %v s", status, samples["tokend_mirror_sequence"], left)
+		}
+	}
+	check(3000, 3600)
+	lease(-time.Second)
+	check(0, 0)
+}
+
+func TestReloadReportsABadFile(t *testing.T) {
+	d := newDaemon(t)
+	d.serve(api.Config{})
+	must(t, d.client().Reload(t.Context()))
+	must(t, d.Write("{"))
+	if err := d.client().Reload(t.Context()); err == nil || !strings.Contains(err.Error(), d.File) {
+		t.Errorf("got %v", err)
+	}
+}
