@@ -41,10 +41,9 @@ func (b Batch) claim(r *Request) claim {
 	placeholder := false
 	if r.Basic {
 		// The name is tried as a token even if it is an id, so that both take as long.
-		byName, nameIsToken := b.tokenClaim([]byte(r.ID))
+		byName, nameIsToken := b.nameClaim(r.ID)
 		if b.snapshot.ByID(r.ID) == nil {
 			if nameIsToken {
-				byName.secret = []byte(r.ID)
 				return byName
 			}
 			placeholder = shadow.IsPlaceholder(r.ID)
@@ -72,6 +71,19 @@ func (b Batch) tokenClaim(text []byte) (c claim, isToken bool) {
 	}
 	c, found := b.foreignClaim(text)
 	return c, found || shadow.TokenShaped(text)
+}
+
+// nameClaim is tokenClaim for a user name, with the secret set. Most names are too
+// short to be a token, and are not copied.
+func (b Batch) nameClaim(name string) (c claim, isToken bool) {
+	const shortestToken = 20
+	if len(name) < shortestToken {
+		return claim{}, false
+	}
+	secret := []byte(name)
+	c, isToken = b.tokenClaim(secret)
+	c.secret = secret
+	return c, isToken
 }
 
 func (b Batch) foreignClaim(text []byte) (c claim, found bool) {

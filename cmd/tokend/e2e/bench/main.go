@@ -44,6 +44,7 @@ var scenarios = []struct {
 	{"proxy", "Through nginx auth_request, 32 connections", (*bench).proxy},
 	{"clients", "Other kinds of client", (*bench).otherClients},
 	{"stalls", "32 connections while one waits for a hash, one never reads and one trickles", (*bench).stalls},
+	{"kinds", "Other kinds of token, against a cached generated one; 32 connections", (*bench).tokenKinds},
 	{"cache-off", "Cache on against cache off, default argon2id, 8 connections with a token each", (*bench).cacheOff},
 	{"saslauthd", "The saslauthd protocol, 8 clients", (*bench).saslauthd},
 	{"edits", "50 creates and 50 deletes by the CLI, idle and under 64 connections of valid requests", (*bench).edits},

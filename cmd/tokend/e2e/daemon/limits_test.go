@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -209,5 +210,35 @@ func TestManyClientsGetWhatTheBucketAllows(t *testing.T) {
 	running.Wait()
 	if got, gained := accepted.Load(), int64(time.Since(began)/(day/allowed)); got < allowed || got > allowed+gained {
 		t.Errorf("%d requests were accepted, want %d", got, allowed)
+	}
+}
+
+func TestCachedVerdictAllocatesNothing(t *testing.T) {
+	const requests, batch = 20_000, 50
+	d := newDaemon(t)
+	token := d.put(shadow.Token{
+		ID: "ci", Scopes: []string{"read"}, Expires: time.Now().Add(day).Truncate(time.Second),
+		Rate: shadow.Rate{Requests: 1e6, Per: time.Second}, CIDRs: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
+	}, "")
+	d.run()
+	allocations := func() float64 {
+		samples, err := d.Metrics()
+		must(t, err)
+		return samples["go_memstats_mallocs_total"]
+	}
+	c, text := d.dial(), request("GET /v1/auth?scope=read&address=192.0.2.1", bearer(token))
+	d.wantOn(c, 200, text)
+	before := allocations()
+	for range requests / batch {
+		must(t, c.Send(strings.Repeat(text, batch)))
+		for range batch {
+			if reply, err := c.Receive(); err != nil || reply.Status != 200 {
+				t.Fatalf("got %v, %v", reply, err)
+			}
+		}
+	}
+	// The count includes a scrape's few thousand, and one for each batch's stat.
+	if made := allocations() - before; made <= 0 || made > requests/2 {
+		t.Errorf("%v allocations for %d requests", made, requests)
 	}
 }
