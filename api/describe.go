@@ -45,7 +45,7 @@ func DescribeToken(e *shadow.Entry, history *LastUse, now time.Time) Token {
 	}
 
 	var use lastuse.Use
-	if history != nil {
+	if history != nil && d.Issues == nil { // the daemon never sees the use of an issuer
 		use = history.Tokens[t.ID]
 	}
 	d.LastUsed, d.TrackedSince = optional(use.Last), optional(use.Since)

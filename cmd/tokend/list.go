@@ -57,7 +57,7 @@ func list(c *cli.Context) error {
 		if c.IsSet("expiring") && (t.State != "active" || !e.Expired(now.Add(expiring))) {
 			continue
 		}
-		if c.IsSet("unused") && !history.Unused(e.ID(), e.Token().Created, unused) {
+		if c.IsSet("unused") && (t.TrackedSince == nil || !history.Unused(e.ID(), e.Token().Created, unused)) {
 			if t.LastUsed == nil || t.LastUsed.Before(history.Saved.Add(-unused)) {
 				untracked++
 			}

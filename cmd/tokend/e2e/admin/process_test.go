@@ -80,6 +80,22 @@ func TestTheReplyIsThatOfShow(t *testing.T) {
 	}
 }
 
+// The daemon never sees an issuer's requests, so it must not pass for unused.
+func TestAnIssuersUseIsUnknown(t *testing.T) {
+	h := newHost(t)
+	h.run("create", "idle", "--scheme", "sha256")
+	saved := time.Now().Add(2 * time.Hour).UTC().Format(time.RFC3339) // both were created over an hour before
+	rig.Must(t, os.MkdirAll(h.StateDir, 0o700))
+	rig.Must(t, os.WriteFile(filepath.Join(h.StateDir, "last-use.json"), fmt.Appendf(nil, `{"version": 1, "file": %q, "saved": %q,
+		"tokens": {"idle": {"since": "2001-01-01T00:00:00Z"}, "shop": {"since": "2001-01-01T00:00:00Z"}}}`, h.File, saved), 0o600))
+	if unused := h.run("list", "--unused", "1h"); !strings.Contains(unused, "idle") || strings.Contains(unused, "shop") {
+		t.Errorf("want idle and not shop in:\n%s", unused)
+	}
+	if shown := h.run("show", "shop", "--json"); !strings.Contains(shown, `"uses": null`) {
+		t.Errorf("the issuer has a count of uses:\n%s", shown)
+	}
+}
+
 func TestSIGTERMFinishesTheEditUnderWay(t *testing.T) {
 	h := newHost(t)
 	process := h.startAdmin()
