@@ -48,6 +48,8 @@ var scenarios = []struct {
 	{"cache-off", "Cache on against cache off, default argon2id, 8 connections with a token each", (*bench).cacheOff},
 	{"saslauthd", "The saslauthd protocol, 8 clients", (*bench).saslauthd},
 	{"edits", "50 creates and 50 deletes by the CLI, idle and under 64 connections of valid requests", (*bench).edits},
+	{"api-creates", "Creates through the management API, at 10,000 tokens", (*bench).apiCreates},
+	{"api-edits", "50 creates and 50 deletes through the management API, idle and under 64 connections of valid requests", (*bench).apiEdits},
 	{"guessing", "200 connections of fresh wrong secrets and 32 of valid ones", (*bench).guessing},
 	{"reloads", "100,000 tokens, all in use, while they are edited", (*bench).reloads},
 	{"large-cli", "The command line at 100,000 tokens", (*bench).largeCLI},
