@@ -50,7 +50,7 @@ func serveVerb() *cli.Command {
 			toggle(switchFlag("no-cache", "start with the cache disabled")),
 			number("cache-size", verifycache.DefaultCacheSize, "remember at most `N` correct secrets"),
 			number("guess-rate", verifycache.DefaultGuessRate, "let each id try `N` new short secrets a second; 0 for no limit"),
-			text("client-address-header", "", "log the client's address from the header with this `NAME`"),
+			text("client-address-header", "", "take the client's address, for cidrs and the log, from the header `NAME`"),
 			text("log-format", "text", "the log's `FORMAT`: text or json"),
 			toggle(proxmoxFlag()),
 		},

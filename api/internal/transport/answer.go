@@ -3,19 +3,12 @@ package transport
 import (
 	"errors"
 	"io"
-	"time"
 
 	"github.com/tokend/tokend/api/internal/saslauthd"
 )
 
-const (
-	// maxOutput is how much of a pipeline is answered before the replies are sent.
-	maxOutput = 32 << 10
-	// A request that has come in more than maxPieces is read only once each
-	// piecePause, because every piece means parsing all of it again.
-	maxPieces  = 64
-	piecePause = 50 * time.Millisecond
-)
+// maxOutput is how much of a pipeline is answered before the replies are sent.
+const maxOutput = 32 << 10
 
 // answer replies to the requests in c's input, in order, until one is incomplete
 // or must wait. If that wait is for a batch that has not begun, answer leaves c
@@ -32,8 +25,8 @@ func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 		switch {
 		case errors.Is(err, errIncomplete):
 			c.unparsed = false
-			if c.request.pieces++; c.request.pieces > maxPieces && len(l.output) == 0 {
-				l.pause(c, piecePause)
+			if rest := c.request.addPiece(c.input.Len(), l.now); rest > 0 && len(l.output) == 0 {
+				l.pause(c, rest)
 				return true
 			}
 		case err != nil:

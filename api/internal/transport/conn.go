@@ -54,13 +54,6 @@ type conn struct {
 	probed bool               // the first byte of the next reply has been sent
 }
 
-// progress is what is known of a request that is still arriving.
-type progress struct {
-	deadline  time.Duration
-	pieces    int  // reads that did not complete it
-	continued bool // "100 Continue" has been sent
-}
-
 // receive reads from c, unless earlier input is still to be answered, and
 // reports whether there is anything new to parse.
 func (l *loop) receive(c *conn) bool {

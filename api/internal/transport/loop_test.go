@@ -30,7 +30,7 @@ func TestRequestSentByteByByte(t *testing.T) {
 	forEachKind(t, func(t *testing.T, kind string) {
 		s := serve(t, kind)
 		c := s.dial()
-		for _, b := range get("/body", "Echo: "+strings.Repeat("e", maxPieces), "Content-Length: 2") + "hi" {
+		for _, b := range get("/body", "Echo: "+strings.Repeat("e", promptPieces), "Content-Length: 2") + "hi" {
 			c.send(string(b))
 			time.Sleep(200 * time.Microsecond) // most then arrive alone
 		}

@@ -39,23 +39,32 @@ type parser struct {
 	uri      fasthttp.URI
 }
 
-// A source is the input so far. Where a socket would block, it fails.
+// A source is the input so far. Where a socket would block, it fails. It gives
+// sourcePiece bytes at a time, which is how far a request can get past the limit
+// on lines before fasthttp is stopped.
 type source struct {
-	rest    []byte
-	ended   bool // nothing will follow rest
-	starved bool // the parser asked for what has not arrived
+	input []byte
+	given int
+	ended bool  // nothing will follow input
+	err   error // errIncomplete or errTooManyLines, once Read has failed with it
 }
 
+const sourcePiece = 4 << 10
+
 func (s *source) Read(p []byte) (int, error) {
-	switch n := copy(p, s.rest); {
-	case n > 0:
-		s.rest = s.rest[n:]
+	switch {
+	case tooManyLines(s.input[:s.given]):
+		s.err = errTooManyLines
+	case s.given < len(s.input):
+		n := copy(p[:min(len(p), sourcePiece)], s.input[s.given:])
+		s.given += n
 		return n, nil
 	case s.ended:
 		return 0, io.EOF
+	default:
+		s.err = errIncomplete
 	}
-	s.starved = true
-	return 0, errIncomplete
+	return 0, s.err
 }
 
 func newParser(bodyPath string) *parser {
@@ -67,15 +76,15 @@ func newParser(bodyPath string) *parser {
 // parse reads the first request of input into x. Its error is errIncomplete, a
 // *badRequest, or io.EOF if the input has ended and there is nothing to answer.
 func (p *parser) parse(x *exchange, input []byte, ended bool) error {
-	p.source = source{rest: input, ended: ended}
+	p.source = source{input: input, ended: ended}
 	p.reader.Reset(&p.source)
-	consumed := func() int { return len(input) - len(p.source.rest) - p.reader.Buffered() }
+	consumed := func() int { return p.source.given - p.reader.Buffered() }
 
 	if err := x.header.Read(p.reader); err != nil {
-		if x.seen = len(input); !couldBeHTTP(input) {
+		if x.seen = p.source.given; !couldBeHTTP(input) {
 			return errMalformed
 		}
-		return p.explain(err, input)
+		return p.explain(err)
 	}
 	x.size = consumed()
 	if x.seen = x.size; tooManyLines(input[:x.size]) {
@@ -155,21 +164,19 @@ func (p *parser) parseChunks(x *exchange, input []byte) error {
 	case err == nil:
 		x.Body = chunks.Body()
 		return nil
-	case p.source.starved && len(input)-x.size > maxChunkedBytes:
+	case p.source.err == errIncomplete && len(input)-x.size > maxChunkedBytes:
 		return errLongBody
 	}
-	return p.explain(err, input)
+	return p.explain(err)
 }
 
-func (p *parser) explain(err error, input []byte) error {
+func (p *parser) explain(err error) error {
 	_, longHeaders := errors.AsType[*fasthttp.ErrSmallBuffer](err)
 	switch {
 	case longHeaders:
 		return errLongHeaders
-	case p.source.starved && tooManyLines(input):
-		return errTooManyLines
-	case p.source.starved:
-		return errIncomplete
+	case p.source.err != nil:
+		return p.source.err
 	case errors.Is(err, fasthttp.ErrBodyTooLarge):
 		return errLongBody
 	case err == io.EOF: // only empty lines, or an end between two chunks

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestTargets(t *testing.T) {
@@ -83,4 +84,22 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("alone it has %d bytes and the body %q", x.size, x.Body)
 		}
 	})
+}
+
+func TestShortLinesAreRefusedBeforeMostAreParsed(t *testing.T) {
+	p := newParser("")
+	err := p.parse(new(exchange), []byte(get("/", strings.Repeat("a:\n", 20_000)+"b:")), false)
+	if err != errTooManyLines || p.source.given > sourcePiece {
+		t.Errorf("got %v after %d bytes", err, p.source.given)
+	}
+}
+
+func TestATrickleIsParsedFewTimes(t *testing.T) {
+	p, parses := progress{deadline: IOTimeout}, 0
+	for now := time.Duration(0); now < IOTimeout; parses++ {
+		now += max(p.addPiece(MaxHeaderBytes/2+parses, now), time.Microsecond)
+	}
+	if parses > 40 {
+		t.Errorf("parsed %d times", parses)
+	}
 }

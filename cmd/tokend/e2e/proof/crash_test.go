@@ -24,22 +24,22 @@ import (
 )
 
 // moveStore puts the store in dir, alone, with ballast that makes writing it take a while.
-func moveStore(t *testing.T, site *rig.Site, dir string, ballast int) {
-	site.File = filepath.Join(dir, "token.shadow")
+func moveStore(t *testing.T, box *rig.Site, dir string, ballast int) {
+	box.File = filepath.Join(dir, "token.shadow")
 	hash := `"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="`
-	must(t, site.Write(`{"version": 1, "tokens": {"ballast": {`+hash+`, "meta": {"x": "`+strings.Repeat("x", ballast)+`"}}}}`))
+	must(t, box.Write(`{"version": 1, "tokens": {"ballast": {`+hash+`, "meta": {"x": "`+strings.Repeat("x", ballast)+`"}}}}`))
 }
 
-// litter lists what lies beside the store and its lock.
-func litter(t *testing.T, site *rig.Site) []string {
-	names, err := filepath.Glob(filepath.Dir(site.File) + "/*")
+// leftovers lists the files in the store's directory, apart from it and its lock.
+func leftovers(t *testing.T, box *rig.Site) []string {
+	names, err := filepath.Glob(filepath.Dir(box.File) + "/*")
 	must(t, err)
-	return slices.DeleteFunc(names, func(name string) bool { return name == site.File || name == site.File+".lock" })
+	return slices.DeleteFunc(names, func(name string) bool { return name == box.File || name == box.File+".lock" })
 }
 
-func readWhole(t *testing.T, site *rig.Site) map[string]entry {
+func readWhole(t *testing.T, box *rig.Site) map[string]entry {
 	t.Helper()
-	text, err := os.ReadFile(site.File)
+	text, err := os.ReadFile(box.File)
 	must(t, err)
 	var doc document
 	if err := json.Unmarshal(text, &doc); err != nil {
@@ -49,18 +49,23 @@ func readWhole(t *testing.T, site *rig.Site) map[string]entry {
 }
 
 // TestKilledWriters kills each writer at a random time, or at a random one of its
-// changes to the folder, which few random times would hit.
-func TestKilledWriters(t *testing.T) {
-	r, site := seeded(t), rig.TestSite(t)
-	moveStore(t, site, t.TempDir(), 1<<20)
-	serve(t, site, site.Command("serve"))
-	c := dial(t, site)
+// changes to the directory, which few random times would hit.
+func TestKilledWriters(t *testing.T) { forEachSize(t, killWriters) }
+
+func killWriters(t *testing.T, large bool) {
+	r, box := seeded(t), rig.TestSite(t)
+	moveStore(t, box, t.TempDir(), 1<<20)
+	if large {
+		writeLargeStore(t, box)
+	}
+	serve(t, box, box.Command("serve"))
+	c := dial(t, box)
 	began := time.Now()
-	run(t, site, "set", "ballast", "--comment", "timed")
+	run(t, box, "set", "ballast", "--comment", "timed")
 	life := time.Since(began)
 
 	outcomes := make(map[string]int)
-	for round, before := 0, readWhole(t, site); round < quickOrLong(80, 2000); round++ {
+	for round, before := 0, readWhole(t, box); round < quickOrLong(80, 1000); round++ {
 		id := pick(r, "a", "b", "c")
 		args := []string{"create", id, "--scheme", "sha256"}
 		old, existed := before[id]
@@ -68,8 +73,8 @@ func TestKilledWriters(t *testing.T) {
 			toggle := map[bool]string{false: "disable", true: "enable"}[old.Disabled]
 			args = pick(r, []string{"rotate", id, "--scheme", "sha256"}, []string{toggle, id}, []string{"delete", id})
 		}
-		printed, err := runAndKill(t, r, site, site.Command(args...), life)
-		after := readWhole(t, site)
+		printed, err := runAndKill(t, r, box, box.Command(args...), life)
+		after := readWhole(t, box)
 
 		now, exists := after[id]
 		made := now != old
@@ -87,36 +92,36 @@ func TestKilledWriters(t *testing.T) {
 			t.Fatalf("%v left neither the old file nor the new: %v", args, after)
 		case !made && (err == nil || printed != ""):
 			t.Fatalf("%v printed %q and ended with %v, but the file does not hold its edit", args, printed, err)
-		case err == nil && len(litter(t, site)) > 0:
-			t.Fatalf("%v left %v", args, litter(t, site))
-		case len(litter(t, site)) > 0:
+		case err == nil && len(leftovers(t, box)) > 0:
+			t.Fatalf("%v left %v", args, leftovers(t, box))
+		case len(leftovers(t, box)) > 0:
 			outcomes["killed while writing"]++
 		default:
 			outcomes[fmt.Sprintf("killed: %v, stored: %v", err != nil, made)]++
 		}
 		if printed != "" {
-			verdict, err := (&stage{Site: site}).verify(c, round, id, printed)
+			verdict, err := (&editor{Site: box}).verify(c, round, id, printed)
 			if err != nil || verdict != (state{printed, now.Disabled}).verdict(printed) {
 				t.Fatalf("the token that %v printed is %s: %v", args, verdict, err)
 			}
 		}
 	}
 	t.Log(outcomes)
-	run(t, site, "create", "last", "--scheme", "sha256")
-	run(t, site, "check")
-	if left := litter(t, site); len(left) > 0 {
-		t.Errorf("litter stays: %v", left)
+	run(t, box, "create", "last", "--scheme", "sha256")
+	run(t, box, "check")
+	if left := leftovers(t, box); len(left) > 0 {
+		t.Errorf("files are left over: %v", left)
 	}
 	if outcomes["killed while writing"] == 0 || outcomes["killed: false, stored: true"] == 0 {
 		t.Error("too little happened to prove anything")
 	}
 }
 
-func runAndKill(t *testing.T, r *rand.Rand, site *rig.Site, cmd *exec.Cmd, life time.Duration) (printed string, err error) {
+func runAndKill(t *testing.T, r *rand.Rand, box *rig.Site, cmd *exec.Cmd, life time.Duration) (printed string, err error) {
 	watcher, err := fsnotify.NewWatcher()
 	must(t, err)
 	defer watcher.Close()
-	must(t, watcher.Add(filepath.Dir(site.File)))
+	must(t, watcher.Add(filepath.Dir(box.File)))
 	var timer <-chan time.Time
 	changes, delay := 1+r.IntN(6), time.Duration(r.Float64()*1.5*float64(life))
 	if r.IntN(2) == 0 {
@@ -143,29 +148,29 @@ func runAndKill(t *testing.T, r *rand.Rand, site *rig.Site, cmd *exec.Cmd, life 
 	}
 }
 
-// A hindrance keeps writers from writing until it is lifted.
-type hindrance struct {
+// An obstacle keeps writers from writing until it is removed.
+type obstacle struct {
 	cause  string // what their error must say
 	adjust func(*exec.Cmd)
-	lift   func()
+	remove func()
 }
 
-// checkHindered runs every writing verb under a hindrance.
-func checkHindered(t *testing.T, dir string, hinder func(*rig.Site) hindrance) {
-	site := rig.TestSite(t)
-	moveStore(t, site, dir, 64<<10)
-	token := run(t, site, "create", "old", "--scheme", "sha256")
-	before, err := os.ReadFile(site.File)
+// checkFailedWrites runs every writing verb under an obstacle.
+func checkFailedWrites(t *testing.T, dir string, obstruct func(*rig.Site) obstacle) {
+	box := rig.TestSite(t)
+	moveStore(t, box, dir, 64<<10)
+	token := run(t, box, "create", "old", "--scheme", "sha256")
+	before, err := os.ReadFile(box.File)
 	must(t, err)
-	p := serve(t, site, site.Command("serve"))
+	p := serve(t, box, box.Command("serve"))
 	defer p.Stop() // it holds the file open
 
-	h := hinder(site)
+	h := obstruct(box)
 	for _, args := range [][]string{
 		{"create", "new"}, {"rotate", "old"}, {"disable", "old"}, {"delete", "old"}, {"set", "new", "--secret-stdin"},
 	} {
 		var stdout, stderr bytes.Buffer
-		cmd := site.Command(args...)
+		cmd := box.Command(args...)
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(shadow.GenerateToken()), &stdout, &stderr
 		if h.adjust != nil {
 			h.adjust(cmd)
@@ -173,18 +178,18 @@ func checkHindered(t *testing.T, dir string, hinder func(*rig.Site) hindrance) {
 		if err := cmd.Run(); exitCode(err) != 3 || stdout.Len() > 0 || !strings.Contains(stderr.String(), h.cause) {
 			t.Errorf("%v: %v, printed %q and said %q; want status 3, nothing and %q", args, err, &stdout, &stderr, h.cause)
 		}
-		if after, err := os.ReadFile(site.File); err != nil || !bytes.Equal(before, after) {
+		if after, err := os.ReadFile(box.File); err != nil || !bytes.Equal(before, after) {
 			t.Fatalf("%v changed the file from %d to %d bytes: %v", args, len(before), len(after), err)
 		}
-		if left := litter(t, site); len(left) > 0 {
+		if left := leftovers(t, box); len(left) > 0 {
 			t.Errorf("%v left %v", args, left)
 		}
 	}
-	if h.lift != nil {
-		h.lift()
+	if h.remove != nil {
+		h.remove()
 	}
-	for _, token := range []string{token, run(t, site, "create", "new", "--scheme", "sha256")} {
-		if reply, err := site.Ask(auth(token)); reply.Status != 200 {
+	for _, token := range []string{token, run(t, box, "create", "new", "--scheme", "sha256")} {
+		if reply, err := box.Ask(auth(token)); reply.Status != 200 {
 			t.Errorf("afterwards: %v, %v", reply, err)
 		}
 	}
@@ -192,41 +197,41 @@ func checkHindered(t *testing.T, dir string, hinder func(*rig.Site) hindrance) {
 
 func TestFileSizeLimit(t *testing.T) {
 	r := seeded(t)
-	checkHindered(t, t.TempDir(), func(*rig.Site) hindrance {
-		return hindrance{cause: "file too large", adjust: func(cmd *exec.Cmd) { limited(cmd, "-f", r.IntN(64)) }} // in blocks
+	checkFailedWrites(t, t.TempDir(), func(*rig.Site) obstacle {
+		return obstacle{cause: "file too large", adjust: func(cmd *exec.Cmd) { limited(cmd, "-f", r.IntN(64)) }} // in blocks
 	})
 }
 
 func TestFullDisk(t *testing.T) {
 	dir := privateDisk(t)
-	checkHindered(t, dir+"/store", func(*rig.Site) hindrance {
+	checkFailedWrites(t, dir+"/store", func(*rig.Site) obstacle {
 		// A little room stays, so that the write fails half-way.
 		must(t, os.WriteFile(dir+"/room", make([]byte, 16<<10), 0o600))
 		if err := os.WriteFile(dir+"/filler", make([]byte, 1<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
 			t.Fatalf("filling the disk: %v", err)
 		}
 		must(t, os.Remove(dir+"/room"))
-		return hindrance{cause: "no space left", lift: func() { must(t, os.Remove(dir+"/filler")) }}
+		return obstacle{cause: "no space left", remove: func() { must(t, os.Remove(dir+"/filler")) }}
 	})
 }
 
 func TestReadOnlyDisk(t *testing.T) {
 	dir := privateDisk(t)
-	checkHindered(t, dir+"/store", func(*rig.Site) hindrance {
+	checkFailedWrites(t, dir+"/store", func(*rig.Site) obstacle {
 		must(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
-		return hindrance{cause: "read-only file system", lift: func() { must(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT, "")) }}
+		return obstacle{cause: "read-only file system", remove: func() { must(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT, "")) }}
 	})
 }
 
-func TestReadOnlyFolder(t *testing.T) {
+func TestReadOnlyDirectory(t *testing.T) {
 	dir := rig.TestSite(t).Dir
-	checkHindered(t, dir, func(site *rig.Site) hindrance {
-		h := hindrance{cause: "permission denied", lift: func() { must(t, os.Chmod(dir, 0o700)) }}
-		t.Cleanup(h.lift)
+	checkFailedWrites(t, dir, func(box *rig.Site) obstacle {
+		h := obstacle{cause: "permission denied", remove: func() { must(t, os.Chmod(dir, 0o700)) }}
+		t.Cleanup(h.remove)
 		must(t, os.Chmod(dir, 0o555))
 		if os.Geteuid() == 0 { // whom modes do not stop
 			const owner = 60001
-			must(t, errors.Join(os.Chown(site.File, owner, owner), os.Chown(site.File+".lock", owner, owner)))
+			must(t, errors.Join(os.Chown(box.File, owner, owner), os.Chown(box.File+".lock", owner, owner)))
 			h.adjust = func(cmd *exec.Cmd) {
 				cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: owner, Gid: owner}}
 			}
@@ -236,7 +241,7 @@ func TestReadOnlyFolder(t *testing.T) {
 }
 
 // privateDisk mounts a small tmpfs that only the calling goroutine and the
-// processes that it starts can see. It holds an empty folder, "store".
+// processes that it starts can see. It holds an empty directory, "store".
 func privateDisk(t *testing.T) string {
 	runtime.LockOSThread() // for good: the thread ends with the test, and its mounts with it
 	if err := syscall.Unshare(syscall.CLONE_NEWNS); errors.Is(err, syscall.EPERM) {

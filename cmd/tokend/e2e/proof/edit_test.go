@@ -2,6 +2,7 @@ package proof
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tokend/tokend/api/client"
 	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 	"github.com/tokend/tokend/shadow"
 )
@@ -53,7 +55,8 @@ const (
 	byCLI      = "the CLI"
 	byRename   = "rename"
 	byTruncate = "truncate and write"
-	// byStealth overwrites through a link in another folder, which the daemon's
+	byAPI      = "the management API"
+	// byStealth overwrites through a link in another directory, which the daemon's
 	// watcher does not hear of, and puts the old mtime back.
 	byStealth = "stealth"
 )
@@ -84,17 +87,27 @@ func randomEdit(r *rand.Rand, id string) edit {
 // chosenSecret is long enough to be outside the guess budget.
 func chosenSecret(r *rand.Rand) string { return fmt.Sprintf("%016x%016x", r.Uint64(), r.Uint64()) }
 
-// A stage is a site whose file is edited while its daemon is asked.
-type stage struct {
+// An editor changes the file of a sandbox while its daemon is asked.
+type editor struct {
 	*rig.Site
+	admin *client.Admin // for byAPI
+	// layout makes rewrites keep tokend's own layout, of which the daemon parses only the changed lines.
+	layout   bool
 	rewrites atomic.Uint64 // odd while the file is being written in place
 }
 
 // perform reports whether e was done or refused.
-func (s *stage) perform(e *edit) (done bool, err error) {
-	if e.way != byCLI {
-		return s.rewrite(e)
+func (s *editor) perform(e *edit) (done bool, err error) {
+	switch e.way {
+	case byCLI:
+		return s.runVerb(e)
+	case byAPI:
+		return s.callAPI(e)
 	}
+	return s.rewrite(e)
+}
+
+func (s *editor) runVerb(e *edit) (done bool, err error) {
 	args, makesSecret := []string{e.verb, e.id}, e.verb == "create" || e.verb == "rotate"
 	if makesSecret {
 		args = append(args, fmt.Sprint("--argon2-memory=", e.cost.MemoryKiB), fmt.Sprint("--argon2-passes=", e.cost.Passes),
@@ -110,20 +123,29 @@ func (s *stage) perform(e *edit) (done bool, err error) {
 	return err == nil, err
 }
 
-type entry struct {
-	Key      string `json:"key,omitempty"`
-	Hash     string `json:"hash"`
-	Disabled bool   `json:"disabled,omitempty"`
+// callAPI always makes a generated token.
+func (s *editor) callAPI(e *edit) (done bool, err error) {
+	ctx := context.Background()
+	var issued client.IssuedToken
+	switch e.verb {
+	case "create":
+		issued, err = s.admin.Create(ctx, e.id, client.TokenFields{})
+	case "rotate":
+		issued, err = s.admin.Rotate(ctx, e.id, 0)
+	case "delete":
+		err = s.admin.Delete(ctx, e.id)
+	default:
+		_, err = s.admin.Update(ctx, e.id, client.TokenFields{Disabled: new(e.verb == "disable")})
+	}
+	e.secret = issued.Secret
+	if refusal, ok := errors.AsType[*client.AdminError](err); ok && (refusal.Status == 404 || refusal.Status == 409) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
-// A document is the file as an outside program sees it.
-type document struct {
-	Version int              `json:"version"`
-	Tokens  map[string]entry `json:"tokens"`
-}
-
-// rewrite edits without tokend's code. It takes the writers' lock, or it could undo the CLI's edits.
-func (s *stage) rewrite(e *edit) (done bool, err error) {
+// rewrite edits without tokend's code. It takes the writers' file lock, or it could undo the CLI's edits.
+func (s *editor) rewrite(e *edit) (done bool, err error) {
 	if e.secret == "" {
 		e.secret = string(shadow.GenerateToken())
 	}
@@ -140,24 +162,33 @@ func (s *stage) rewrite(e *edit) (done bool, err error) {
 		return false, err
 	}
 	old, err := os.ReadFile(s.File)
-	var doc document
+	var doc rawDocument
 	if err := errors.Join(err, json.Unmarshal(old, &doc)); err != nil {
 		return false, err
 	}
-	token, exists := doc.Tokens[e.id]
+	raw, exists := doc.Tokens[e.id]
+	var token entry
 	switch {
 	case exists == (e.verb == "create"):
 		return false, nil
-	case e.verb == "delete":
-		delete(doc.Tokens, e.id)
-	case e.verb == "disable", e.verb == "enable":
-		doc.Tokens[e.id] = entry{token.Key, token.Hash, e.verb == "disable"}
-	default:
-		doc.Tokens[e.id] = entry{credential.Key, credential.Hash.Text(), token.Disabled}
+	case exists:
+		err = json.Unmarshal(raw, &token)
 	}
-	text, err := json.Marshal(doc)
-	if err != nil {
+	if e.verb == "disable" || e.verb == "enable" {
+		token.Disabled = e.verb == "disable"
+	} else {
+		token.Key, token.Hash = credential.Key, credential.Hash.Text()
+	}
+	raw, marshalErr := json.Marshal(token)
+	if doc.Tokens[e.id] = raw; e.verb == "delete" {
+		delete(doc.Tokens, e.id)
+	}
+	text, compactErr := json.Marshal(doc)
+	if err := errors.Join(err, marshalErr, compactErr); err != nil {
 		return false, err
+	}
+	if s.layout {
+		text = doc.inLayout()
 	}
 	if e.way == byRename {
 		return true, s.Write(string(text))
@@ -167,10 +198,13 @@ func (s *stage) rewrite(e *edit) (done bool, err error) {
 	if e.way == byTruncate {
 		return true, os.WriteFile(s.File, text, 0o600)
 	}
-	return true, s.overwrite(append(text, bytes.Repeat([]byte(" "), max(len(old)-len(text), 0))...))
+	if !s.layout { // keep the size too
+		text = append(text, bytes.Repeat([]byte(" "), max(len(old)-len(text), 0))...)
+	}
+	return true, s.overwrite(text)
 }
 
-func (s *stage) overwrite(text []byte) error {
+func (s *editor) overwrite(text []byte) error {
 	link := s.Dir + "/elsewhere/link"
 	info, err := os.Stat(s.File)
 	if err := errors.Join(err, os.MkdirAll(s.Dir+"/elsewhere", 0o700), os.Link(s.File, link)); err != nil {
@@ -182,12 +216,12 @@ func (s *stage) overwrite(text []byte) error {
 	}
 	time.Sleep(settling)
 	_, err = f.Write(text)
-	return errors.Join(err, f.Close(), os.Chtimes(link, time.Time{}, info.ModTime()), os.Remove(link))
+	return errors.Join(err, f.Truncate(int64(len(text))), f.Close(), os.Chtimes(link, time.Time{}, info.ModTime()), os.Remove(link))
 }
 
 // verify returns the daemon's verdict, by any of its three routes. It asks again
 // if the file was bad because a rewrite in place was held up.
-func (s *stage) verify(c *rig.Conn, route int, id, secret string) (string, error) {
+func (s *editor) verify(c *rig.Conn, route int, id, secret string) (string, error) {
 	text := []string{
 		auth(id + ":" + secret),
 		request("GET /v1/envoy/-/page", "X-Api-Key: "+id+":"+secret),

@@ -23,21 +23,21 @@ const (
 // capped makes the kernel refuse cmd more memory than that.
 func capped(cmd *exec.Cmd, mib int) *exec.Cmd { return limited(cmd, "-d", mib<<10) }
 
-// A probe is a site whose daemon and verbs run under a cap on memory.
-type probe struct {
+// A cappedSandbox is one whose daemon and verbs run under a cap on memory.
+type cappedSandbox struct {
 	*rig.Site
 	t     *testing.T
 	token string
 }
 
-func newProbe(t *testing.T) probe {
-	site := newSite(t)
-	token := run(t, site, "create", "ci", "--scheme", "sha256")
-	serve(t, site, capped(site.Command("serve"), smallMiB))
-	return probe{site, t, token}
+func newCappedSandbox(t *testing.T) cappedSandbox {
+	box := newSandbox(t)
+	token := run(t, box, "create", "ci", "--scheme", "sha256")
+	serve(t, box, capped(box.Command("serve"), smallMiB))
+	return cappedSandbox{box, t, token}
 }
 
-func (p probe) answers(status int, says, text string) {
+func (p cappedSandbox) answers(status int, says, text string) {
 	p.t.Helper()
 	began := time.Now()
 	reply, err := p.Ask(text)
@@ -46,7 +46,7 @@ func (p probe) answers(status int, says, text string) {
 	}
 }
 
-func (p probe) exits(code int, says, stdin string, args ...string) {
+func (p cappedSandbox) exits(code int, says, stdin string, args ...string) {
 	p.t.Helper()
 	var out bytes.Buffer
 	cmd := capped(p.Command(args...), smallMiB)
@@ -58,10 +58,10 @@ func (p probe) exits(code int, says, stdin string, args ...string) {
 	}
 }
 
-func (p probe) hashes() float64 { return metrics(p.t, p.Site)["tokend_hashes_total"] }
+func (p cappedSandbox) hashes() float64 { return metrics(p.t, p.Site)["tokend_hashes_total"] }
 
 func TestLimitOnHeaders(t *testing.T) {
-	p := newProbe(t)
+	p := newCappedSandbox(t)
 	sized := func(size int) string {
 		return auth(p.token, "Cookie: "+strings.Repeat("c", size-len(auth(p.token, "Cookie: "))))
 	}
@@ -73,7 +73,7 @@ func TestLimitOnHeaders(t *testing.T) {
 }
 
 func TestLimitOnBodies(t *testing.T) {
-	p := newProbe(t)
+	p := newCappedSandbox(t)
 	sized := func(size int) string {
 		body := `{"secret": "` + p.token + `"}`
 		return body + strings.Repeat(" ", size-len(body))
@@ -94,7 +94,7 @@ func TestLimitOnBodies(t *testing.T) {
 }
 
 func TestLimitOnTheFile(t *testing.T) {
-	p := newProbe(t)
+	p := newCappedSandbox(t)
 	info, err := os.Stat(p.File)
 	must(t, err)
 	must(t, os.Truncate(p.File, 512<<20+1))
@@ -108,7 +108,7 @@ func TestLimitOnTheFile(t *testing.T) {
 }
 
 func TestLimitsOnNames(t *testing.T) {
-	p := newProbe(t)
+	p := newCappedSandbox(t)
 	id, scope, secret := strings.Repeat("i", 255), strings.Repeat("s", 128), strings.Repeat("p", 1024)
 	p.exits(0, "", secret, "create", id, "--scope", scope, "--secret-stdin", "--argon2-memory=8")
 	p.exits(1, "255", "", "create", id+"i")
@@ -137,7 +137,7 @@ func TestLimitsOnNames(t *testing.T) {
 }
 
 func TestCostCeilings(t *testing.T) {
-	p := newProbe(t)
+	p := newCappedSandbox(t)
 	const argon2 = "$c2FsdHNhbHRzYWx0c2FsdA$AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
 	dots, key := func(n int) string { return strings.Repeat(".", n) }, strings.Repeat("A", 43)+"="
 	at, over := document{1, map[string]entry{}}, document{1, map[string]entry{}}

@@ -43,7 +43,7 @@ var model = porcupine.Model{
 
 // A recording is the history of one daemon's life.
 type recording struct {
-	stage
+	editor
 	t     *testing.T
 	began time.Time
 
@@ -89,20 +89,25 @@ func (rec *recording) ask(client int, c *rig.Conn, id string, ago int) {
 // TestLinearizability checks that every verdict is that of the file at some
 // moment between the request and its reply, in one order for all clients.
 func TestLinearizability(t *testing.T) {
-	r := seeded(t)
-	for round := 0; round < quickOrLong(1, 40) && !t.Failed(); round++ {
-		t.Run(fmt.Sprint("round", round), func(t *testing.T) { record(t, r).check() })
-	}
+	forEachSize(t, func(t *testing.T, large bool) {
+		r := seeded(t)
+		for round := 0; round < quickOrLong(1, 20) && !t.Failed(); round++ {
+			t.Run(fmt.Sprint("round", round), func(t *testing.T) { record(t, r, large).check() })
+		}
+	})
 }
 
-func record(t *testing.T, r *rand.Rand) *recording {
-	site := newSite(t)
-	serve(t, site, site.Command("serve"))
-	rec := &recording{stage: stage{Site: site}, t: t, began: time.Now(), secrets: make(map[string][]string)}
+func record(t *testing.T, r *rand.Rand, large bool) *recording {
+	box := newSandbox(t)
+	if large {
+		writeLargeStore(t, box)
+	}
+	serve(t, box, box.Command("serve"))
+	rec := &recording{editor: editor{Site: box, layout: large}, t: t, began: time.Now(), secrets: make(map[string][]string)}
 	ids := []string{"a", "b", "c"}
 	var editors, verifiers sync.WaitGroup
 	for client := range 2 {
-		r, c := fork(r), dial(t, site)
+		r, c := fork(r), dial(t, box)
 		editors.Go(func() {
 			for range 50 {
 				id := pick(r, ids...)
@@ -113,12 +118,12 @@ func record(t *testing.T, r *rand.Rand) *recording {
 			}
 		})
 	}
-	overtaker, first, second := fork(r), dial(t, site), dial(t, site)
+	overtaker, first, second := fork(r), dial(t, box), dial(t, box)
 	editors.Go(func() { rec.overtakeHashes(overtaker, first, second) })
 
 	edited := make(chan struct{})
 	for client := 4; client < 8; client++ {
-		r, c := fork(r), dial(t, site)
+		r, c := fork(r), dial(t, box)
 		verifiers.Go(func() {
 			for !t.Failed() {
 				select {

@@ -3,6 +3,7 @@ package proof
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -11,15 +12,19 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tokend/tokend/api/client"
 	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
-const soakCallers = 6
+const (
+	soakCallers = 6
+	soakPrefix  = "soak-"
+)
 
-// A tenant is a token whose verdicts are certain, since it is not asked about
+// A soakToken is a token whose verdicts are certain, since it is not asked about
 // while it is edited. The others are.
-type tenant struct {
+type soakToken struct {
 	sync.RWMutex
 	id      string
 	state   state
@@ -27,25 +32,26 @@ type tenant struct {
 }
 
 type soak struct {
-	stage
-	t       *testing.T
-	daemon  *rig.Process
-	tenants []*tenant
+	editor
+	t      *testing.T
+	daemon *rig.Process
+	tokens []*soakToken
 
-	requests, edits atomic.Int64
+	requests, edits, apiEdits atomic.Int64
 }
 
-// TestSoak mixes every kind of request and edit, and pauses now and then to read
-// what the daemon holds.
+// TestSoak mixes every kind of request with edits by the CLI, the management API
+// and outside programs, and pauses now and then to read what both servers hold.
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	const phases = 12
-	r, site := seeded(t), newSite(t)
-	s := &soak{stage: stage{Site: site}, t: t, daemon: serve(t, site, site.Command("serve", "--cache-size", "12"))}
+	r, box := seeded(t), newSandbox(t)
+	s := &soak{editor: editor{Site: box}, t: t, daemon: serve(t, box, box.Command("serve", "--cache-size", "12"))}
+	admin := s.startAdmin()
 	for i := range 16 {
-		tenant := &tenant{id: fmt.Sprint("first", i)}
-		s.apply(tenant, edit{verb: "create", id: tenant.id, way: byRename, cost: cheap})
-		s.tenants = append(s.tenants, tenant)
+		token := &soakToken{id: fmt.Sprint(soakPrefix, "first", i)}
+		s.apply(token, edit{verb: "create", id: token.id, way: byRename, cost: cheap})
+		s.tokens = append(s.tokens, token)
 	}
 
 	held := make(map[string][]float64)
@@ -70,15 +76,20 @@ func TestSoak(t *testing.T) {
 		if t.Failed() {
 			return
 		}
-		for name, value := range metrics(t, site) {
+		samples := metrics(t, box)
+		samples["admin_resident_kib"] = statusKiB(t, admin, "VmRSS")
+		open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", admin.Pid())) // only root may look
+		samples["admin_open_fds"] = float64(len(open))
+		for name, value := range samples {
 			held[name] = append(held[name], value)
 		}
 	}
-	t.Logf("%d requests, %d edits", s.requests.Load(), s.edits.Load())
+	t.Logf("%d requests, %d edits, %d of them by the API", s.requests.Load(), s.edits.Load(), s.apiEdits.Load())
 
 	// The last third's least, against the first third's most and some room for chance.
 	for name, room := range map[string]float64{
 		"go_goroutines": 4 * soakCallers, "process_open_fds": 2, "go_memstats_next_gc_bytes": 4 << 20, "process_resident_memory_bytes": 12 << 20,
+		"admin_resident_kib": 12 << 10, "admin_open_fds": 2,
 	} {
 		t.Logf("%s: %.0f", name, held[name])
 		if early, late := slices.Max(held[name][:phases/3]), slices.Min(held[name][2*phases/3:]); late > early+room {
@@ -87,17 +98,32 @@ func TestSoak(t *testing.T) {
 	}
 }
 
-func (s *soak) apply(tenant *tenant, e edit) {
+func (s *soak) startAdmin() *rig.Process {
+	issuer := run(s.t, s.Site, "create", "issuer", "--scheme", "sha256", "--issue-prefix", soakPrefix)
+	socket := s.Dir + "/admin.sock"
+	p, err := rig.Start(s.Command("admin", "--admin-socket", socket), s.Dir+"/admin.log")
+	must(s.t, err)
+	c := client.New(socket)
+	s.t.Cleanup(func() {
+		c.Close()
+		must(s.t, p.Stop())
+	})
+	must(s.t, p.WaitListening("unix", socket))
+	s.admin = client.NewAdmin(c, issuer)
+	return p
+}
+
+func (s *soak) apply(token *soakToken, e edit) {
 	done, err := s.perform(&e)
-	next, want := tenant.state.after(e)
+	next, want := token.state.after(e)
 	if err != nil || done != want {
 		s.t.Errorf("%s by %s: done is %v: %v", e.verb, e.way, done, err)
 	}
-	if next.secret != tenant.state.secret && tenant.state.secret != "" {
-		tenant.earlier = tenant.state.secret
+	if next.secret != token.state.secret && token.state.secret != "" {
+		token.earlier = token.state.secret
 	}
-	if tenant.state = next; next.secret == "" { // ids do not come back, so what is kept for one would show
-		tenant.id = fmt.Sprint("later", s.edits.Add(1))
+	if token.state = next; next.secret == "" { // ids do not come back, so what is kept for one would show
+		token.id = fmt.Sprint(soakPrefix, "later", s.edits.Add(1))
 	} else {
 		s.edits.Add(1)
 	}
@@ -115,10 +141,15 @@ func (s *soak) change(r *rand.Rand) error {
 		}
 		return err
 	}
-	tenant := pick(r, s.tenants...)
-	tenant.Lock()
-	defer tenant.Unlock()
-	s.apply(tenant, randomEdit(r, tenant.id))
+	token := pick(r, s.tokens...)
+	token.Lock()
+	defer token.Unlock()
+	e := randomEdit(r, token.id)
+	if r.IntN(3) == 0 {
+		e.way = byAPI
+		s.apiEdits.Add(1)
+	}
+	s.apply(token, e)
 	return nil
 }
 
@@ -130,7 +161,7 @@ func (s *soak) call(r *rand.Rand) error {
 	}
 	defer c.Close()
 	for range r.IntN(100) {
-		if err := s.judge(r, c, pick(r, s.tenants...)); err != nil {
+		if err := s.checkVerdict(r, c, pick(r, s.tokens...)); err != nil {
 			return err
 		}
 	}
@@ -151,22 +182,22 @@ func (s *soak) call(r *rand.Rand) error {
 	return nil
 }
 
-func (s *soak) judge(r *rand.Rand, c *rig.Conn, tenant *tenant) error {
+func (s *soak) checkVerdict(r *rand.Rand, c *rig.Conn, token *soakToken) error {
 	secret := pick(r, chosenSecret(r), string(shadow.GenerateToken()))
 	kind, route := r.IntN(5), r.IntN(3)
-	if !tenant.TryRLock() {
+	if !token.TryRLock() {
 		return nil
 	}
-	defer tenant.RUnlock()
+	defer token.RUnlock()
 	if kind < 3 {
-		secret = tenant.state.secret
+		secret = token.state.secret
 	} else if kind == 3 {
-		secret = tenant.earlier
+		secret = token.earlier
 	}
 	s.requests.Add(1)
-	got, err := s.verify(c, route, tenant.id, secret)
-	if want := tenant.state.verdict(secret); err == nil && got != want {
-		return fmt.Errorf("%s is %s, want %s", tenant.id, got, want)
+	got, err := s.verify(c, route, token.id, secret)
+	if want := token.state.verdict(secret); err == nil && got != want {
+		return fmt.Errorf("%s is %s, want %s", token.id, got, want)
 	}
 	return err
 }

@@ -14,29 +14,29 @@ import (
 )
 
 const (
-	places  = 4096
-	timeout = 10 * time.Second
+	maxConnections = 4096
+	timeout        = 10 * time.Second
 )
 
 var ping = request("GET /healthz")
 
-// crowd opens more connections than there are places, and has each begin.
-func crowd(t *testing.T, site *rig.Site, size int, begin func(i int, c *rig.Conn)) []*rig.Conn {
+// openMany opens that many connections, and calls begin for each.
+func openMany(t *testing.T, box *rig.Site, size int, begin func(i int, c *rig.Conn)) []*rig.Conn {
 	var descriptors syscall.Rlimit
 	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors))
-	if descriptors.Cur < places+500 {
+	if descriptors.Cur < maxConnections+500 {
 		t.Skipf("the limit on open files is only %d", descriptors.Cur)
 	}
 	conns := make([]*rig.Conn, size)
 	for i := range conns {
-		conns[i] = dial(t, site)
+		conns[i] = dial(t, box)
 		begin(i, conns[i])
 	}
 	return conns
 }
 
-// stuff sends requests and reads nothing, until the daemon is stuck writing replies.
-func stuff(c *rig.Conn) {
+// fillSocket sends requests and reads nothing, until the daemon is stuck writing replies.
+func fillSocket(c *rig.Conn) {
 	for requests := []byte(strings.Repeat(request("GET /"), 1000)); c.SetWriteDeadline(time.Now().Add(20*time.Millisecond)) == nil; {
 		if _, err := c.Write(requests); err != nil {
 			return
@@ -44,11 +44,11 @@ func stuff(c *rig.Conn) {
 	}
 }
 
-// awaitVerdict calls as a real client would, trying again while it is turned away.
-func awaitVerdict(t *testing.T, site *rig.Site, token string) {
+// awaitVerdict calls as a real client would, trying again while it is refused.
+func awaitVerdict(t *testing.T, box *rig.Site, token string) {
 	began := time.Now()
 	for {
-		reply, err := site.Ask(auth(token))
+		reply, err := box.Ask(auth(token))
 		if took := time.Since(began); took > timeout {
 			t.Fatalf("a real caller has been shut out for %v: %v, %v", took, reply, err)
 		} else if reply.Status == 200 {
@@ -61,22 +61,24 @@ func awaitVerdict(t *testing.T, site *rig.Site, token string) {
 	}
 }
 
-func peakMemory(t *testing.T, p *rig.Process) string {
+// statusKiB reads a size from a process's status file.
+func statusKiB(t *testing.T, p *rig.Process, field string) (kib float64) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Pid()))
 	must(t, err)
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	peak, _, _ := strings.Cut(rest, "\n")
-	return strings.TrimSpace(peak)
+	_, rest, _ := strings.Cut(string(status), field+":")
+	_, err = fmt.Sscan(rest, &kib)
+	must(t, err)
+	return kib
 }
 
 func TestLimitOnConnections(t *testing.T) {
-	site := newSite(t)
-	serve(t, site, capped(site.Command("serve"), 512))
-	// One too many is refused or takes an idle one's place, as the machine's speed has it.
-	conns := crowd(t, site, places+50, func(i int, c *rig.Conn) {
+	box := newSandbox(t)
+	serve(t, box, capped(box.Command("serve"), 512))
+	// One too many is refused or evicts an idle one, as the machine's speed has it.
+	conns := openMany(t, box, maxConnections+50, func(i int, c *rig.Conn) {
 		began := time.Now()
 		reply, err := c.Ask(ping)
-		refused := i >= places && reply.Status == 503 && strings.Contains(reply.Body, "too many connections")
+		refused := i >= maxConnections && reply.Status == 503 && strings.Contains(reply.Body, "too many connections")
 		if err != nil || reply.Status != 200 && !refused || time.Since(began) > quick {
 			t.Fatalf("connection %d: %v, %v after %v", i, reply, err, time.Since(began))
 		}
@@ -87,13 +89,13 @@ func TestLimitOnConnections(t *testing.T) {
 			open++
 		}
 	}
-	if open != places {
+	if open != maxConnections {
 		t.Errorf("%d connections are served at once", open)
 	}
 }
 
-// Errors are ignored in a crowd's sending: some of it is turned away or displaced.
-func TestStalledCrowds(t *testing.T) {
+// Errors in sending are ignored, since some connections are refused or evicted.
+func TestStalledConnections(t *testing.T) {
 	sends := func(text string) func(int, *rig.Conn) { return func(_ int, c *rig.Conn) { _ = c.Send(text) } }
 	cookie := "Cookie: " + strings.Repeat("c", 63<<10)
 	for _, kind := range []struct {
@@ -108,7 +110,7 @@ func TestStalledCrowds(t *testing.T) {
 		{name: "idle", capMiB: 512, begin: func(_ int, c *rig.Conn) { _, _ = c.Ask(ping) }},
 		{name: "never-reading", capMiB: 512, begin: func(i int, c *rig.Conn) {
 			if _ = c.Send(ping + ping); i < quickOrLong(16, 256) { // full buffers cost the kernel 400 KiB each
-				stuff(c)
+				fillSocket(c)
 			}
 		}},
 		{name: "short lines", capMiB: 1536, begin: sends("GET /v1/auth HTTP/1.1\r\n" + strings.Repeat("a:\n", 20_000))},
@@ -120,10 +122,10 @@ func TestStalledCrowds(t *testing.T) {
 			continue
 		}
 		t.Run(kind.name, func(t *testing.T) {
-			site := newSite(t)
-			token := run(t, site, "create", "ci", "--scheme", "sha256")
-			daemon := serve(t, site, capped(site.Command("serve"), kind.capMiB))
-			conns := crowd(t, site, places+50, kind.begin)
+			box := newSandbox(t)
+			token := run(t, box, "create", "ci", "--scheme", "sha256")
+			daemon := serve(t, box, capped(box.Command("serve"), kind.capMiB))
+			conns := openMany(t, box, maxConnections+50, kind.begin)
 			var dripping sync.WaitGroup
 			t.Cleanup(dripping.Wait)
 			dripping.Go(func() {
@@ -133,25 +135,25 @@ func TestStalledCrowds(t *testing.T) {
 					}
 				}
 			})
-			awaitVerdict(t, site, token)
-			t.Logf("peak memory: %s", peakMemory(t, daemon))
+			awaitVerdict(t, box, token)
+			t.Logf("peak memory: %.0f KiB", statusKiB(t, daemon, "VmHWM"))
 		})
 	}
 }
 
 // With few descriptors, connections must not take those that reading the store needs.
-func TestCrowdUnderALowLimitOnFiles(t *testing.T) {
-	site := newSite(t)
-	serve(t, site, limited(site.Command("serve"), "-n", 256))
-	crowd(t, site, 400, func(_ int, c *rig.Conn) { _, _ = c.Ask(ping) })
-	awaitVerdict(t, site, run(t, site, "create", "ci", "--scheme", "sha256"))
+func TestManyConnectionsUnderALowLimitOnFiles(t *testing.T) {
+	box := newSandbox(t)
+	serve(t, box, limited(box.Command("serve"), "-n", 256))
+	openMany(t, box, 400, func(_ int, c *rig.Conn) { _, _ = c.Ask(ping) })
+	awaitVerdict(t, box, run(t, box, "create", "ci", "--scheme", "sha256"))
 }
 
 func TestTimeouts(t *testing.T) {
 	t.Parallel() // it only waits
-	site := newSite(t)
-	serve(t, site, site.Command("serve"))
-	idle, began := dial(t, site), time.Now()
+	box := newSandbox(t)
+	serve(t, box, box.Command("serve"))
+	idle, began := dial(t, box), time.Now()
 	_, err := idle.Ask(ping)
 	must(t, err)
 
@@ -168,7 +170,7 @@ func TestTimeouts(t *testing.T) {
 			})
 		},
 	} {
-		c := dial(t, site)
+		c := dial(t, box)
 		clients.Go(func() {
 			stall(c)
 			if reply, err := c.Receive(); reply.Status != 408 || time.Since(began) < timeout || time.Since(began) > timeout+quick {
@@ -176,9 +178,9 @@ func TestTimeouts(t *testing.T) {
 			}
 		})
 	}
-	deaf := dial(t, site)
-	must(t, deaf.SetWriteDeadline(began.Add(timeout+quick)))
-	if _, err := deaf.Write([]byte(strings.Repeat(ping, 200_000))); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+	neverReads := dial(t, box)
+	must(t, neverReads.SetWriteDeadline(began.Add(timeout+quick)))
+	if _, err := neverReads.Write([]byte(strings.Repeat(ping, 200_000))); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("a client that never reads is not cut off: %v", err)
 	}
 	clients.Wait()

@@ -46,31 +46,31 @@ func fork(r *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(r.Uint64(), r.U
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
 
-// newSite has an empty store and no daemon.
-func newSite(t *testing.T) *rig.Site {
-	site := rig.TestSite(t)
-	run(t, site, "init")
-	return site
+// newSandbox has an empty store and no daemon.
+func newSandbox(t *testing.T) *rig.Site {
+	box := rig.TestSite(t)
+	run(t, box, "init")
+	return box
 }
 
-func run(t *testing.T, site *rig.Site, args ...string) string {
+func run(t *testing.T, box *rig.Site, args ...string) string {
 	t.Helper()
-	out, err := site.Run("", args...)
+	out, err := box.Run("", args...)
 	must(t, err)
 	return out
 }
 
 // serve starts cmd, which must then last until the test ends and stop cleanly.
-func serve(t *testing.T, site *rig.Site, cmd *exec.Cmd) *rig.Process {
+func serve(t *testing.T, box *rig.Site, cmd *exec.Cmd) *rig.Process {
 	t.Helper()
-	p, err := rig.Start(cmd, filepath.Join(site.Dir, "tokend.log"))
+	p, err := rig.Start(cmd, filepath.Join(box.Dir, "tokend.log"))
 	must(t, err)
 	t.Cleanup(func() {
 		if err := p.Stop(); err != nil {
 			t.Errorf("the daemon ended with %v:\n%.8000s", err, p.Log())
 		}
 	})
-	must(t, p.WaitListening("unix", site.Socket))
+	must(t, p.WaitListening("unix", box.Socket))
 	return p
 }
 
@@ -95,17 +95,17 @@ func auth(credential string, headers ...string) string {
 	return request("GET /v1/auth", append([]string{"Authorization: Bearer " + credential}, headers...)...)
 }
 
-func dial(t *testing.T, site *rig.Site) *rig.Conn {
+func dial(t *testing.T, box *rig.Site) *rig.Conn {
 	t.Helper()
-	c, err := rig.Dial("unix", site.Socket)
+	c, err := rig.Dial("unix", box.Socket)
 	must(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c
 }
 
-func metrics(t *testing.T, site *rig.Site) map[string]float64 {
+func metrics(t *testing.T, box *rig.Site) map[string]float64 {
 	t.Helper()
-	samples, err := site.Metrics()
+	samples, err := box.Metrics()
 	must(t, err)
 	return samples
 }
