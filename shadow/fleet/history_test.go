@@ -130,6 +130,48 @@ func TestAHostCatchesUpFromBeyondTheLog(t *testing.T) {
 	}
 }
 
+func TestTheLogIsPruned(t *testing.T) {
+	a, b := newFleet(t, 0)
+	v, err := b.observe(t.Context(), "", state{})
+	must(t, err)
+	v.Sequence = logLength
+	_, err = b.client.Put(t.Context(), b.head(), encode(v.head))
+	must(t, err)
+	a.put(revoke)
+	if b.countKeys(b.log(1)) != 0 || b.countKeys(b.log(logLength+1)) != 1 {
+		t.Error("the oldest record is still there, or the newest is not")
+	}
+}
+
+// compacted is set once the etcd that all tests share has been compacted.
+var compacted bool
+
+// This test is not parallel, since a compaction would disturb the others.
+func TestACompactionDuringARead(t *testing.T) {
+	h := newHost(t, "/"+randomID(), "a")
+	must(t, shadow.EditOrCreate(t.Context(), h.file, add("kept")))
+	_, err := Init(t.Context(), h.file, h.config, InitOptions{})
+	must(t, err)
+	must(t, os.Remove(h.file))
+	backend, c := h.interceptedBackend()
+	if warnings := c.checkCompaction(t.Context(), uncompactedLimit); !compacted && len(warnings) != 1 {
+		t.Errorf("before any compaction, the warnings are %q", warnings)
+	}
+	c.interceptOnce(t, func(r request) bool { return r.touches("/data/t/") }, func(send func() error) error {
+		put, err := c.client.Put(t.Context(), "elsewhere", "")
+		must(t, err)
+		_, err = c.client.Compact(t.Context(), put.Header.Revision)
+		must(t, err)
+		compacted = true
+		return send()
+	})
+	entries, err := backend.Read(t.Context())
+	must(t, err)
+	if warnings := c.checkCompaction(t.Context(), uncompactedLimit); entries.Len() != 1 || warnings != nil {
+		t.Errorf("got %d tokens and the warnings %q", entries.Len(), warnings)
+	}
+}
+
 func TestTheKeysOfVersion1AreRead(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "/"+randomID(), "new")

@@ -38,15 +38,9 @@ func (c *cluster) await(ctx context.Context, r receipt, self string, limit time.
 	defer cancel()
 
 	pending := behind(r.instances, r.sequence)
-	for revision := r.revision; len(pending) > 0 && ctx.Err() == nil; {
-		c.watchAcknowledgements(ctx, pending, r.sequence, revision)
-		if len(pending) == 0 {
-			break
-		}
-		if response, err := c.read(ctx, c.listInstances()); err == nil {
-			still := behind(rangeAt(response, 0).Kvs, r.sequence)
-			maps.DeleteFunc(pending, func(key string, _ bool) bool { return !still[key] })
-			revision = response.Header.Revision
+	for listed := r.revision; len(pending) > 0 && ctx.Err() == nil; {
+		if c.watchAcknowledgements(ctx, pending, r.sequence, listed); len(pending) > 0 {
+			listed = c.relist(ctx, pending, r.sequence)
 		}
 	}
 	if r.lease > 0 && !time.Now().Before(leasesEnd) {
@@ -76,12 +70,29 @@ func behind(instances []*mvccpb.KeyValue, sequence uint64) map[string]bool {
 	return keys
 }
 
+// relist takes the instances that are done out of pending. It returns the
+// revision of its list, or zero if it got none.
+func (c *cluster) relist(ctx context.Context, pending map[string]bool, sequence uint64) int64 {
+	response, err := c.read(ctx, c.listInstances())
+	if err != nil {
+		return 0
+	}
+	still := behind(rangeAt(response, 0).Kvs, sequence)
+	maps.DeleteFunc(pending, func(key string, _ bool) bool { return !still[key] })
+	return response.Header.Revision
+}
+
 // watchAcknowledgements takes instances out of pending as they are done, until
 // none is left or it is time to list them again.
-func (c *cluster) watchAcknowledgements(ctx context.Context, pending map[string]bool, sequence uint64, after int64) {
+func (c *cluster) watchAcknowledgements(ctx context.Context, pending map[string]bool, sequence uint64, listed int64) {
 	ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), relistEvery)
 	defer cancel()
-	for response := range c.client.Watch(ctx, c.hosts(), clientv3.WithPrefix(), clientv3.WithRev(after+1)) {
+	// etcd serves a watch that starts in the past only every 100 ms. So this one
+	// starts now, and a list fills any gap since the last.
+	for response := range c.client.Watch(ctx, c.hosts(), clientv3.WithPrefix(), clientv3.WithCreatedNotify()) {
+		if response.Created && response.Header.Revision > listed {
+			c.relist(ctx, pending, sequence)
+		}
 		for _, event := range response.Events {
 			if event.Type == mvccpb.DELETE || decodeInstance(event.Kv.Value).Applied >= sequence {
 				delete(pending, string(event.Kv.Key))
