@@ -44,6 +44,12 @@ func (r statusReport) rows() [][]string {
 	if !r.LoadedAt.IsZero() {
 		rows = append(rows, []string{"digest", r.Digest}, []string{"loaded", formatTime(r.LoadedAt)})
 	}
+	if r.Sequence > 0 {
+		rows = append(rows, []string{"sequence", fmt.Sprint(r.Sequence)})
+	}
+	if r.LeaseSeconds > 0 {
+		rows = append(rows, []string{"lease", fmt.Sprintf("%.1fs left", r.LeaseSeconds)})
+	}
 	rows = append(rows, [][]string{
 		{"tokens", fmt.Sprint(r.Tokens)}, {"locked", fmt.Sprint(r.Locked)},
 		{"reloads", fmt.Sprint(r.Reloads)}, {"hashes", fmt.Sprint(r.Hashes)},

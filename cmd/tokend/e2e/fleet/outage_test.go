@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -55,8 +56,13 @@ func TestALeaseEndsWithoutSync(t *testing.T) {
 	b.wantVerdict(kept, http.StatusServiceUnavailable)
 
 	rig.Must(t, b.sync.Signal(syscall.SIGCONT))
+	eventually(t, "b has caught up", func() bool {
+		if b.verdict(leaked) == http.StatusOK {
+			t.Fatal("b accepts the token after it thaws")
+		}
+		return regexp.MustCompile(`sequence +3\nlease +[0-5]\.\ds left`).MatchString(b.run("status").stdout)
+	})
 	b.waitForVerdict(kept, http.StatusOK)
-	b.wantVerdict(leaked, http.StatusUnauthorized)
 
 	kill(b.sync)
 	b.waitForVerdict(kept, http.StatusServiceUnavailable)
