@@ -44,7 +44,8 @@ type RequireOptions struct {
 	// Basic makes the challenge that of [Client.RequireBasic].
 	Basic bool
 	// Header names the only header that is read. The handler then gets all others,
-	// so a service can keep Authorization for its own login.
+	// so a service can keep Authorization for its own login. Middleware that is
+	// nested in this one inherits it.
 	Header string
 	// Address returns the client's address, or the zero Addr if it is unknown.
 	// Without it, a token that has address ranges is refused. Use [RemoteAddress]
@@ -81,9 +82,9 @@ func FromContext(ctx context.Context) (Identity, bool) {
 
 type acceptanceKey struct{}
 
-// An acceptance names its client, so that one daemon's verdict is never taken for another's.
+// An acceptance names its guard, so that one daemon's verdict is never taken for another's.
 type acceptance struct {
-	by       *Client
+	by       *guard
 	identity Identity
 }
 
@@ -96,7 +97,8 @@ type guard struct {
 
 func (g *guard) wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		identity, daemonHeader, err := g.identify(r)
+		g, outer := g.nestedIn(r)
+		identity, daemonHeader, err := g.identify(r, outer)
 		for _, name := range []string{wire.LimitHeader, wire.RemainingHeader} {
 			if value := daemonHeader.Get(name); value != "" {
 				w.Header().Set(name, value)
@@ -106,7 +108,7 @@ func (g *guard) wrap(next http.Handler) http.Handler {
 			g.deny(w, r, err)
 			return
 		}
-		r = r.Clone(context.WithValue(r.Context(), acceptanceKey{}, acceptance{g.client, identity}))
+		r = r.Clone(context.WithValue(r.Context(), acceptanceKey{}, acceptance{g, identity}))
 		for name := range r.Header {
 			if g.withheld.MatchString(name) {
 				delete(r.Header, name)
@@ -116,8 +118,22 @@ func (g *guard) wrap(next http.Handler) http.Handler {
 	})
 }
 
+// nestedIn returns the token that an outer guard of the same client has accepted,
+// or nil, and g as it applies there: without a Header, it takes the outer one's.
+func (g *guard) nestedIn(r *http.Request) (*guard, *Identity) {
+	outer, found := r.Context().Value(acceptanceKey{}).(acceptance)
+	if !found || outer.by.client != g.client {
+		return g, nil
+	}
+	inner := *g
+	if g.Header == "" {
+		inner.Header, inner.credentialHeaders, inner.withheld = outer.by.Header, outer.by.credentialHeaders, outer.by.withheld
+	}
+	return &inner, &outer.identity
+}
+
 // identify also returns the headers of the daemon's reply, if it asked the daemon.
-func (g *guard) identify(r *http.Request) (Identity, http.Header, error) {
+func (g *guard) identify(r *http.Request, outer *Identity) (Identity, http.Header, error) {
 	header := make(http.Header)
 	for _, name := range g.credentialHeaders {
 		switch values := r.Header.Values(name); {
@@ -128,10 +144,10 @@ func (g *guard) identify(r *http.Request) (Identity, http.Header, error) {
 		}
 	}
 	if len(header) == 0 {
-		identity, err := g.outerIdentity(r)
+		identity, err := g.checkOuter(outer)
 		return identity, nil, err
 	}
-	query := url.Values{"scope": g.Scopes}
+	query := make(url.Values)
 	if g.Header != "" {
 		query.Set("header", g.Header)
 	}
@@ -141,7 +157,7 @@ func (g *guard) identify(r *http.Request) (Identity, http.Header, error) {
 			query.Set("address", address.String())
 		}
 	}
-	return g.client.askAuth(r.Context(), query, header)
+	return g.client.askAuth(r.Context(), g.Scopes, query, header)
 }
 
 // sendable reports whether a header's value could hold a credential. Sending any
@@ -151,24 +167,23 @@ func sendable(value string) bool {
 	return len(value) <= longest && !strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f })
 }
 
-// outerIdentity serves a request without a credential. An outer guard may have
+// checkOuter serves a request without a credential. An outer guard may have
 // verified and removed it.
-func (g *guard) outerIdentity(r *http.Request) (Identity, error) {
-	outer, _ := r.Context().Value(acceptanceKey{}).(acceptance)
-	if outer.by != g.client {
+func (g *guard) checkOuter(outer *Identity) (Identity, error) {
+	if outer == nil {
 		return Identity{}, &RefusedError{Reason: "invalid"}
 	}
 	missing := make(map[string]bool, len(g.Scopes))
 	for _, scope := range g.Scopes {
 		missing[scope] = true
 	}
-	for _, scope := range outer.identity.Scopes {
+	for _, scope := range outer.Scopes {
 		delete(missing, scope)
 	}
 	if len(missing) > 0 {
 		return Identity{}, &RefusedError{Reason: "scope"}
 	}
-	return outer.identity, nil
+	return *outer, nil
 }
 
 func (g *guard) deny(w http.ResponseWriter, r *http.Request, err error) {

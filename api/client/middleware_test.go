@@ -136,7 +136,7 @@ func TestNamedHeaderLeavesAuthorizationToTheHandler(t *testing.T) {
 	})
 	header := http.Header{"Private-Token": {"T"}, "Private_token": {"U"}, "Authorization": {"Bearer jwt"}, "X~token~id": {"root"}}
 	guard := c.RequireWith(RequireOptions{Header: "private-token"})
-	if _, r := through(header, guard, guard); r == nil || !reflect.DeepEqual(r.Header, http.Header{"Authorization": {"Bearer jwt"}}) {
+	if _, r := through(header, guard, c.Require("read"), guard); r == nil || !reflect.DeepEqual(r.Header, http.Header{"Authorization": {"Bearer jwt"}}) {
 		t.Errorf("the handler got %v", r)
 	}
 }

@@ -119,22 +119,25 @@ func (c *Client) askJSON(ctx context.Context, req Request) (Identity, error) {
 }
 
 func (c *Client) askBasic(ctx context.Context, req Request) (Identity, error) {
-	query := url.Values{"scope": req.Scopes}
+	query := make(url.Values)
 	if req.Address.IsValid() {
 		query.Set("address", req.Address.String())
 	}
 	header := http.Header{"Authorization": {"Basic " + base64.StdEncoding.EncodeToString([]byte(req.ID+":"+req.Secret))}}
-	identity, _, err := c.askAuth(ctx, query, header)
+	identity, _, err := c.askAuth(ctx, req.Scopes, query, header)
 	return identity, err
 }
 
 // askAuth uses /v1/auth, whose verdicts are a status and headers with no body.
 // It returns those headers too.
-func (c *Client) askAuth(ctx context.Context, query url.Values, header http.Header) (Identity, http.Header, error) {
-	for _, scope := range query["scope"] {
+func (c *Client) askAuth(ctx context.Context, scopes []string, query url.Values, header http.Header) (Identity, http.Header, error) {
+	for _, scope := range scopes {
 		if strings.Contains(scope, ",") { // the route would read two scopes
 			return Identity{}, nil, fmt.Errorf("scope %q holds a comma", scope)
 		}
+	}
+	if len(scopes) > 0 {
+		query.Set("scope", strings.Join(scopes, ","))
 	}
 	r, err := c.exchange(ctx, http.MethodGet, "/v1/auth?"+query.Encode(), header, nil)
 	if err != nil {

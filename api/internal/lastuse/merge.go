@@ -23,7 +23,7 @@ type merge struct {
 	oldFile  *os.File // nil if there is none
 
 	oldFileErr error        // why oldFile turned out to be unusable
-	counts     []savedCount // what was written, to subtract once the file is in place
+	counts     []savedCount // what was written, to subtract once the file is saved
 }
 
 type savedCount struct {

@@ -155,3 +155,22 @@ func TestTokenInTheStoreAsAnIDOrScopeIsNotLogged(t *testing.T) {
 		t.Errorf("the token is in the log:\n%s", d.log())
 	}
 }
+
+// The scopes must fit the request to the daemon, and the headers of its reply.
+func TestThousandsOfScopes(t *testing.T) {
+	d := newDaemon(t)
+	held := make([]string, 100_000)
+	for i := range held {
+		held[i] = fmt.Sprint("s", i)
+	}
+	token := bearer(d.create("ci", held...))
+	d.serve(api.Config{})
+	c, asked := d.client(), held[len(held)-6000:]
+	for last, status := range map[string]int{"s0": 200, "lacking": 403} {
+		inner := c.Require(append(asked, last)...)
+		nested := func(next http.Handler) http.Handler { return c.Require()(inner(next)) }
+		if alone, both := throughMiddleware(inner, token), throughMiddleware(nested, token); alone.Code != status || both.Code != status {
+			t.Errorf("got %d, and nested %d, want %d", alone.Code, both.Code, status)
+		}
+	}
+}
