@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"strings"
@@ -30,10 +31,15 @@ func (s *stack) open(headers ...string) (*http.Response, *bufio.ReadWriter) {
 func TestEventsArriveAsTheyAreSent(t *testing.T) {
 	through(t, allConfigs, func(t *testing.T, s *stack) {
 		events := []string{"data: one\n\n", "data: two\n\n", "data: three\n\n"}
-		for _, contentType := range []string{"text/event-stream", "application/x-ndjson"} {
+		for _, header := range []http.Header{
+			{"Content-Type": {"text/event-stream"}},
+			{"Content-Type": {"application/x-ndjson"}},
+			// Not in chunks: the reply ends when the connection does.
+			{"Content-Type": {"text/event-stream"}, "Transfer-Encoding": {"identity"}},
+		} {
 			received := make(chan struct{}, len(events))
 			s.setService(func(w http.ResponseWriter, r *http.Request) {
-				w.Header().Set("Content-Type", contentType)
+				maps.Copy(w.Header(), header)
 				for _, event := range events {
 					fmt.Fprint(w, event)
 					w.(http.Flusher).Flush()
@@ -48,7 +54,7 @@ func TestEventsArriveAsTheyAreSent(t *testing.T) {
 			for _, event := range events {
 				got := make([]byte, len(event))
 				if _, err := io.ReadFull(resp.Body, got); err != nil || string(got) != event {
-					t.Fatalf("%s: got %q, %v; want %q", contentType, got, err, event)
+					t.Fatalf("%v: got %q, %v; want %q", header, got, err, event)
 				}
 				received <- struct{}{}
 			}
