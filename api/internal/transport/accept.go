@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"syscall"
 	"time"
 
@@ -42,6 +43,7 @@ func (l *loop) listen(listener Listener) {
 	case *net.TCPListener, *net.UnixListener, *ownSocket:
 		_, a.tcp = listener.Listener.(*net.TCPListener)
 		if a.fd, err = duplicate(listener.Listener.(syscall.Conn)); err == nil {
+			leaveGoPoller(listener.Listener)
 			err = l.poller.watch(a.fd, notWatched, readable)
 		}
 	default:
@@ -61,6 +63,31 @@ func duplicate(c syscall.Conn) (int, error) {
 	own := -1
 	controlErr := raw.Control(func(fd uintptr) { own, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	return own, cmp.Or(controlErr, err)
+}
+
+// leaveGoPoller closes Go's descriptor of a listener, or each new connection would
+// also wake a thread of Go's poller for nothing. It spares a unix listener that
+// this process made with package net, whose Close would remove the socket's file.
+func leaveGoPoller(listener net.Listener) {
+	switch listener := listener.(type) {
+	case *net.TCPListener:
+		listener.Close()
+	case *ownSocket:
+		listener.UnixListener.Close()
+	case *net.UnixListener:
+		// The peer of a listening socket is the process that made it, such as systemd.
+		if raw, err := listener.SyscallConn(); err == nil {
+			maker := os.Getpid()
+			_ = raw.Control(func(fd uintptr) {
+				if _, pid, ok := credentialsOf(int(fd)); ok {
+					maker = int(pid)
+				}
+			})
+			if maker != os.Getpid() {
+				listener.Close()
+			}
+		}
+	}
 }
 
 func (l *loop) acceptorOf(fd int) *acceptor {

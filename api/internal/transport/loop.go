@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"runtime"
 	"time"
 )
 
@@ -9,6 +10,10 @@ const (
 	maxLoops = 16
 	// readSize is the most that is read from one connection for one batch.
 	readSize = 16 << 10
+	// yieldInterval is less than the 10 ms after which Go preempts a goroutine. To be
+	// preempted in a system call costs far more: the runtime's monitor thread then
+	// wakes every 20 µs for the next millisecond.
+	yieldInterval = 5 * time.Millisecond
 )
 
 var started = time.Now()
@@ -52,7 +57,7 @@ func newLoop(s *Server) (*loop, error) {
 }
 
 func (l *loop) run() {
-	for !l.stopped {
+	for nextYield := yieldInterval; !l.stopped; {
 		timeout := max(l.nextSweep-l.now, 0)
 		if len(l.queue) > 0 {
 			timeout = 0
@@ -72,6 +77,10 @@ func (l *loop) run() {
 		l.serveBatch()
 		if l.now >= l.nextSweep {
 			l.sweep()
+		}
+		if l.now >= nextYield {
+			nextYield = l.now + yieldInterval
+			runtime.Gosched()
 		}
 	}
 	for _, work := range l.poller.close() {

@@ -261,3 +261,20 @@ func TestABridgedTCPClientIsNoLocalUser(t *testing.T) {
 		}
 	})
 }
+
+func TestAProgramsUnixListenerKeepsItsFileUntilTheEnd(t *testing.T) {
+	var path string
+	s := serve(t, "unix", func(s *Server) {
+		path = s.Listeners[0].Addr().String()
+		s.Listeners[0].Close()
+		l, err := net.Listen("unix", path)
+		must(t, err)
+		s.Listeners[0].Listener = l
+	})
+	s.dial().ping()
+	s.dial().ping() // the loop has the listener by now
+	must(t, s.stop())
+	if _, err := os.Lstat(path); err == nil {
+		t.Error("the socket's file is left")
+	}
+}

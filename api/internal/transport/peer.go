@@ -26,23 +26,27 @@ func PeerOf(c net.Conn) Peer {
 
 // Credentials returns the user and process at the other end of a unix socket.
 func (p Peer) Credentials() (uid uint32, pid int32, ok bool) {
-	ask := func(fd uintptr) {
-		// The kernel answers for TCP too, with a user that does not exist.
-		if domain, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DOMAIN); err != nil || domain != unix.AF_UNIX {
-			return
-		}
-		if caller, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			uid, pid, ok = caller.Uid, caller.Pid, true
-		}
-	}
 	if p.socket != nil {
-		ask(uintptr(p.socket.fd))
-	} else if local, isUnix := p.conn.(*net.UnixConn); isUnix {
+		return credentialsOf(p.socket.fd)
+	}
+	if local, isUnix := p.conn.(*net.UnixConn); isUnix {
 		if raw, err := local.SyscallConn(); err == nil {
-			_ = raw.Control(ask) // fails only if the connection is closed
+			_ = raw.Control(func(fd uintptr) { uid, pid, ok = credentialsOf(int(fd)) }) // fails only if it is closed
 		}
 	}
 	return uid, pid, ok
+}
+
+func credentialsOf(fd int) (uid uint32, pid int32, ok bool) {
+	// The kernel answers for TCP too, with a user that does not exist.
+	if domain, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); err != nil || domain != unix.AF_UNIX {
+		return 0, 0, false
+	}
+	caller, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return 0, 0, false
+	}
+	return caller.Uid, caller.Pid, true
 }
 
 // Address returns the remote address of a TCP connection, and otherwise the zero value.
