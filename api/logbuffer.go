@@ -50,15 +50,17 @@ func NewLogBuffer(next slog.Handler) *LogBuffer {
 	return &LogBuffer{next: next, queue: &logQueue{root: next}}
 }
 
-// Enabled, WithAttrs and WithGroup follow the next handler.
+// Enabled asks the next handler.
 func (b *LogBuffer) Enabled(ctx context.Context, level slog.Level) bool {
 	return b.next.Enabled(ctx, level)
 }
 
+// WithAttrs returns a handler that shares the buffer.
 func (b *LogBuffer) WithAttrs(attrs []slog.Attr) slog.Handler {
 	return &LogBuffer{b.next.WithAttrs(attrs), b.queue}
 }
 
+// WithGroup returns a handler that shares the buffer.
 func (b *LogBuffer) WithGroup(name string) slog.Handler {
 	return &LogBuffer{b.next.WithGroup(name), b.queue}
 }

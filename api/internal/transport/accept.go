@@ -15,11 +15,9 @@ import (
 )
 
 const (
-	// maxAccepts bounds the new connections that one listener adds to a batch. An
-	// evicted connection keeps its descriptor until the next, so it is well
-	// within spareDescriptors.
+	// maxAccepts bounds the new connections that one listener adds to a batch.
 	maxAccepts = 16
-	// shortagePause is how long a listener rests when descriptors or memory run out.
+	// shortagePause is how long a listener is paused when descriptors or memory run out.
 	shortagePause = 50 * time.Millisecond
 )
 
@@ -102,7 +100,7 @@ func (l *loop) acceptorOf(fd int) *acceptor {
 func (l *loop) closeListeners() {
 	for _, a := range l.acceptors {
 		if a.fd >= 0 {
-			_ = l.poller.watch(a.fd, readable, notWatched) // fails if it is resting
+			_ = l.poller.watch(a.fd, readable, notWatched) // fails if it is paused
 			unix.Close(a.fd)
 			a.fd = -1
 		}
@@ -121,7 +119,7 @@ func (l *loop) accept(a *acceptor) {
 		case errno == unix.EAGAIN:
 			return
 		case isShortage(errno):
-			l.rest(a, errno)
+			l.pauseListener(a, errno)
 			return
 		case errno == unix.EBADF, errno == unix.EINVAL, errno == unix.ENOTSOCK, errno == unix.EPERM:
 			_ = l.poller.watch(a.fd, readable, notWatched)
@@ -136,8 +134,8 @@ func isShortage(err error) bool {
 	return errno == unix.EMFILE || errno == unix.ENFILE || errno == unix.ENOBUFS || errno == unix.ENOMEM
 }
 
-// rest outlasts a shortage, which would otherwise spin the loop or end the daemon.
-func (l *loop) rest(a *acceptor, shortage error) {
+// pauseListener outlasts a shortage, which would otherwise spin the loop or end the daemon.
+func (l *loop) pauseListener(a *acceptor, shortage error) {
 	l.server.Handler.Dropped(Peer{}, "cannot accept a connection: "+shortage.Error())
 	_ = l.poller.watch(a.fd, readable, notWatched) // if it stays in the set, the loop only spins
 	time.AfterFunc(shortagePause, func() {
@@ -146,7 +144,7 @@ func (l *loop) rest(a *acceptor, shortage error) {
 				return
 			}
 			if err := l.poller.watch(a.fd, notWatched, readable); err != nil && !errors.Is(err, unix.EEXIST) {
-				l.rest(a, err)
+				l.pauseListener(a, err)
 			}
 		})
 	})

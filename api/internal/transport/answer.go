@@ -26,7 +26,7 @@ func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 		case errors.Is(err, errIncomplete):
 			c.unparsed = false
 			if rest := c.request.addPiece(c.input.Len(), l.now); rest > 0 && len(l.output) == 0 {
-				l.pause(c, rest)
+				l.rest(c, rest)
 				return true
 			}
 		case err != nil:

@@ -22,6 +22,7 @@ type state uint8
 
 const (
 	reading     state = iota // a request, or the rest of one
+	resting                  // a moment, because its request comes in many small pieces
 	waiting                  // a goroutine, which may use its descriptor and its input
 	writing                  // room in the socket for its replies
 	lingering                // the client's close, after the last reply

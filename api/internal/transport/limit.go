@@ -15,6 +15,8 @@ const (
 	evictAfter = time.Second
 	// maxRefused bounds the refused connections that are still open.
 	maxRefused = 64
+	// maxEvicted bounds the evicted connections that their loops have yet to close.
+	maxEvicted = 32
 	// spareDescriptors are kept from clients, so that the store can always be read.
 	spareDescriptors = 64
 )
@@ -52,9 +54,9 @@ type limit struct {
 	size    int
 	dropped func(from Peer, cause string)
 
-	mu      sync.Mutex
-	slots   map[*slot]struct{}
-	refused int
+	mu               sync.Mutex
+	slots            map[*slot]struct{}
+	refused, evicted int // and still open
 }
 
 // A slot is a connection as its limit sees it.
@@ -106,10 +108,11 @@ func (l *limit) evictOldest(now time.Duration) bool {
 			oldest, earliest = s, since
 		}
 	}
-	if oldest == nil {
+	if oldest == nil || l.evicted == maxEvicted {
 		return false
 	}
 	delete(l.slots, oldest)
+	l.evicted++
 	l.dropped(oldest.owner.peer(), "idle or slow, and evicted for a new connection")
 	oldest.evicted.Store(true)
 	oldest.owner.evict()
@@ -119,9 +122,12 @@ func (l *limit) evictOldest(now time.Duration) bool {
 func (l *limit) release(s *slot, refused bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if refused {
+	switch {
+	case refused:
 		l.refused--
-	} else {
+	case s.evicted.Load():
+		l.evicted--
+	default:
 		delete(l.slots, s)
 	}
 }

@@ -64,7 +64,7 @@ func checkEviction(t *testing.T, l *limit, dial func() *client, waiting, release
 	eventually(t, "a free slot", func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return len(l.slots) == 2 && l.refused == 0
+		return len(l.slots) == 2 && l.refused == 0 && l.evicted == 0
 	})
 	dial().ping()
 }

@@ -135,6 +135,8 @@ func (l *loop) handle(c *conn, events uint32) {
 		l.wakeHandshake(c)
 	case reading:
 		l.enqueue(c)
+	case resting: // only a hang-up is reported
+		l.close(c)
 	case waiting:
 		l.watchForHangUp(c, events)
 	case writing:

@@ -278,3 +278,16 @@ func TestAProgramsUnixListenerKeepsItsFileUntilTheEnd(t *testing.T) {
 		t.Error("the socket's file is left")
 	}
 }
+
+// An evicted connection that kept its descriptor would take one that the store needs.
+func TestARestingConnectionClosesAtOnce(t *testing.T) {
+	s := serve(t, "tcp", oneLoop)
+	s.dial().ping()
+	s.onLoops(func(l *loop) {
+		for _, c := range l.conns {
+			l.rest(c, time.Hour)
+			c.evict()
+		}
+	})
+	eventually(t, "the close", func() bool { return s.count(resting) == 0 })
+}

@@ -34,3 +34,16 @@ func (p *progress) addPiece(size int, now time.Duration) time.Duration {
 	p.rest = min(max(2*p.rest, firstRest), longestRest)
 	return max(min(p.rest, p.deadline-now), 0)
 }
+
+// rest stops reading c for a while.
+func (l *loop) rest(c *conn, d time.Duration) {
+	l.enter(c, resting, hungUp, 0)
+	time.AfterFunc(d, func() {
+		l.post(func() {
+			if c.state == resting {
+				l.awaitRequest(c)
+				l.enqueue(c) // to be read before the next sweep
+			}
+		})
+	})
+}

@@ -76,17 +76,6 @@ func (l *loop) sendLateReply(c *conn, x *exchange) {
 	l.send(c, reply)
 }
 
-// pause stops reading c for a while. Its request's deadline runs on.
-func (l *loop) pause(c *conn, d time.Duration) {
-	l.enter(c, waiting, notWatched, 0)
-	time.AfterFunc(d, func() {
-		l.resume(c, func() {
-			l.awaitRequest(c)
-			l.enqueue(c) // to be read before the next sweep
-		})
-	})
-}
-
 // probe is the first byte of every HTTP reply.
 const probe = "H"
 

@@ -39,28 +39,29 @@ func TestCyrusLibrary(t *testing.T) {
 	bob := s.run("create", "bob@example.org", "--scope", "smtp")
 	s.write("sample.conf", example(t, "smtpd.conf", "/run/tokend/saslauthd.sock", s.serveSASL().address))
 
-	for _, c := range []struct {
-		login, password, service, realm string
-		accepted                        bool
-	}{
-		{"ann", ann, "smtp", "", true},
-		{"bob@example.org", bob, "smtp", "", true},
-		{"bob", bob, "smtp", "example.org", true},
-		{"bob", bob, "smtp", "", false},
-		{"ann", ann, "smtp", "example.org", false},
-		{"ann", "wrong", "smtp", "", false},
-		{"ann", ann, "imap", "", false},
-	} {
-		cmd := s.command("sasl-sample-server", "-s", c.service, "-d", "localhost")
-		if c.realm != "" {
-			cmd.Args = append(cmd.Args, "-u", c.realm)
+	check := func(want, login, password, service, realm string) {
+		t.Helper()
+		cmd := s.command("sasl-sample-server", "-s", service, "-d", "localhost")
+		if realm != "" {
+			cmd.Args = append(cmd.Args, "-u", realm)
 		}
 		cmd.Env = append(cmd.Env, "SASL_CONF_PATH="+s.Dir)
-		cmd.Stdin = strings.NewReader("C: " + base64.StdEncoding.EncodeToString([]byte("PLAIN\x00\x00"+c.login+"\x00"+c.password)) + "\n")
+		cmd.Stdin = strings.NewReader("C: " + base64.StdEncoding.EncodeToString([]byte("PLAIN\x00\x00"+login+"\x00"+password)) + "\n")
 		out, _ := cmd.CombinedOutput() // it fails either way, at the end of its input
-		want := map[bool]string{true: "Negotiation complete", false: "authentication failure"}[c.accepted]
 		if !strings.Contains(string(out), want) {
-			t.Errorf("%s in realm %q for %s: want %q, got\n%s", c.login, c.realm, c.service, want, out)
+			t.Errorf("%s in realm %q for %s: want %q, got\n%s", login, realm, service, want, out)
 		}
 	}
+	// The last two are SASL_BADAUTH, which Postfix reports as 535, and SASL_FAIL, as 454.
+	const accepted, wrongPassword, temporary = "Negotiation complete", "authentication failure", "generic failure"
+	check(accepted, "ann", ann, "smtp", "")
+	check(accepted, "bob@example.org", bob, "smtp", "")
+	check(accepted, "bob", bob, "smtp", "example.org")
+	check(wrongPassword, "bob", bob, "smtp", "")
+	check(wrongPassword, "ann", ann, "smtp", "example.org")
+	check(wrongPassword, "ann", "wrong", "smtp", "")
+	check(wrongPassword, "ann", ann, "imap", "")
+	check(wrongPassword, "@", ann, "smtp", "") // an empty login and an empty realm
+	s.breakStore()
+	check(temporary, "ann", ann, "smtp", "")
 }
