@@ -37,6 +37,9 @@ type fields struct {
 	cidrs       []netip.Prefix
 	rate        Rate
 	issuer      *Issuer
+
+	// lookupNames is set only where a locked entry has too many credentials to search one by one.
+	lookupNames map[string]bool
 }
 
 func (e *Entry) name() string { return e.run.text[e.nameAt : e.valueAt-uint32(len(afterName))] }
@@ -63,10 +66,17 @@ func (e *Entry) fields() *fields {
 
 func decodeFields(name, value string) *fields {
 	t, fault := decodeToken(name, value)
-	return &fields{
+	f := &fields{
 		fault: fault, credentials: append([]Credential{t.Current}, t.Previous...), scopes: strings.Join(t.Scopes, " "),
 		expires: t.Expires, disabled: t.Disabled, cidrs: t.CIDRs, rate: t.Rate, issuer: t.Issues,
 	}
+	if len(t.Previous) > maxPrevious {
+		f.lookupNames = make(map[string]bool)
+		for _, c := range f.credentials {
+			f.lookupNames[c.lookupName()] = true
+		}
+	}
+	return f
 }
 
 // ID returns the entry's id.
@@ -184,7 +194,11 @@ func (e *Entry) Credential(key string, now time.Time) (Credential, bool) {
 
 // lists reports whether the entry has a secret, live or not, with that lookup name.
 func (e *Entry) lists(name string) bool {
-	return slices.ContainsFunc(e.fields().credentials, func(c Credential) bool { return c.lookupName() == name })
+	f := e.fields()
+	if f.lookupNames != nil {
+		return f.lookupNames[name]
+	}
+	return slices.ContainsFunc(f.credentials, func(c Credential) bool { return c.lookupName() == name })
 }
 
 // Token returns a copy of the entry's content. Of a locked entry, it returns

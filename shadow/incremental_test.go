@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -266,5 +267,25 @@ func TestLineLongerThanTheBufferIsComparedToo(t *testing.T) {
 	must(t, err)
 	if again, err := reader.Read(); err != nil || again != first || first.Len() != 2 {
 		t.Errorf("an unchanged file gave a new snapshot, or %v", err)
+	}
+}
+
+// Work in the square of the number of secrets would make this test run for many minutes.
+func TestEntryWithVeryManySecretsLocksOnlyItselfAndItsTwins(t *testing.T) {
+	const secrets = 150_000
+	var same, distinct strings.Builder
+	for i := range secrets {
+		same.WriteString(`{"key": "KEY1"}, `)
+		fmt.Fprintf(&distinct, `{"key": "%012d"}, `, i)
+	}
+	s := parse(t, file(`"a": {"previous": [`+same.String()+`{}]}`, `"b": {"previous": [`+distinct.String()+`{"key": "KEY2"}]}`,
+		`"c": {"key": "KEY2", "hash": "SHA256"}`, `"d": `+plain))
+	if locked, _ := s.Census(time.Now(), 0); locked != 3 {
+		t.Errorf("%d entries are locked, want 3", locked)
+	}
+	d := s.Draft()
+	disabled, err := d.Try(func() error { return errors.Join(d.Delete("a"), d.Delete("b")) })
+	if err != nil || !slices.Equal(disabled, []string{"c"}) {
+		t.Errorf("deleting them disabled %q, %v", disabled, err)
 	}
 }

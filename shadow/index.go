@@ -137,6 +137,9 @@ func (x *index) conflicts() map[string]*Entry {
 			continue
 		}
 		for _, e := range s.shared {
+			if locked[e.id] != nil {
+				continue
+			}
 			if copied := withConflict(e, holders); copied != e {
 				locked[e.id] = copied
 			}

@@ -1,7 +1,10 @@
 package shadow
 
 import (
+	"bufio"
+	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 )
 
@@ -21,5 +24,17 @@ func TestASlowLoadDoesNotUseUpTheGrace(t *testing.T) {
 		if test.result.badSince = bad; test.result.outlastsGrace(test.now) != test.want {
 			t.Errorf("%s: want %v", name, test.want)
 		}
+	}
+}
+
+func TestSkipTextLooksNoFurtherThanItMust(t *testing.T) {
+	text := strings.Repeat("a long run ", 100_000)
+	source := strings.NewReader("a new line\n" + text)
+	in := bufio.NewReaderSize(iotest.OneByteReader(source), len(text))
+	if skipText(in, text) || in.Buffered() > 100 {
+		t.Fatalf("it matched, or read %d bytes ahead", in.Buffered())
+	}
+	if _, err := in.ReadSlice('\n'); err != nil || skipText(in, text[:len(text)-1]+"!") || !skipText(in, text) || skipText(in, text) {
+		t.Errorf("the text must match once, and only when whole: %v", err)
 	}
 }

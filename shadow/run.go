@@ -3,6 +3,7 @@ package shadow
 import (
 	"bytes"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -97,7 +98,8 @@ func (r *run) parse() bool {
 			return false
 		}
 		p.names = appendLookupNames(p.names[:0], e.JSON(), true)
-		for _, name := range p.names {
+		slices.Sort(p.names)
+		for _, name := range slices.Compact(p.names) {
 			r.lookups = append(r.lookups, lookup{hashName(name), e})
 			r.foreign = r.foreign || crypt.LooksForeign(name)
 		}

@@ -106,17 +106,24 @@ func readRuns(lines io.Reader, earlier []*run) ([]*run, bool) {
 		if err != nil || !bytes.HasPrefix(line, []byte(lineStart+`"`)) || !bytes.HasSuffix(line, []byte(lineEnd)) {
 			return nil, false
 		}
-		for len(earlier) > 0 && earlier[0].firstID() <= string(guessID(line)) {
-			earlier = earlier[1:]
+		if len(earlier) > 0 {
+			for id := guessID(line); len(earlier) > 0 && earlier[0].firstID() <= string(id); {
+				earlier = earlier[1:]
+			}
 		}
 		list.cutLong()
 	}
 }
 
-// skipText consumes text if that is what comes next.
+// skipText consumes text if that is what comes next. It looks further ahead only
+// while that matches, or each new line before a long run would move the whole buffer.
 func skipText(in *bufio.Reader, text string) bool {
-	if next, _ := in.Peek(len(text)); string(next) != text {
-		return false
+	for matched := 0; matched < len(text); {
+		end := min(max(64, 2*matched), len(text))
+		if next, _ := in.Peek(end); len(next) < end || string(next[matched:]) != text[matched:end] {
+			return false
+		}
+		matched = end
 	}
 	_, _ = in.Discard(len(text)) // they are in the buffer
 	return true

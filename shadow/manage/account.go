@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
@@ -112,5 +111,12 @@ func (a *Account) hasOtherLimits(t shadow.Token) bool {
 }
 
 func subset[T comparable](part, whole []T) bool {
-	return !slices.ContainsFunc(part, func(v T) bool { return !slices.Contains(whole, v) })
+	missing := make(map[T]bool, len(part))
+	for _, v := range part {
+		missing[v] = true
+	}
+	for _, v := range whole {
+		delete(missing, v)
+	}
+	return len(missing) == 0
 }
