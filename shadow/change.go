@@ -27,6 +27,12 @@ func (c Change) fields() []string {
 // onlyLayout reports whether the entry is spelled differently and means the same.
 func (c Change) onlyLayout() bool { return c.Old != nil && c.New != nil && len(c.fields()) == 0 }
 
+// onlyEndsConflict reports whether the entry means the same, and is no longer locked by another.
+func (c Change) onlyEndsConflict() bool {
+	return c.Old != nil && c.New != nil && c.Old.conflict != nil && c.Old.fields().fault == nil &&
+		slices.Equal(c.fields(), []string{"locked"})
+}
+
 // Changes lists, in order, the ids whose entries differ in their text, or that
 // are locked by another entry in only one of the snapshots. If after was made
 // from before, its cost is in proportion to what changed.

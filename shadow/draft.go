@@ -119,7 +119,13 @@ func (d *Draft) From(id string) iter.Seq[*Entry] {
 // Get returns a token to change and [Draft.Put] back. It refuses an entry that
 // is not understood, since writing that back would drop the fault and bring the
 // token to life.
-func (d *Draft) Get(id string) (Token, error) { return tokenOf(id, d.Entry(id)) }
+func (d *Draft) Get(id string) (Token, error) {
+	// Halfway through moving a token to another id, both hold it. Only the end of the edit counts.
+	if e := d.before(id); e == nil || withConflict(e, d.holdersIn(d.before)).conflict == nil {
+		return tokenOf(id, d.after(id))
+	}
+	return tokenOf(id, d.Entry(id))
+}
 
 func tokenOf(id string, e *Entry) (Token, error) {
 	switch {
@@ -183,14 +189,17 @@ func (d *Draft) Delete(id string) error {
 }
 
 // Replace makes the draft's entries those of next, as when a person has edited
-// a copy of the file. The edit names the entries whose text differs.
+// a copy of the file. The edit names the entries whose text differs, but a new
+// layout alone brings none to life.
 func (d *Draft) Replace(next *Snapshot) error {
 	if next.proxmox {
 		return ErrProxmox
 	}
 	ids := slices.AppendSeq(slices.Collect(maps.Keys(d.checked)), maps.Keys(d.unchecked))
 	for _, c := range textChanges(d.base, next) {
-		ids = append(ids, c.ID)
+		if !c.onlyEndsConflict() {
+			ids = append(ids, c.ID)
+		}
 	}
 	for _, id := range ids {
 		if e := next.stored(id); e != nil {
@@ -220,6 +229,9 @@ func (d *Draft) Try(change func() error) (disabled []string, err error) {
 // Snapshot returns the result of the edit. If nothing was changed, that is the
 // snapshot which the draft was made from.
 func (d *Draft) Snapshot() (*Snapshot, error) {
+	if len(d.unchecked) > 0 { // work on a copy, so that Try can still undo these
+		d = &Draft{d.base, maps.Clone(d.checked), maps.Clone(d.unchecked), d.putWith}
+	}
 	if _, err := d.check(); err != nil {
 		return nil, err
 	}

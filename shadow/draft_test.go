@@ -27,6 +27,9 @@ func TestNoEditRevivesAnEntryThatItDoesNotName(t *testing.T) {
 			"delete":    deleting("ci"),
 			"overwrite": putting(shadow.Token{ID: "ci", Current: fresh}),
 			"edit":      func(d *shadow.Draft) error { return d.Replace(parse(t, file(`"ci-copy": `+twin))) },
+			"edit that also changes the layout": func(d *shadow.Draft) error {
+				return d.Replace(parse(t, file(`"ci-copy": `+strings.ReplaceAll(twin, " ", ""))))
+			},
 		} {
 			text := file(`"ci": `+twin, `"ci-copy": `+twin)
 			if disabled, err := try(parse(t, text).Draft(), change); err != nil || !slices.Equal(disabled, []string{"ci-copy"}) {
@@ -38,6 +41,33 @@ func TestNoEditRevivesAnEntryThatItDoesNotName(t *testing.T) {
 				t.Errorf("%s revived the copy:\n%s", name, content(t, path))
 			}
 		}
+	}
+}
+
+func TestEditThatFixesAnEntryUnlocksIt(t *testing.T) {
+	d := parse(t, file(`"a": `+holdsKey1, `"b": {"key": "KEY1", "hash": "SHA256", "typo": 1}`)).Draft()
+	must(t, d.Replace(parse(t, file(`"b": `+holdsKey1))))
+	after, err := d.Snapshot()
+	must(t, err)
+	if b := after.ByID("b"); b.Fault(time.Now()) != nil || b.Disabled() {
+		t.Errorf("the result is %v", describe(after, time.Now()))
+	}
+}
+
+func TestOneEditCanMoveATokenToAnotherID(t *testing.T) {
+	secret, moved := newToken(t)
+	_, fresh := newToken(t)
+	path := saved(t, file(`"other": `+plain))
+	must(t, shadow.Edit(t.Context(), path, putting(shadow.Token{ID: "old", Current: moved})))
+	must(t, shadow.Edit(t.Context(), path, func(d *shadow.Draft) error {
+		must(t, putting(shadow.Token{ID: "new", Current: moved})(d))
+		old, err := d.Get("old")
+		must(t, err)
+		old.Current = fresh
+		return putting(old)(d)
+	}))
+	if e, _, ok := parse(t, content(t, path)).ByToken(secret, time.Now()); !ok || e.ID() != "new" {
+		t.Errorf("the token leads to %v, %v", e, ok)
 	}
 }
 
@@ -86,6 +116,14 @@ func TestEditsInOneDraftFailOneByOne(t *testing.T) {
 		{putting(shadow.Token{ID: "b", Current: one}), nil, "a b c e"},
 		{putting(shadow.Token{ID: "d", Current: other}, shadow.Token{ID: "f", Current: one}), shadow.ErrLocked, "a b c e"},
 		{func(d *shadow.Draft) error { return errors.Join(d.Delete("b"), d.Delete("c"), refused) }, refused, "a b c e"},
+		{func(d *shadow.Draft) error {
+			must(t, d.Delete("b"))
+			preview, err := d.Snapshot()
+			if err != nil || ids(preview.All()) != "a c e" {
+				t.Errorf("got the preview %v, %v", preview, err)
+			}
+			return refused
+		}, refused, "a b c e"},
 		{deleting("c"), nil, "a b e"},
 		{putting(shadow.Token{ID: "f", Current: other}), nil, "a b e f"},
 		{changing("e", disable), nil, "a b e f"},
