@@ -73,7 +73,7 @@ func (r *checkReport) checkEntries(snapshot *shadow.Snapshot, now time.Time) {
 			r.warnOf(e, "it holds a token in the clear; revoke that token, and take it out with `tokend edit`")
 		}
 		if fault := e.Fault(now); fault != nil {
-			r.Locked = append(r.Locked, finding{shadow.Redact(e.ID()), fault.Error()})
+			r.Locked = append(r.Locked, finding{withoutToken(e.ID()), fault.Error()})
 			continue
 		}
 		if shadow.IsPlaceholder(e.ID()) {
@@ -100,7 +100,15 @@ func (r *checkReport) checkEntries(snapshot *shadow.Snapshot, now time.Time) {
 }
 
 func (r *checkReport) warnOf(e *shadow.Entry, message string) {
-	r.Warnings = append(r.Warnings, finding{shadow.Redact(e.ID()), shadow.Redact(message)})
+	r.Warnings = append(r.Warnings, finding{withoutToken(e.ID()), withoutToken(message)})
+}
+
+// withoutToken leaves whole an id that only starts like a token, since programs act on it.
+func withoutToken(text string) string {
+	if shadow.ContainsToken(text) {
+		return shadow.Redact(text)
+	}
+	return text
 }
 
 func (r *checkReport) checkModes() {

@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -40,21 +39,32 @@ func printReport(c *cli.Context, r report) error {
 		}
 		out.WriteString(escapeJSON(string(text)) + "\n")
 	} else {
-		var padded strings.Builder
-		table := tabwriter.NewWriter(&padded, 0, 0, 2, ' ', 0)
-		for _, row := range r.rows() {
-			for i, cell := range row {
-				row[i] = escape(cell)
-			}
-			fmt.Fprintln(table, strings.Join(row, "\t"))
-		}
-		table.Flush() // a buffer takes every write
-		for line := range strings.Lines(padded.String()) {
-			out.WriteString(strings.TrimRight(line, " \n") + "\n")
-		}
+		writeTable(&out, r.rows())
 	}
 	_, err := out.WriteTo(os.Stdout)
 	return err
+}
+
+// writeTable sets rows in columns. A very wide cell shifts only the rest of its
+// own row, since padding every other row to it could take gigabytes.
+func writeTable(out *bytes.Buffer, rows [][]string) {
+	const maxWidth = 255 // the longest id
+	widths := make(map[int]int)
+	for _, row := range rows {
+		for i := range row {
+			row[i] = escape(row[i])
+			if width := utf8.RuneCountInString(row[i]); width <= maxWidth && i < len(row)-1 {
+				widths[i] = max(widths[i], width)
+			}
+		}
+	}
+	for _, row := range rows {
+		var line []byte
+		for i, cell := range row {
+			line = fmt.Appendf(line, "%-*s  ", widths[i], cell)
+		}
+		out.Write(append(bytes.TrimRight(line, " "), '\n'))
+	}
 }
 
 // nestsDeeply reports JSON that is better left on one line. Indented, a meta
