@@ -35,7 +35,7 @@ func TestOnAFleet(t *testing.T) {
 	etcd, err := etcdrig.Start(t.TempDir(), 1, nil)
 	rig.Must(t, err)
 	t.Cleanup(etcd.Kill)
-	a, b, ctx := newHost(t), &host{Site: rig.TestSite(t), t: t}, t.Context()
+	a, b, ctx := newHost(t), &host{Sandbox: rig.TestSandbox(t), t: t}, t.Context()
 	a.startAdmin("--wait", "5s") // before the host joins, which it must follow
 	a.run("fleet", "init", "--etcd", etcd.URLs(), "--host", "a")
 	b.run("fleet", "join", "--etcd", etcd.URLs(), "--host", "b")

@@ -13,14 +13,14 @@ func TestMain(m *testing.M) { rig.Main(m) }
 
 // A host has a store with the issuer "shop", of the prefix "cust-" and the scopes read and write.
 type host struct {
-	*rig.Site
+	*rig.Sandbox
 	t           *testing.T
 	token       string // the issuer's
 	adminSocket string
 }
 
 func newHost(t *testing.T, issuerFlags ...string) *host {
-	h := &host{Site: rig.TestSite(t), t: t}
+	h := &host{Sandbox: rig.TestSandbox(t), t: t}
 	h.adminSocket = filepath.Join(h.Dir, "admin.sock")
 	h.token = h.run(append([]string{"create", "shop", "--issue-prefix", "cust-", "--issue-scope", "read,write", "--scheme", "sha256"}, issuerFlags...)...)
 	return h

@@ -14,7 +14,7 @@ import (
 
 // A daemon is tokend as it runs under systemd: with metrics and last use on.
 type daemon struct {
-	*rig.Site
+	*rig.Sandbox
 	process  *rig.Process
 	accounts []account
 }
@@ -47,7 +47,7 @@ func (b *bench) startBinary(ctx context.Context, binary string, tokens int, hash
 	if err != nil {
 		return nil, err
 	}
-	d := &daemon{Site: rig.NewSite(binary, dir)}
+	d := &daemon{Sandbox: rig.NewSandbox(binary, dir)}
 	now := time.Now().UTC().Truncate(time.Second)
 	err = shadow.EditOrCreate(ctx, d.File, func(draft *shadow.Draft) error {
 		for i := range tokens {

@@ -133,7 +133,7 @@ func (b *bench) startUpRow(d *daemon) (row, error) {
 	var ours, theirs series
 	for range min(b.rounds, 3) {
 		for binary, times := range map[string]*series{b.binary: &ours, release: &theirs} {
-			instance := *d.Site
+			instance := *d.Sandbox
 			instance.Binary = binary
 			took, err := timeStartUp(&instance, d.accounts[0])
 			if err != nil {
@@ -148,7 +148,7 @@ func (b *bench) startUpRow(d *daemon) (row, error) {
 	}, nil
 }
 
-func timeStartUp(instance *rig.Site, a account) (time.Duration, error) {
+func timeStartUp(instance *rig.Sandbox, a account) (time.Duration, error) {
 	began := time.Now()
 	process, err := instance.Serve()
 	if err != nil {

@@ -52,7 +52,7 @@ func TestStatusFieldsAndMetricsRemain(t *testing.T) {
 	token := run(t, released, "", "create", "ci")
 	var statuses []string
 	var metrics []map[string]float64
-	for _, tokend := range []*rig.Site{released, current} {
+	for _, tokend := range []*rig.Sandbox{released, current} {
 		daemon := serve(t, tokend)
 		run(t, tokend, token, "verify")
 		samples, err := tokend.Metrics()

@@ -32,7 +32,7 @@ func TestEitherClientWorksWithEitherDaemon(t *testing.T) {
 	}
 
 	var want string
-	for i, tokend := range []*rig.Site{released, current} {
+	for i, tokend := range []*rig.Sandbox{released, current} {
 		daemon := serve(t, tokend)
 		for _, c := range clients {
 			got := output(t, ".", filepath.Join(current.Dir, c[0]), tokend.Socket)

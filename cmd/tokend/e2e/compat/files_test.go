@@ -23,7 +23,7 @@ const (
 type credential struct{ id, secret, reason string }
 
 // fillStore writes an entry of each kind, and returns a credential for each secret.
-func fillStore(t *testing.T, tokend *rig.Site) []credential {
+func fillStore(t *testing.T, tokend *rig.Sandbox) []credential {
 	rig.Must(t, tokend.Write(fmt.Sprintf(`{"version": 1, "tokens": {
 		"meta": {"hash": %[1]q, "meta": {"owner": "storage team", "racks": [4, 7]}},
 		"expired": {"hash": %[1]q, "expires": "2020-01-01T00:00:00Z"},
@@ -46,7 +46,7 @@ func fillStore(t *testing.T, tokend *rig.Site) []credential {
 }
 
 // verifyAll starts a daemon, checks each verdict, and stops it, which saves last use.
-func verifyAll(t *testing.T, tokend *rig.Site, credentials []credential) {
+func verifyAll(t *testing.T, tokend *rig.Sandbox, credentials []credential) {
 	t.Helper()
 	daemon := serve(t, tokend)
 	for _, c := range credentials {

@@ -31,13 +31,13 @@ func TestMain(m *testing.M) {
 
 // bothVersions returns the released binary and this tree's, which share one
 // store, socket and state directory.
-func bothVersions(t *testing.T) (released, current *rig.Site) {
-	current = rig.TestSite(t)
-	return rig.NewSite(releaseBinary, current.Dir), current
+func bothVersions(t *testing.T) (released, current *rig.Sandbox) {
+	current = rig.TestSandbox(t)
+	return rig.NewSandbox(releaseBinary, current.Dir), current
 }
 
 // run runs a verb that must succeed, and returns its stdout.
-func run(t *testing.T, tokend *rig.Site, stdin string, args ...string) string {
+func run(t *testing.T, tokend *rig.Sandbox, stdin string, args ...string) string {
 	t.Helper()
 	out, err := tokend.Run(stdin, args...)
 	rig.Must(t, err)
@@ -45,7 +45,7 @@ func run(t *testing.T, tokend *rig.Site, stdin string, args ...string) string {
 }
 
 // serve starts a daemon, which stops at the end of the test if not before.
-func serve(t *testing.T, tokend *rig.Site) *rig.Process {
+func serve(t *testing.T, tokend *rig.Sandbox) *rig.Process {
 	t.Helper()
 	daemon, err := tokend.Serve()
 	rig.Must(t, err)

@@ -31,13 +31,13 @@ var (
 // A daemon is a server on a scratch socket: in the test's own process, where the
 // race detector sees it, or the real binary.
 type daemon struct {
-	*rig.Site
+	*rig.Sandbox
 	t      *testing.T
 	server *api.Server // nil for the real binary
 }
 
 func newDaemon(t *testing.T) *daemon {
-	d := &daemon{Site: rig.TestSite(t), t: t}
+	d := &daemon{Sandbox: rig.TestSandbox(t), t: t}
 	_, err := shadow.Init(t.Context(), d.File)
 	must(t, err)
 	return d

@@ -33,9 +33,9 @@ func TestOpenAPI(t *testing.T) {
 	defer os.RemoveAll(dir)
 	binary, err := rig.Build(dir)
 	a.must(err)
-	site := rig.NewSite(binary, dir)
+	box := rig.NewSandbox(binary, dir)
 	const hello = `"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="` // of "hello"
-	a.must(os.WriteFile(site.File, []byte(`{"version": 1, "tokens": {
+	a.must(os.WriteFile(box.File, []byte(`{"version": 1, "tokens": {
 		"ci": {`+hello+`, "scopes": ["deploy", "read"], "expires": "2099-01-01T00:00:00Z"},
 		"bare": {`+hello+`},
 		"once": {`+hello+`, "scopes": ["deploy"], "rate": "3/d"},
@@ -46,11 +46,11 @@ func TestOpenAPI(t *testing.T) {
 	a.must(err)
 	probes, err := rig.FreePort()
 	a.must(err)
-	daemon, err := site.Serve("--listen", listen, "--metrics-listen", probes, "--guess-rate", "1")
+	daemon, err := box.Serve("--listen", listen, "--metrics-listen", probes, "--guess-rate", "1")
 	a.must(err)
 	defer daemon.Stop()
 	a.must(errors.Join(daemon.WaitListening("tcp", listen), daemon.WaitListening("tcp", probes)))
-	unix, tcp, metrics := a.at("unix", site.Socket), a.at("tcp", listen), a.at("tcp", probes)
+	unix, tcp, metrics := a.at("unix", box.Socket), a.at("tcp", listen), a.at("tcp", probes)
 
 	const envoy, cache, reload = "/v1/envoy/{scopes}/{path}", "/v1/cache/{action}", "/v1/reload"
 	routes := map[string]func(id, secret, scope string) int{
@@ -101,9 +101,9 @@ func TestOpenAPI(t *testing.T) {
 	a.want(204, unix(reload, "POST "+reload, withBody("")))
 	a.want(404, tcp(reload, "POST "+reload, withBody("")))
 	if os.Getuid() == 0 {
-		a.must(errors.Join(os.Chmod(dir, 0o711), os.Chmod(site.Socket, 0o666)))
-		a.want(403, a.exchange(a.dialAsNobody(site.Socket), cache, "POST /v1/cache/flush", withBody("")))
-		a.want(403, a.exchange(a.dialAsNobody(site.Socket), reload, "POST "+reload, withBody("")))
+		a.must(errors.Join(os.Chmod(dir, 0o711), os.Chmod(box.Socket, 0o666)))
+		a.want(403, a.exchange(a.dialAsNobody(box.Socket), cache, "POST /v1/cache/flush", withBody("")))
+		a.want(403, a.exchange(a.dialAsNobody(box.Socket), reload, "POST "+reload, withBody("")))
 	} else {
 		delete(a.unseen, reload+" 403")
 		t.Log("only root can call as another user, so the 403 of " + cache + " is not provoked")
@@ -117,7 +117,7 @@ func TestOpenAPI(t *testing.T) {
 			}
 		}
 	}
-	a.must(os.WriteFile(site.File, []byte("{"), 0o600))
+	a.must(os.WriteFile(box.File, []byte("{"), 0o600))
 	for _, ask := range routes {
 		a.want(503, ask("ci", "hello", "deploy"))
 	}

@@ -84,7 +84,7 @@ func serveBoth(f *testing.F) (loop, release string) {
 	f.Cleanup(func() { os.RemoveAll(dir) })
 	binary, err := rig.BuildRelease(dir)
 	must(f, err)
-	old := rig.NewSite(binary, dir)
+	old := rig.NewSandbox(binary, dir)
 	must(f, old.Write(`{"version": 1, "tokens": {"ci": {"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00=", "scopes": ["read"]}}}`))
 	p, err := old.Serve("--guess-rate", "0")
 	must(f, err)

@@ -94,13 +94,13 @@ func TestSIGHUPRereadsAndKeepsTheCache(t *testing.T) {
 }
 
 func TestStartsOnABadFile(t *testing.T) {
-	for cause, spoil := range map[string]func(*rig.Site) error{
-		"no such file":   func(s *rig.Site) error { return os.Remove(s.File) },
-		"empty":          func(s *rig.Site) error { return s.Write("") },
-		"line 2":         func(s *rig.Site) error { return s.Write("{\n]") },
-		"version":        func(s *rig.Site) error { return s.Write(`{"version": 2, "tokens": {}}`) },
-		"world-writable": func(s *rig.Site) error { return os.Chmod(s.File, 0o666) },
-		"not a regular":  func(s *rig.Site) error { return errors.Join(os.Remove(s.File), syscall.Mkfifo(s.File, 0o600)) },
+	for cause, spoil := range map[string]func(*rig.Sandbox) error{
+		"no such file":   func(s *rig.Sandbox) error { return os.Remove(s.File) },
+		"empty":          func(s *rig.Sandbox) error { return s.Write("") },
+		"line 2":         func(s *rig.Sandbox) error { return s.Write("{\n]") },
+		"version":        func(s *rig.Sandbox) error { return s.Write(`{"version": 2, "tokens": {}}`) },
+		"world-writable": func(s *rig.Sandbox) error { return os.Chmod(s.File, 0o666) },
+		"not a regular":  func(s *rig.Sandbox) error { return errors.Join(os.Remove(s.File), syscall.Mkfifo(s.File, 0o600)) },
 	} {
 		t.Run(cause, func(t *testing.T) {
 			t.Parallel()
@@ -108,7 +108,7 @@ func TestStartsOnABadFile(t *testing.T) {
 			token := d.create("ci")
 			good, err := os.ReadFile(d.File)
 			must(t, err)
-			must(t, spoil(d.Site))
+			must(t, spoil(d.Sandbox))
 			d.run()
 
 			d.want(200, request("GET /healthz"))
@@ -126,7 +126,7 @@ func TestStartsOnABadFile(t *testing.T) {
 			must(t, d.Write(string(good)))
 			d.want(200, auth(token))
 			d.want(200, request("GET /readyz"))
-			must(t, spoil(d.Site))
+			must(t, spoil(d.Sandbox))
 			d.want(503, auth(token))
 			must(t, d.Write(string(good)))
 			d.costs(0, "a token that was warm before the gap", d.asks(1, 200, token))

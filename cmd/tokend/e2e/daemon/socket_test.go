@@ -18,13 +18,13 @@ func TestSocketPathThatCannotBeUsed(t *testing.T) {
 	d.serve(api.Config{})
 	live, at := d.Socket, func(name string) string { return filepath.Join(d.Dir, name) }
 	must(t, os.Symlink(live, at("link")))
-	must(t, os.Mkdir(at("folder"), 0o700))
+	must(t, os.Mkdir(at("directory"), 0o700))
 	datagrams, err := net.ListenPacket("unixgram", at("datagrams"))
 	must(t, err)
 	defer datagrams.Close()
 
 	for path, cause := range map[string]string{
-		live: "already listening", d.File: "not a socket", at("link"): "not a socket", at("folder"): "not a socket",
+		live: "already listening", d.File: "not a socket", at("link"): "not a socket", at("directory"): "not a socket",
 		at("datagrams"): "may be in use", at("missing/s"): "no such file", at(strings.Repeat("s", 108)): "longer than 107",
 		"@tokend-test": "abstract",
 	} {

@@ -31,14 +31,14 @@ func startEtcd(t *testing.T, flags ...string) etcdrig.Cluster {
 
 // A host is a store with its own daemon and, once it has joined, its own sync.
 type host struct {
-	*rig.Site
+	*rig.Sandbox
 	t            *testing.T
 	name         string
 	daemon, sync *rig.Process
 }
 
 func newHost(t *testing.T, name string) *host {
-	h := &host{Site: rig.TestSite(t), t: t, name: name}
+	h := &host{Sandbox: rig.TestSandbox(t), t: t, name: name}
 	h.startDaemon()
 	t.Cleanup(func() {
 		if t.Failed() && h.sync != nil {

@@ -29,9 +29,9 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// A sandbox is a rig.Site whose methods fail its test.
+// A sandbox is a rig.Sandbox whose methods fail its test.
 type sandbox struct {
-	*rig.Site
+	*rig.Sandbox
 	t *testing.T
 }
 
@@ -41,7 +41,7 @@ func newSandbox(t *testing.T) sandbox {
 	dir, err := os.MkdirTemp("", "sandbox") // t.TempDir can be too long for a socket
 	must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	s := sandbox{rig.NewSite(tokend, dir), t}
+	s := sandbox{rig.NewSandbox(tokend, dir), t}
 	s.run("init")
 	return s
 }

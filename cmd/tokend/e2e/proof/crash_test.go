@@ -24,20 +24,20 @@ import (
 )
 
 // moveStore puts the store in dir, alone, with ballast that makes writing it take a while.
-func moveStore(t *testing.T, box *rig.Site, dir string, ballast int) {
+func moveStore(t *testing.T, box *rig.Sandbox, dir string, ballast int) {
 	box.File = filepath.Join(dir, "token.shadow")
 	hash := `"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="`
 	must(t, box.Write(`{"version": 1, "tokens": {"ballast": {`+hash+`, "meta": {"x": "`+strings.Repeat("x", ballast)+`"}}}}`))
 }
 
 // leftovers lists the files in the store's directory, apart from it and its lock.
-func leftovers(t *testing.T, box *rig.Site) []string {
+func leftovers(t *testing.T, box *rig.Sandbox) []string {
 	names, err := filepath.Glob(filepath.Dir(box.File) + "/*")
 	must(t, err)
 	return slices.DeleteFunc(names, func(name string) bool { return name == box.File || name == box.File+".lock" })
 }
 
-func readWhole(t *testing.T, box *rig.Site) map[string]entry {
+func readWhole(t *testing.T, box *rig.Sandbox) map[string]entry {
 	t.Helper()
 	text, err := os.ReadFile(box.File)
 	must(t, err)
@@ -53,7 +53,7 @@ func readWhole(t *testing.T, box *rig.Site) map[string]entry {
 func TestKilledWriters(t *testing.T) { forEachSize(t, killWriters) }
 
 func killWriters(t *testing.T, large bool) {
-	r, box := seeded(t), rig.TestSite(t)
+	r, box := seeded(t), rig.TestSandbox(t)
 	moveStore(t, box, t.TempDir(), 1<<20)
 	if large {
 		writeLargeStore(t, box)
@@ -100,7 +100,7 @@ func killWriters(t *testing.T, large bool) {
 			outcomes[fmt.Sprintf("killed: %v, stored: %v", err != nil, made)]++
 		}
 		if printed != "" {
-			verdict, err := (&editor{Site: box}).verify(c, round, id, printed)
+			verdict, err := (&editor{Sandbox: box}).verify(c, round, id, printed)
 			if err != nil || verdict != (state{printed, now.Disabled}).verdict(printed) {
 				t.Fatalf("the token that %v printed is %s: %v", args, verdict, err)
 			}
@@ -117,7 +117,7 @@ func killWriters(t *testing.T, large bool) {
 	}
 }
 
-func runAndKill(t *testing.T, r *rand.Rand, box *rig.Site, cmd *exec.Cmd, life time.Duration) (printed string, err error) {
+func runAndKill(t *testing.T, r *rand.Rand, box *rig.Sandbox, cmd *exec.Cmd, life time.Duration) (printed string, err error) {
 	watcher, err := fsnotify.NewWatcher()
 	must(t, err)
 	defer watcher.Close()
@@ -156,8 +156,8 @@ type obstacle struct {
 }
 
 // checkFailedWrites runs every writing verb under an obstacle.
-func checkFailedWrites(t *testing.T, dir string, obstruct func(*rig.Site) obstacle) {
-	box := rig.TestSite(t)
+func checkFailedWrites(t *testing.T, dir string, obstruct func(*rig.Sandbox) obstacle) {
+	box := rig.TestSandbox(t)
 	moveStore(t, box, dir, 64<<10)
 	token := run(t, box, "create", "old", "--scheme", "sha256")
 	before, err := os.ReadFile(box.File)
@@ -197,14 +197,14 @@ func checkFailedWrites(t *testing.T, dir string, obstruct func(*rig.Site) obstac
 
 func TestFileSizeLimit(t *testing.T) {
 	r := seeded(t)
-	checkFailedWrites(t, t.TempDir(), func(*rig.Site) obstacle {
+	checkFailedWrites(t, t.TempDir(), func(*rig.Sandbox) obstacle {
 		return obstacle{cause: "file too large", adjust: func(cmd *exec.Cmd) { limited(cmd, "-f", r.IntN(64)) }} // in blocks
 	})
 }
 
 func TestFullDisk(t *testing.T) {
 	dir := privateDisk(t)
-	checkFailedWrites(t, dir+"/store", func(*rig.Site) obstacle {
+	checkFailedWrites(t, dir+"/store", func(*rig.Sandbox) obstacle {
 		// A little room stays, so that the write fails half-way.
 		must(t, os.WriteFile(dir+"/room", make([]byte, 16<<10), 0o600))
 		if err := os.WriteFile(dir+"/filler", make([]byte, 1<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
@@ -217,15 +217,15 @@ func TestFullDisk(t *testing.T) {
 
 func TestReadOnlyDisk(t *testing.T) {
 	dir := privateDisk(t)
-	checkFailedWrites(t, dir+"/store", func(*rig.Site) obstacle {
+	checkFailedWrites(t, dir+"/store", func(*rig.Sandbox) obstacle {
 		must(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
 		return obstacle{cause: "read-only file system", remove: func() { must(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT, "")) }}
 	})
 }
 
 func TestReadOnlyDirectory(t *testing.T) {
-	dir := rig.TestSite(t).Dir
-	checkFailedWrites(t, dir, func(box *rig.Site) obstacle {
+	dir := rig.TestSandbox(t).Dir
+	checkFailedWrites(t, dir, func(box *rig.Sandbox) obstacle {
 		h := obstacle{cause: "permission denied", remove: func() { must(t, os.Chmod(dir, 0o700)) }}
 		t.Cleanup(h.remove)
 		must(t, os.Chmod(dir, 0o555))

@@ -89,7 +89,7 @@ func chosenSecret(r *rand.Rand) string { return fmt.Sprintf("%016x%016x", r.Uint
 
 // An editor changes the file of a sandbox while its daemon is asked.
 type editor struct {
-	*rig.Site
+	*rig.Sandbox
 	admin *client.Admin // for byAPI
 	// layout makes rewrites keep tokend's own layout, of which the daemon parses only the changed lines.
 	layout   bool

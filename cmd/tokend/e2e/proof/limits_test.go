@@ -25,7 +25,7 @@ func capped(cmd *exec.Cmd, mib int) *exec.Cmd { return limited(cmd, "-d", mib<<1
 
 // A cappedSandbox is one whose daemon and verbs run under a cap on memory.
 type cappedSandbox struct {
-	*rig.Site
+	*rig.Sandbox
 	t     *testing.T
 	token string
 }
@@ -58,7 +58,7 @@ func (p cappedSandbox) exits(code int, says, stdin string, args ...string) {
 	}
 }
 
-func (p cappedSandbox) hashes() float64 { return metrics(p.t, p.Site)["tokend_hashes_total"] }
+func (p cappedSandbox) hashes() float64 { return metrics(p.t, p.Sandbox)["tokend_hashes_total"] }
 
 func TestLimitOnHeaders(t *testing.T) {
 	p := newCappedSandbox(t)
@@ -168,7 +168,7 @@ func TestCostCeilings(t *testing.T) {
 	for id := range over.Tokens {
 		p.answers(401, "", auth(id+":secret"))
 	}
-	if locked := metrics(t, p.Site)["tokend_tokens_locked"]; int(locked) != len(over.Tokens) || p.hashes() != 0 {
+	if locked := metrics(t, p.Sandbox)["tokend_tokens_locked"]; int(locked) != len(over.Tokens) || p.hashes() != 0 {
 		t.Errorf("%v of %d entries are locked, and %v hashes were made", locked, len(over.Tokens), p.hashes())
 	}
 	p.exits(2, "ceiling", "", "create", "x", "--argon2-memory=262145")

@@ -103,7 +103,7 @@ func record(t *testing.T, r *rand.Rand, large bool) *recording {
 		writeLargeStore(t, box)
 	}
 	serve(t, box, box.Command("serve"))
-	rec := &recording{editor: editor{Site: box, layout: large}, t: t, began: time.Now(), secrets: make(map[string][]string)}
+	rec := &recording{editor: editor{Sandbox: box, layout: large}, t: t, began: time.Now(), secrets: make(map[string][]string)}
 	ids := []string{"a", "b", "c"}
 	var editors, verifiers sync.WaitGroup
 	for client := range 2 {

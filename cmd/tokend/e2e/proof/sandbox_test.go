@@ -47,13 +47,13 @@ func fork(r *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(r.Uint64(), r.U
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
 
 // newSandbox has an empty store and no daemon.
-func newSandbox(t *testing.T) *rig.Site {
-	box := rig.TestSite(t)
+func newSandbox(t *testing.T) *rig.Sandbox {
+	box := rig.TestSandbox(t)
 	run(t, box, "init")
 	return box
 }
 
-func run(t *testing.T, box *rig.Site, args ...string) string {
+func run(t *testing.T, box *rig.Sandbox, args ...string) string {
 	t.Helper()
 	out, err := box.Run("", args...)
 	must(t, err)
@@ -61,7 +61,7 @@ func run(t *testing.T, box *rig.Site, args ...string) string {
 }
 
 // serve starts cmd, which must then last until the test ends and stop cleanly.
-func serve(t *testing.T, box *rig.Site, cmd *exec.Cmd) *rig.Process {
+func serve(t *testing.T, box *rig.Sandbox, cmd *exec.Cmd) *rig.Process {
 	t.Helper()
 	p, err := rig.Start(cmd, filepath.Join(box.Dir, "tokend.log"))
 	must(t, err)
@@ -95,7 +95,7 @@ func auth(credential string, headers ...string) string {
 	return request("GET /v1/auth", append([]string{"Authorization: Bearer " + credential}, headers...)...)
 }
 
-func dial(t *testing.T, box *rig.Site) *rig.Conn {
+func dial(t *testing.T, box *rig.Sandbox) *rig.Conn {
 	t.Helper()
 	c, err := rig.Dial("unix", box.Socket)
 	must(t, err)
@@ -103,7 +103,7 @@ func dial(t *testing.T, box *rig.Site) *rig.Conn {
 	return c
 }
 
-func metrics(t *testing.T, box *rig.Site) map[string]float64 {
+func metrics(t *testing.T, box *rig.Sandbox) map[string]float64 {
 	t.Helper()
 	samples, err := box.Metrics()
 	must(t, err)

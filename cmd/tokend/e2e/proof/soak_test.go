@@ -46,7 +46,7 @@ func TestSoak(t *testing.T) {
 	t.Parallel()
 	const phases = 12
 	r, box := seeded(t), newSandbox(t)
-	s := &soak{editor: editor{Site: box}, t: t, daemon: serve(t, box, box.Command("serve", "--cache-size", "12"))}
+	s := &soak{editor: editor{Sandbox: box}, t: t, daemon: serve(t, box, box.Command("serve", "--cache-size", "12"))}
 	admin := s.startAdmin()
 	for i := range 16 {
 		token := &soakToken{id: fmt.Sprint(soakPrefix, "first", i)}
@@ -99,7 +99,7 @@ func TestSoak(t *testing.T) {
 }
 
 func (s *soak) startAdmin() *rig.Process {
-	issuer := run(s.t, s.Site, "create", "issuer", "--scheme", "sha256", "--issue-prefix", soakPrefix)
+	issuer := run(s.t, s.Sandbox, "create", "issuer", "--scheme", "sha256", "--issue-prefix", soakPrefix)
 	socket := s.Dir + "/admin.sock"
 	p, err := rig.Start(s.Command("admin", "--admin-socket", socket), s.Dir+"/admin.log")
 	must(s.t, err)

@@ -21,7 +21,7 @@ const (
 var ping = request("GET /healthz")
 
 // openMany opens that many connections, and calls begin for each.
-func openMany(t *testing.T, box *rig.Site, size int, begin func(i int, c *rig.Conn)) []*rig.Conn {
+func openMany(t *testing.T, box *rig.Sandbox, size int, begin func(i int, c *rig.Conn)) []*rig.Conn {
 	var descriptors syscall.Rlimit
 	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors))
 	if descriptors.Cur < maxConnections+500 {
@@ -45,7 +45,7 @@ func fillSocket(c *rig.Conn) {
 }
 
 // awaitVerdict calls as a real client would, trying again while it is refused.
-func awaitVerdict(t *testing.T, box *rig.Site, token string) {
+func awaitVerdict(t *testing.T, box *rig.Sandbox, token string) {
 	began := time.Now()
 	for {
 		reply, err := box.Ask(auth(token))

@@ -20,7 +20,7 @@ func TestMain(m *testing.M) { rig.Main(m) }
 
 // A daemon is tokend under a supervisor.
 type daemon struct {
-	*rig.Site
+	*rig.Sandbox
 	t          *testing.T
 	supervisor *rig.Supervisor
 	process    *rig.Process
@@ -29,7 +29,7 @@ type daemon struct {
 
 // warmDaemon starts a daemon and gets its one token cached.
 func warmDaemon(t *testing.T) *daemon {
-	d := &daemon{Site: rig.TestSite(t), t: t}
+	d := &daemon{Sandbox: rig.TestSandbox(t), t: t}
 	d.token = d.run("create", "ci")
 	var err error
 	d.supervisor, err = rig.NewSupervisor(d.Socket)

@@ -30,7 +30,7 @@ type Reply struct {
 // Dial connects to address, and waits for room if a unix socket's backlog is full.
 func Dial(network, address string) (*Conn, error) {
 	conn, err := net.Dial(network, address)
-	for began := time.Now(); errors.Is(err, syscall.EAGAIN) && time.Since(began) < patience; {
+	for began := time.Now(); errors.Is(err, syscall.EAGAIN) && time.Since(began) < timeout; {
 		time.Sleep(time.Millisecond)
 		conn, err = net.Dial(network, address)
 	}
@@ -55,7 +55,7 @@ func Post(target, body string, headers ...string) string {
 
 // Send writes all of text.
 func (c *Conn) Send(text string) error {
-	if err := c.SetWriteDeadline(time.Now().Add(patience)); err != nil {
+	if err := c.SetWriteDeadline(time.Now().Add(timeout)); err != nil {
 		return err
 	}
 	_, err := io.WriteString(c, text)
@@ -64,7 +64,7 @@ func (c *Conn) Send(text string) error {
 
 // Receive reads the next reply. Its error is io.EOF if the connection ends cleanly first.
 func (c *Conn) Receive() (Reply, error) {
-	if err := c.SetReadDeadline(time.Now().Add(patience)); err != nil {
+	if err := c.SetReadDeadline(time.Now().Add(timeout)); err != nil {
 		return Reply{}, err
 	}
 	if _, err := c.replies.Peek(1); err != nil {
@@ -86,8 +86,8 @@ func (c *Conn) Ask(request string) (Reply, error) {
 	return c.Receive()
 }
 
-// Ask makes one request of the site's daemon, on a connection of its own.
-func (s *Site) Ask(request string) (Reply, error) {
+// Ask makes one request of the sandbox's daemon, on a connection of its own.
+func (s *Sandbox) Ask(request string) (Reply, error) {
 	c, err := Dial("unix", s.Socket)
 	if err != nil {
 		return Reply{}, err
@@ -97,7 +97,7 @@ func (s *Site) Ask(request string) (Reply, error) {
 }
 
 // Metrics returns the daemon's samples by name and labels, as /metrics spells them.
-func (s *Site) Metrics() (map[string]float64, error) {
+func (s *Sandbox) Metrics() (map[string]float64, error) {
 	reply, err := s.Ask(Request("GET /metrics"))
 	if err != nil {
 		return nil, err

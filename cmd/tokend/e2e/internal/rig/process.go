@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// patience bounds every wait for a program to start or stop.
-const patience = 30 * time.Second
+// timeout bounds every wait for a program to start or stop.
+const timeout = 30 * time.Second
 
 // A Process is a running program whose output goes to a file.
 type Process struct {
@@ -65,7 +65,7 @@ func (p *Process) Log() string {
 // WaitListening returns once address accepts a connection. It fails, with the
 // log, if the process exits first or takes too long.
 func (p *Process) WaitListening(network, address string) error {
-	deadline := time.After(patience)
+	deadline := time.After(timeout)
 	for {
 		conn, err := net.Dial(network, address)
 		if err == nil {
@@ -93,7 +93,7 @@ func (p *Process) Stop() error {
 	_ = p.Signal(syscall.SIGTERM) // fails only if the process is gone
 	select {
 	case <-p.exited:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		_ = syscall.Kill(-p.Pid(), syscall.SIGKILL)
 		<-p.exited
 	}

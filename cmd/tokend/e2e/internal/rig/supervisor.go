@@ -96,7 +96,7 @@ func (s *Supervisor) Stop(p *Process) error {
 }
 
 func (s *Supervisor) readUntil(last string) error {
-	if err := s.notify.SetReadDeadline(time.Now().Add(patience)); err != nil {
+	if err := s.notify.SetReadDeadline(time.Now().Add(timeout)); err != nil {
 		return err
 	}
 	text, control := make([]byte, 4096), make([]byte, syscall.CmsgSpace(4))

@@ -11,7 +11,7 @@ var buildDir string
 
 var buildOnce = sync.OnceValues(func() (string, error) { return Build(buildDir) })
 
-// Main is the TestMain of a package that uses [TestSite].
+// Main is the TestMain of a package that uses [TestSandbox].
 func Main(m *testing.M) {
 	var err error
 	if buildDir, err = os.MkdirTemp("", "tokend-build"); err == nil {
@@ -25,15 +25,15 @@ func Main(m *testing.M) {
 	m.Run()
 }
 
-// TestSite returns a site that is removed when the test ends. All share one binary.
-func TestSite(t testing.TB) *Site {
+// TestSandbox returns a sandbox that is removed when the test ends. All share one binary.
+func TestSandbox(t testing.TB) *Sandbox {
 	t.Helper()
 	binary, err := buildOnce()
 	Must(t, err)
 	dir, err := os.MkdirTemp("", "tokend") // t.TempDir can be too long for a socket
 	Must(t, err)
 	t.Cleanup(func() { Must(t, os.RemoveAll(dir)) })
-	return NewSite(binary, dir)
+	return NewSandbox(binary, dir)
 }
 
 // Must ends the test if there is an error.

@@ -21,8 +21,8 @@ func Build(dir string) (string, error) {
 	return binary, nil
 }
 
-// A Site is a tokend binary with a scratch store, socket and state folder.
-type Site struct {
+// A Sandbox is a tokend binary with a scratch store, socket and state directory.
+type Sandbox struct {
 	Binary   string
 	Dir      string
 	File     string
@@ -30,10 +30,10 @@ type Site struct {
 	StateDir string
 }
 
-// NewSite lays a site out in dir, which must be short enough to hold a unix
+// NewSandbox lays a sandbox out in dir, which must be short enough to hold a unix
 // socket. It creates nothing.
-func NewSite(binary, dir string) *Site {
-	return &Site{
+func NewSandbox(binary, dir string) *Sandbox {
+	return &Sandbox{
 		Binary:   binary,
 		Dir:      dir,
 		File:     filepath.Join(dir, "token.shadow"),
@@ -42,8 +42,8 @@ func NewSite(binary, dir string) *Site {
 	}
 }
 
-// Command returns a tokend command whose every path lies in the site.
-func (s *Site) Command(args ...string) *exec.Cmd {
+// Command returns a tokend command whose every path lies in the sandbox.
+func (s *Sandbox) Command(args ...string) *exec.Cmd {
 	cmd := exec.Command(s.Binary, args...)
 	cmd.Env = append(os.Environ(), "TOKEND_FILE="+s.File, "TOKEND_SOCKET="+s.Socket, "TOKEND_STATE_DIR="+s.StateDir, "TOKEND_JOURNAL_SOCKET=")
 	return cmd
@@ -51,7 +51,7 @@ func (s *Site) Command(args ...string) *exec.Cmd {
 
 // Run runs a verb and returns its stdout without the last newline. The error
 // wraps the *exec.ExitError and quotes stderr.
-func (s *Site) Run(stdin string, args ...string) (string, error) {
+func (s *Sandbox) Run(stdin string, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := s.Command(args...)
 	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &stderr
@@ -63,7 +63,7 @@ func (s *Site) Run(stdin string, args ...string) (string, error) {
 }
 
 // Serve starts the daemon and returns once its socket accepts connections.
-func (s *Site) Serve(flags ...string) (*Process, error) {
+func (s *Sandbox) Serve(flags ...string) (*Process, error) {
 	p, err := Start(s.Command(append([]string{"serve"}, flags...)...), filepath.Join(s.Dir, "tokend.log"))
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func (s *Site) Serve(flags ...string) (*Process, error) {
 }
 
 // Write replaces the store with text by a rename, as an outside program might.
-func (s *Site) Write(text string) error {
+func (s *Sandbox) Write(text string) error {
 	if err := os.WriteFile(s.File+".new", []byte(text), 0o600); err != nil {
 		return err
 	}
