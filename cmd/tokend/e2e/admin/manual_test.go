@@ -102,7 +102,7 @@ func TestTheExampleApplication(t *testing.T) {
 	const ada = "X-Forwarded-User: ada"
 	name := url.Values{"name": {"<b>laptop"}}
 	want(401, "POST /keys", name)
-	want(403, "POST /keys", name, ada, "Sec-Fetch-Sandbox: cross-box")
+	want(403, "POST /keys", name, ada, "Sec-Fetch-Site: cross-site")
 	key := "Authorization: Bearer " + tokenPattern.FindString(want(200, "POST /keys", name, ada))
 	if orders := want(200, "GET /api/orders", nil, key); orders != "the orders of cust-ada\n" {
 		t.Errorf("the key opens %q", orders)

@@ -30,7 +30,7 @@ type Sandbox struct {
 	StateDir string
 }
 
-// NewSandbox lays a sandbox out in dir, which must be short enough to hold a unix
+// NewSandbox names the paths in dir, which must be short enough to hold a unix
 // socket. It creates nothing.
 func NewSandbox(binary, dir string) *Sandbox {
 	return &Sandbox{
