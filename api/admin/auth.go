@@ -13,7 +13,7 @@ import (
 //
 // The issuer's address is that of the TCP connection. No header is trusted for it,
 // so over a unix socket the address is unknown.
-func (s *Server) authenticate(h http.Header, r *http.Request) (manage.Caller, *reply) {
+func (s *Server) authenticate(conn connection, h http.Header, r *http.Request) (manage.Caller, *reply) {
 	var credential wire.Credential
 	if values := r.Header.Values("Authorization"); len(values) == 1 {
 		credential = wire.ParseAuthorization([]byte(values[0]))
@@ -21,8 +21,8 @@ func (s *Server) authenticate(h http.Header, r *http.Request) (manage.Caller, *r
 	if credential.Basic { // a browser sends this by itself, whichever site asks it to
 		credential = wire.Credential{}
 	}
-	address := peerOf(r).Address().Addr()
-	verdict := s.verifier.Check(connectionOf(r).work, verifycache.Request{
+	address := conn.peer().Address().Addr()
+	verdict := s.verifier.Check(conn.work, verifycache.Request{
 		ID: string(credential.ID), Secret: credential.Secret, Whole: credential.Whole, Address: address, Issuer: true,
 	})
 

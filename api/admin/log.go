@@ -27,7 +27,7 @@ func (s *Server) logEdit(c *call, verb string, result manage.Result, err error) 
 	if hosts := unconfirmedHosts(err); hosts != nil {
 		attrs = append(attrs, slog.Any("unconfirmed", hosts))
 	}
-	s.audit.LogAttrs(context.Background(), slog.LevelInfo, "edit", append(attrs, peerOf(c.request).Attrs()...)...)
+	s.audit.LogAttrs(context.Background(), slog.LevelInfo, "edit", append(attrs, c.peer.Attrs()...)...)
 }
 
 func idList(key string, ids []string) slog.Attr {

@@ -14,6 +14,7 @@ info:
 
     No path is cleaned or redirected. An unknown path gets 404, and a method that
     a path does not take gets 405. Headers over 64 KiB get 431, with a text body.
+    A listener with too many connections answers 503, with `Retry-After`, whatever the request.
 security: [{issuer: []}]
 
 paths:
@@ -67,7 +68,7 @@ paths:
               schema: {$ref: "#/components/schemas/Problem"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/Wait"}
-        "503": {$ref: "#/components/responses/Unavailable"}
+        "503": {$ref: "#/components/responses/UnavailableOrNotSynced"}
     get:
       operationId: listTokens
       summary: List the tokens within reach, in id order
@@ -137,7 +138,7 @@ paths:
         "408": {$ref: "#/components/responses/TooSlow"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/Wait"}
-        "503": {$ref: "#/components/responses/Unavailable"}
+        "503": {$ref: "#/components/responses/UnavailableOrNotSynced"}
     delete:
       operationId: deleteToken
       summary: Remove a token
@@ -190,7 +191,7 @@ paths:
           content: *problem
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/Wait"}
-        "503": {$ref: "#/components/responses/Unavailable"}
+        "503": {$ref: "#/components/responses/UnavailableOrNotSynced"}
 
 components:
   securitySchemes:
@@ -258,6 +259,17 @@ components:
       description: The store cannot be read or written. The server's log has the cause.
       headers: *headers
       content: *problem
+    UnavailableOrNotSynced:
+      description: |
+        The store cannot be read or written. Or the edit was made, but a crash could
+        undo it; the reply then describes the token too, with any new secret.
+      headers: *headers
+      content:
+        application/json:
+          schema:
+            anyOf:
+              - {$ref: "#/components/schemas/Problem"}
+              - {allOf: [{$ref: "#/components/schemas/Token"}, {required: [error]}]}
 
   schemas:
     Scopes: {type: array, nullable: true, items: {type: string, pattern: "^[A-Za-z0-9._:-]{1,128}$"}}
@@ -307,6 +319,7 @@ components:
         meta: {$ref: "#/components/schemas/Meta"}
         token: {type: string, description: "The new secret, from a create or a rotation."}
         unconfirmed: {$ref: "#/components/schemas/Hosts"}
+        error: {type: string, description: Only in a 503.}
     PreviousSecret:
       description: An earlier secret that is still valid.
       type: object

@@ -16,6 +16,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3filter"
 	"github.com/getkin/kin-openapi/routers"
 
+	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -68,6 +69,10 @@ func TestOpenAPI(t *testing.T) {
 		want(202, operation, f.token, map[string]string{create: `{"id": "cust-1"}`}[operation])
 	}
 	confirm()
+	f.backend.failAfter(lockfile.ErrNotSynced)
+	for _, operation := range []string{create, update, rotate, remove} {
+		want(503, operation, f.token, map[string]string{create: `{"id": "cust-1"}`}[operation])
+	}
 
 	all := []string{create, list, get, update, rotate, remove}
 	ordinary := f.add(shadow.Token{ID: "ordinary"})

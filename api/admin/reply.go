@@ -41,9 +41,14 @@ func problem(status int, message string) reply {
 	return jsonReply(status, wire.Problem{Error: message})
 }
 
-// unavailable keeps cause for the log, since it may name entries out of reach.
+const notSynced = "the edit was made, but a crash could undo it; the server's log has the cause"
+
 func unavailable(cause error) reply {
-	r := problem(http.StatusServiceUnavailable, "the store cannot be used; the server's log has the cause")
+	return problem(http.StatusServiceUnavailable, "the store cannot be used; the server's log has the cause").causedBy(cause)
+}
+
+// causedBy keeps cause for the log alone, since it may name entries out of reach.
+func (r reply) causedBy(cause error) reply {
 	r.cause = cause
 	return r
 }
@@ -69,9 +74,7 @@ func failure(err error) reply {
 	case errors.Is(err, manage.ErrExists):
 		return problem(http.StatusConflict, "that id is taken")
 	case errors.Is(err, lockfile.ErrNotSynced):
-		r := problem(http.StatusServiceUnavailable, "the edit was made, but a crash could undo it; the server's log has the cause")
-		r.cause = err
-		return r
+		return problem(http.StatusServiceUnavailable, notSynced).causedBy(err)
 	}
 	return unavailable(err)
 }

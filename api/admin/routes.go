@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -21,9 +22,10 @@ const tokensPath = "/v1/tokens"
 // A call is a well-formed request from an issuer.
 type call struct {
 	params
-	request *http.Request
-	actor   string // the issuer's id
-	issuer  *manage.Issuer
+	ctx    context.Context
+	peer   transport.Peer
+	actor  string // the issuer's id
+	issuer *manage.Issuer
 }
 
 // An operation is one method of one path.
@@ -71,20 +73,21 @@ func route(u *url.URL) (operations map[string]operation, id string) {
 }
 
 func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
-	reply := s.answer(w, r)
+	conn := connectionOf(r)
+	reply := s.answer(conn, w, r)
 	if reply.status >= http.StatusBadRequest {
-		s.refusals.refused(peerOf(r), reply)
+		s.refusals.refused(conn.peer(), reply)
 	}
 	reply.send(w)
 }
 
 // answer takes a request through its checks, in order, and runs it.
-func (s *Server) answer(w http.ResponseWriter, r *http.Request) reply {
+func (s *Server) answer(conn connection, w http.ResponseWriter, r *http.Request) reply {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, transport.MaxBodyBytes))
 	if err != nil {
 		return unreadable(err)
 	}
-	defer connectionOf(r).markBusy()()
+	defer conn.markBusy()()
 
 	operations, id := route(r.URL)
 	op, allowed := operations[r.Method]
@@ -97,11 +100,11 @@ func (s *Server) answer(w http.ResponseWriter, r *http.Request) reply {
 		return problem(http.StatusMethodNotAllowed, "this path takes "+methods)
 	}
 
-	caller, refusal := s.authenticate(w.Header(), r)
+	caller, refusal := s.authenticate(conn, w.Header(), r)
 	if refusal != nil {
 		return *refusal
 	}
-	c := &call{params: params{id: id}, request: r, actor: caller.Entry.ID(), issuer: s.manager.As(caller)}
+	c := &call{params: params{id: id}, ctx: conn.work, peer: conn.peer(), actor: caller.Entry.ID(), issuer: s.manager.As(caller)}
 	if err := c.parse(op, r.URL.RawQuery, body); err != nil {
 		return problem(http.StatusBadRequest, err.Error()).to(c.actor)
 	}

@@ -178,7 +178,6 @@ func (s *Server) serveListener(ctx context.Context, l *transport.LimitListener) 
 		ReadTimeout: transport.IOTimeout,
 		IdleTimeout: transport.IdleTimeout,
 		ErrorLog:    log.New(s.refusals, "", 0),
-		BaseContext: func(net.Listener) context.Context { return work },
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			return context.WithValue(ctx, connectionKey{}, connection{c, l, work})
 		},
@@ -206,24 +205,3 @@ func (s *Server) serveListener(ctx context.Context, l *transport.LimitListener) 
 // Reload reads the TLS certificate again. If that fails, the old one stays in
 // use. It is safe to call while the server serves. An edit to the store needs no reload.
 func (s *Server) Reload() error { return s.certificate.Reload() }
-
-// A connection is what a request arrived on.
-type connection struct {
-	net.Conn
-	listener *transport.LimitListener
-	// work outlasts a client that hangs up. It ends only with the server.
-	work context.Context
-}
-
-type connectionKey struct{}
-
-func connectionOf(r *http.Request) connection { return r.Context().Value(connectionKey{}).(connection) }
-
-func peerOf(r *http.Request) transport.Peer { return transport.PeerOf(connectionOf(r).Conn) }
-
-// markBusy exempts the connection from eviction until done is called. That must
-// not cover any time in which the server waits for the client.
-func (c connection) markBusy() (done func()) {
-	c.listener.ConnState(c.Conn, http.StateActive)
-	return func() { c.listener.ConnState(c.Conn, http.StateIdle) }
-}

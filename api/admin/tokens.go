@@ -14,11 +14,8 @@ import (
 // a reply within the megabyte that the Go client reads.
 const maxPageBytes = 256 << 10
 
-// A create or rotation that still waits when its client hangs up is dropped,
-// since nobody would get the secret. A change or delete may revoke, so it goes on.
-
 func (s *Server) create(c *call) reply {
-	result, err := c.issuer.Create(c.request.Context(), c.id, c.fields)
+	result, err := c.issuer.Create(c.ctx, c.id, c.fields)
 	s.logEdit(c, "create", result, err)
 	r := edited(http.StatusCreated, result, err, nil) // any use on record is that of an earlier token
 	if r.status == http.StatusCreated {
@@ -28,19 +25,19 @@ func (s *Server) create(c *call) reply {
 }
 
 func (s *Server) rotate(c *call) reply {
-	result, err := c.issuer.Rotate(c.request.Context(), c.id, c.grace)
+	result, err := c.issuer.Rotate(c.ctx, c.id, c.grace)
 	s.logEdit(c, "rotate", result, err)
 	return edited(http.StatusOK, result, err, s.history.get())
 }
 
 func (s *Server) update(c *call) reply {
-	result, err := c.issuer.Set(connectionOf(c.request).work, c.id, c.fields)
+	result, err := c.issuer.Set(c.ctx, c.id, c.fields)
 	s.logEdit(c, "set", result, err)
 	return edited(http.StatusOK, result, err, s.history.get())
 }
 
 func (s *Server) delete(c *call) reply {
-	result, err := c.issuer.Delete(connectionOf(c.request).work, c.id)
+	result, err := c.issuer.Delete(c.ctx, c.id)
 	s.logEdit(c, "delete", result, err)
 	// This also holds for a missing id. Its 404 would end a caller's retries
 	// while a host still accepts the token.
@@ -53,18 +50,23 @@ func (s *Server) delete(c *call) reply {
 	return reply{status: http.StatusNoContent}
 }
 
-// edited answers an edit that leaves an entry.
+// edited answers an edit that leaves an entry. A secret that is stored goes to the
+// caller whatever else has failed, since a rotation has ended the old one.
 func edited(status int, result manage.Result, err error, history *api.LastUse) reply {
-	hosts := unconfirmedHosts(err)
-	switch {
-	case result.Stored && hosts != nil:
-		status = http.StatusAccepted
-	case err != nil:
+	if !result.Stored {
 		return failure(err)
 	}
-	return jsonReply(status, wire.EditedToken{
-		Token: api.DescribeToken(result.Entry, history, time.Now()), Secret: string(result.Secret), Unconfirmed: hosts,
-	})
+	body := wire.EditedToken{
+		Token: api.DescribeToken(result.Entry, history, time.Now()), Secret: string(result.Secret), Unconfirmed: unconfirmedHosts(err),
+	}
+	switch {
+	case body.Unconfirmed != nil:
+		return jsonReply(http.StatusAccepted, body)
+	case err != nil:
+		body.Error = notSynced
+		return jsonReply(http.StatusServiceUnavailable, body).causedBy(err)
+	}
+	return jsonReply(status, body)
 }
 
 func unconfirmedHosts(err error) []string {
@@ -75,7 +77,7 @@ func unconfirmedHosts(err error) []string {
 }
 
 func (s *Server) get(c *call) reply {
-	e, err := c.issuer.Get(connectionOf(c.request).work, c.id)
+	e, err := c.issuer.Get(c.ctx, c.id)
 	if err != nil {
 		return failure(err)
 	}
@@ -83,7 +85,7 @@ func (s *Server) get(c *call) reply {
 }
 
 func (s *Server) list(c *call) reply {
-	entries, next, err := c.issuer.List(connectionOf(c.request).work, c.page)
+	entries, next, err := c.issuer.List(c.ctx, c.page)
 	if err != nil {
 		return failure(err)
 	}

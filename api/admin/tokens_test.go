@@ -204,16 +204,19 @@ func TestUnconfirmedEditsGet202(t *testing.T) {
 	}
 }
 
-func TestAnEditThatMayNotLastIsNotAcknowledged(t *testing.T) {
+func TestAnEditThatMayNotLastFailsAndGivesItsSecret(t *testing.T) {
 	f := newFixture(t)
 	f.add(shadow.Token{ID: "cust-1"})
 	f.backend.failAfter(fmt.Errorf("%w: input/output error", lockfile.ErrNotSynced))
-	if r := f.want(503, "POST /v1/tokens", ""); r.field("token") != "" {
-		t.Errorf("a 503 holds a token: %s", r.body)
+	f.wantVerdict(verifycache.Accepted, f.want(503, "POST /v1/tokens", "").field("token"))
+	rotated, err := f.client().Rotate(t.Context(), "cust-1", 0)
+	if message := wantStatus(t, 503, err).Message; !strings.Contains(message, "a crash could undo it") {
+		t.Errorf("the error is %q", message)
 	}
+	f.wantVerdict(verifycache.Accepted, rotated.Secret)
 	f.want(503, "DELETE /v1/tokens/cust-1", "")
-	if lines := f.log.lines("msg=edit"); len(lines) != 2 {
-		t.Errorf("both edits are in the store, but the log has %q", lines)
+	if lines := f.log.lines("msg=edit"); len(lines) != 3 {
+		t.Errorf("three edits are in the store, but the log has %q", lines)
 	}
 }
 

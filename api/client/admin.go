@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,7 +45,9 @@ type Token = wire.Token
 // An IssuedToken is a token with the secret that it was just given.
 type IssuedToken struct {
 	Token
-	// Secret is the text for the token's holder. It cannot be read again.
+	// Secret is the text for the token's holder. It cannot be read again. It is set
+	// whenever the server has stored it: also with an [*UnconfirmedError], and with
+	// the 503 of an edit that a crash could undo.
 	Secret string
 	// Unconfirmed names the hosts of a fleet that may not accept it yet.
 	Unconfirmed []string
@@ -82,25 +85,20 @@ func (a *Admin) Create(ctx context.Context, id string, fields TokenFields) (Issu
 	return a.issue(ctx, "/v1/tokens", body, http.StatusCreated)
 }
 
-// Rotate gives a token a new secret. The old one stays valid for grace. With an
-// [*UnconfirmedError] the result is valid too, and holds the only copy of the secret.
+// Rotate gives a token a new secret. The old one stays valid for grace. Look at
+// the result's Secret even after an error: if it is set, it is the only copy.
 func (a *Admin) Rotate(ctx context.Context, id string, grace time.Duration) (IssuedToken, error) {
 	issued, err := a.issue(ctx, wire.TokenPath(id)+"/rotate", fmt.Appendf(nil, `{"grace":%q}`, grace), http.StatusOK)
-	if err != nil {
-		return IssuedToken{}, err
-	}
-	return issued, unconfirmed(issued.Unconfirmed)
+	return issued, cmp.Or(err, unconfirmed(issued.Unconfirmed))
 }
 
 func (a *Admin) issue(ctx context.Context, path string, body []byte, status int) (IssuedToken, error) {
 	var edited wire.EditedToken
-	if err := a.call(ctx, http.MethodPost, path, body, status, &edited); err != nil {
-		return IssuedToken{}, err
-	}
+	err := a.call(ctx, http.MethodPost, path, body, status, &edited)
 	if edited.Secret == "" {
-		return IssuedToken{}, a.client.unexpected(reply{status: status})
+		return IssuedToken{}, cmp.Or(err, a.client.unexpected(reply{status: status}))
 	}
-	return IssuedToken{edited.Token, edited.Secret, edited.Unconfirmed}, nil
+	return IssuedToken{edited.Token, edited.Secret, edited.Unconfirmed}, err
 }
 
 // Update sets the fields that are not nil. With an [*UnconfirmedError] the result is valid too.
@@ -200,6 +198,7 @@ func (a *Admin) call(ctx context.Context, method, target string, body []byte, wa
 		if r.status == http.StatusNotFound && problem.Error != wire.NoSuchToken {
 			break // such as the verifying daemon's 404, which must not pass for a token that is gone
 		}
+		_ = json.Unmarshal(r.body, result)                      // a 503 may hold a new token
 		seconds, _ := strconv.Atoi(r.header.Get("Retry-After")) // zero if there is none
 		return &AdminError{Status: r.status, Message: problem.Error, RetryAfter: time.Duration(seconds) * time.Second}
 	}

@@ -52,6 +52,7 @@ type EditedToken struct {
 	Token
 	Secret      string   `json:"token,omitempty"`       // from a create or a rotation
 	Unconfirmed []string `json:"unconfirmed,omitempty"` // with status 202
+	Error       string   `json:"error,omitempty"`       // with status 503, if the edit may not survive a crash
 }
 
 // Unconfirmed answers a delete that some hosts of a fleet have not confirmed.
