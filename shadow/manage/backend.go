@@ -43,7 +43,17 @@ func File(path string) Backend { return file{shadow.NewEditor(path)} }
 
 type file struct{ editor *shadow.Editor }
 
-func (f file) Read(context.Context) (*shadow.Snapshot, error) { return f.editor.Read() }
+// Read refuses a mirror as Edit does, since only its fleet knows the tokens as they are now.
+func (f file) Read(context.Context) (*shadow.Snapshot, error) {
+	s, err := f.editor.Read()
+	if err != nil {
+		return nil, err
+	}
+	if _, isMirror := s.Mirror(); isMirror {
+		return nil, shadow.ErrMirror
+	}
+	return s, nil
+}
 
 func (f file) Edit(ctx context.Context, o EditOptions, change func(*shadow.Draft) error) error {
 	if o.Create {

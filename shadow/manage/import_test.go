@@ -125,6 +125,18 @@ func TestDryRunWritesNothing(t *testing.T) {
 	}
 }
 
+func TestDryRunRefusesAMirrorAsTheImportDoes(t *testing.T) {
+	s := newStore(t)
+	if err := os.WriteFile(s.path, must(os.ReadFile("../testdata/version2.shadow")), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, dryRun := range []bool{true, false} {
+		if _, err := s.merge(ImportOptions{DryRun: dryRun}, plain("new", "one")); !errors.Is(err, shadow.ErrMirror) {
+			t.Errorf("dry run %v: got %v", dryRun, err)
+		}
+	}
+}
+
 func forbid(t *testing.T, forbidden string) func(string, int) func() {
 	return func(task string, _ int) func() {
 		if task == forbidden {
