@@ -3,7 +3,6 @@ package shadow
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -79,41 +78,6 @@ func (d *Draft) Entry(id string) *Entry {
 		return withConflict(e, d.holdersIn(d.after))
 	}
 	return nil
-}
-
-// From yields the entries as they now stand, as [Snapshot.From] does.
-func (d *Draft) From(id string) iter.Seq[*Entry] {
-	return func(yield func(*Entry) bool) {
-		edited := slices.AppendSeq(slices.Collect(maps.Keys(d.checked)), maps.Keys(d.unchecked))
-		slices.Sort(edited)
-		first, _ := slices.BinarySearch(edited, id)
-		edited = slices.Compact(edited[first:])
-		yieldID := func(id string) bool {
-			e := d.Entry(id)
-			return e == nil || yield(e)
-		}
-		for e := range d.base.From(id) {
-			for ; len(edited) > 0 && edited[0] < e.id; edited = edited[1:] {
-				if !yieldID(edited[0]) {
-					return
-				}
-			}
-			switch {
-			case len(edited) > 0 && edited[0] == e.id: // the next round yields it
-			case e.conflict != nil || len(d.unchecked) > 0:
-				if !yieldID(e.id) {
-					return
-				}
-			case !yield(e):
-				return
-			}
-		}
-		for _, id := range edited {
-			if !yieldID(id) {
-				return
-			}
-		}
-	}
 }
 
 // Get returns a token to change and [Draft.Put] back. It refuses an entry that

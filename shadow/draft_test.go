@@ -129,13 +129,15 @@ func TestEditsInOneDraftFailOneByOne(t *testing.T) {
 		{changing("e", disable), nil, "a b e f"},
 	} {
 		_, err := try(d, step.change)
-		if got := ids(d.From("")); !errors.Is(err, step.want) || got != step.ids {
+		now, snapshotErr := d.Snapshot()
+		must(t, snapshotErr)
+		if got := ids(now.All()); !errors.Is(err, step.want) || got != step.ids {
 			t.Fatalf("step %d left %q, %v; want %q, %v", i, got, err, step.ids, step.want)
 		}
 	}
 	after, err := d.Snapshot()
 	must(t, err)
-	if got := ids(after.From("aa")) + ", " + ids(d.From("c")) + ", " + ids(base.All()); got != "b e f, e f, a c e" || !after.ByID("e").Disabled() {
+	if got := ids(after.From("aa")) + ", " + ids(after.From("e")) + ", " + ids(base.All()); got != "b e f, e f, a c e" || !after.ByID("e").Disabled() {
 		t.Errorf("got %s", got)
 	}
 }

@@ -86,11 +86,11 @@ func explainUnused(history *api.LastUse, err error, untracked int) {
 type listReport []tokenReport
 
 func (r listReport) rows() [][]string {
-	rows := [][]string{{"ID", "STATE", "SCOPES", "SCHEME", "EXPIRES", "USES", "LAST USED", "TRACKED SINCE", "COMMENT"}}
+	rows := [][]string{{"ID", "STATE", "SCOPES", "SCHEME", "EXPIRES", "LAST USED", "TRACKED SINCE", "USES", "COMMENT"}}
 	for _, t := range r {
 		rows = append(rows, []string{
 			t.ID, t.State, cmp.Or(strings.Join(t.Scopes, ","), "-"), cmp.Or(t.Scheme, "-"),
-			timeOr(t.Expires, "never"), t.usesOr("-"), t.lastUse(t.LastUsed), timeOr(t.TrackedSince, "-"), t.Comment,
+			timeOr(t.Expires, "never"), t.lastUse(t.LastUsed), timeOr(t.TrackedSince, "-"), t.usesOr("-"), t.Comment,
 		})
 	}
 	return rows

@@ -78,8 +78,12 @@ func (b *bench) apiCreates(ctx context.Context) ([]row, error) {
 // removeIssued brings the store back to its size, and checks that it held every token created.
 func removeIssued(ctx context.Context, file string, created int) error {
 	return shadow.Edit(ctx, file, func(d *shadow.Draft) error {
+		store, err := d.Snapshot()
+		if err != nil {
+			return err
+		}
 		var ids []string
-		for e := range d.From(issuedPrefix) {
+		for e := range store.From(issuedPrefix) {
 			if !strings.HasPrefix(e.ID(), issuedPrefix) {
 				break
 			}
