@@ -14,6 +14,9 @@ import (
 // separators holds every character but letters and digits that a header's name may have.
 const separators = "-_.~!#$%&'*+^`|"
 
+// gitAgent makes the examples ask for another challenge.
+const gitAgent = "User-Agent: git/2.39.5"
+
 func TestClientCannotChooseItsIdentity(t *testing.T) {
 	forgeries := [][]string{
 		{"x-token-id: forged", "X-TOKEN-ID: forged", "x-token-scopes: forged", "X-TOKEN-SCOPES: forged", "x~token~id: forged"},
@@ -56,6 +59,9 @@ func TestClientCannotChooseItsScopes(t *testing.T) {
 		}
 		for _, header := range []string{"X-Forwarded-Uri", "X-Original-Uri", "X-Forwarded-Prefix", "X-Replaced-Path"} {
 			s.wantBlocked(s.proxy.get(t, "/admin", bearer(s.plain), header+": /public/"), 403)
+		}
+		for _, header := range []string{gitAgent, "Origin: " + appOrigin, "Upgrade: websocket"} {
+			s.wantBlocked(s.proxy.get(t, "/admin", bearer(s.plain), header), 403)
 		}
 		for _, method := range []string{"HEAD", "POST", "OPTIONS", "DELETE", "PROPFIND"} {
 			s.wantBlocked(s.proxy.send(t, method, "/admin", "", bearer(s.plain), contentLength("")), 403)

@@ -48,6 +48,7 @@ func TestScopeSetting(t *testing.T) {
 			s.wantForwarded(s.proxy.get(t, target, bearer(s.admin)), "root", "admin read")
 			s.wantRefused(s.proxy.get(t, target, bearer(reader)), 403, "scope")
 			s.wantRefused(s.proxy.get(t, target, bearer(s.plain)), 403, "scope")
+			s.wantRefused(s.proxy.get(t, target, bearer(s.plain), gitAgent), 403, "scope")
 		}
 	})
 }
