@@ -131,3 +131,23 @@ func TestCORSSetting(t *testing.T) {
 		s.proxy.get(t, "/", origin, bearer(s.plain)).want(t, 200).wantOrigin(t, appOrigin)
 	})
 }
+
+// Each of these settings, made for other sites, would let a request or a forged header through.
+func TestNginxInheritsNothingUnsafe(t *testing.T) {
+	const upstream, inherited = "upstream tokend {", `
+		satisfy any; allow 127.0.0.1; deny all;
+		underscores_in_headers on; ignore_invalid_headers off;
+		proxy_cache_path cache keys_zone=all:1m; proxy_cache all; proxy_cache_valid 1h; proxy_ignore_headers Cache-Control;
+		proxy_intercept_errors on;
+	`
+	each(t, only(allConfigs, "nginx"), func(t *testing.T, c config) {
+		s := newStack(t, c, upstream, inherited+upstream)
+		s.wantForwarded(s.proxy.get(t, "/", "X_Token_Id: forged", "X~Token~Id: forged", bearer(s.plain)), "plain", "-")
+		s.wantRefused(s.proxy.get(t, "/"), 401, "invalid")
+
+		s.setService(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "not yours", http.StatusForbidden) })
+		if body := s.proxy.get(t, "/", bearer(s.plain)).want(t, 403).body; body != "not yours\n" {
+			t.Errorf("the service's own refusal became %q", body)
+		}
+	})
+}
