@@ -8,6 +8,9 @@ import (
 	"unicode/utf8"
 )
 
+// shortestToken is the least length of a generated or foreign token.
+const shortestToken = 20
+
 // A Credential is what a header says, before the store is consulted. Its fields
 // are those of a verifycache.Request, and may share memory with the header. The
 // zero Credential stands for a malformed header, and matches no token.
@@ -146,6 +149,8 @@ func Same(authorization, apiKey Credential) (c Credential, same bool) {
 	a.Whole, key.Whole = nil, nil
 	switch {
 	case len(key.ID) == 0:
+		// The password is the credential, so a name that could be another token is an id.
+		a.Basic = a.Basic && len(a.ID) < shortestToken
 		return a, true
 	case len(a.ID) == 0:
 		return key, true

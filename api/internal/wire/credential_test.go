@@ -116,6 +116,7 @@ func TestSame(t *testing.T) {
 		{"Token a:b", "a:b", alone("a:b")},
 		{"Bearer ci:a:b", "a:b", exact("ci", "a:b")},
 		{basic("oauth2:T"), "T", named("oauth2", "T")},
+		{basic("shop_live_0123456789:T"), "T", exact("shop_live_0123456789", "T")},
 		{basic("ci:T"), "ci:T", named("ci", "T")},
 		{basic("T:x-oauth-basic"), "T", alone("T")},
 		{"Bearer T", "U", malformed},
