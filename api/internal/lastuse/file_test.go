@@ -62,13 +62,35 @@ func TestUsesAreCountedExactly(t *testing.T) {
 	h.run(time.Second)
 	h.expectUses("ci", callers*each+1)
 
-	h.crash()
-	h.start()
-	h.expectUses("ci", callers*each+1)
 	h.delete("ci")
 	h.Touch("ci", h.create("ci"))
 	h.run(time.Second)
 	h.expectUses("ci", 1)
+}
+
+func TestUsesStartAgainWithTracking(t *testing.T) {
+	for name, interrupt := range map[string]func(*host){
+		"crash":     func(h *host) { h.crash(); h.start() },
+		"long stop": func(h *host) { h.restartAfter(longestPause + time.Second) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t)
+			key := h.create("ci")
+			h.start()
+			h.Touch("ci", key)
+			h.run(saveInterval)
+			h.expectUses("ci", 1)
+			before := h.saved().Tokens["ci"]
+
+			interrupt(h)
+			if use := h.saved().Tokens["ci"]; use.Uses != 0 || !use.Since.After(use.Last) || !use.Last.Equal(before.Last) {
+				t.Errorf("%+v became %+v, want the same last use, a later start and no uses", before, use)
+			}
+			h.Touch("ci", key)
+			h.run(saveInterval)
+			h.expectUses("ci", 1)
+		})
+	}
 }
 
 func (h *host) expectUses(id string, want uint64) {

@@ -46,7 +46,7 @@ type Use struct {
 	Since time.Time `json:"since"`
 	// Last is the last acceptance of any secret, be it one that has since ended.
 	Last time.Time `json:"last,omitzero"`
-	// Uses counts the acceptances. When tracking begins again it keeps its value.
+	// Uses counts the acceptances from Since on.
 	Uses uint64 `json:"uses,omitzero"`
 	// Secrets has the secrets that have been accepted, and were live at the latest use.
 	Secrets []SecretUse `json:"secrets,omitempty"`

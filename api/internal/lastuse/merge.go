@@ -113,7 +113,7 @@ func (m *merge) update(entry *shadow.Entry, text jsontext.Value) (jsontext.Value
 			return nil, err
 		}
 		if t.restarted {
-			use.Since = t.unlistedSince
+			use.Since, use.Uses = t.unlistedSince, 0
 		}
 		if t.resumed {
 			use = use.from(entry.Token().Created, t.history.Saved)
