@@ -4,37 +4,38 @@
 #   the rest     any token
 
 http:
+  # These take every host. Next to other sites, start each rule with Host(`api.example.com`) &&
   routers:
     # Refuse a path that the service might read as a different one. Traefik
     # has already decoded all but the reserved characters. Also refuse an
     # upgrade to HTTP/2, which would carry requests that are not checked.
-    ambiguous:
+    tokend-ambiguous:
       priority: 40
-      rule: 'PathRegexp(`(?i)//|/\.(\.|/|$)|[;\x5c\x00-\x1f]|%(2[5f]|3b)`) || HeaderRegexp(`Upgrade`, `(?i)h2`)'
+      rule: '(PathRegexp(`(?i)//|/\.(\.|/|$)|[;\x5c\x00-\x1f]|%(2[5f]|3b)`) || HeaderRegexp(`Upgrade`, `(?i)h2`))'
       entryPoints: [web]
-      middlewares: [refuse]
+      middlewares: [tokend-refuse]
       service: noop@internal
-    admin:
+    tokend-admin:
       priority: 30
       rule: 'PathRegexp(`(?i)^/admin`)'
       entryPoints: [web]
-      middlewares: [cors, tokend-admin, drop-credential]
-      service: guarded
-    open:
+      middlewares: [tokend-cors, tokend-admin, tokend-drop-credential]
+      service: tokend-guarded
+    tokend-open:
       priority: 20
       rule: 'PathPrefix(`/public/`)'
       entryPoints: [web]
-      middlewares: [cors, drop-identity, drop-credential]
-      service: guarded
-    rest:
+      middlewares: [tokend-cors, tokend-drop-identity, tokend-drop-credential]
+      service: tokend-guarded
+    tokend-rest:
       priority: 10
       rule: 'PathPrefix(`/`)'
       entryPoints: [web]
-      middlewares: [cors, tokend, drop-credential]
-      service: guarded
+      middlewares: [tokend-cors, tokend, tokend-drop-credential]
+      service: tokend-guarded
 
   middlewares:
-    cors:
+    tokend-cors:
       headers:
         # CORS: the origins whose web pages may call the service.
         accessControlAllowOriginList: [https://app.example.invalid]
@@ -58,7 +59,7 @@ http:
 
     # On an open path nothing replaces the identity headers, so this lists every
     # spelling of them. An empty value removes a header.
-    drop-identity:
+    tokend-drop-identity:
       headers:
         customRequestHeaders:
           # {{$marks := splitList "" "-_.~!#$%&'*+^`|"}}{{range $a := $marks}}{{range $b := $marks}}
@@ -68,12 +69,12 @@ http:
           # {{end}}{{end}}
 
     # No client has this address.
-    refuse:
+    tokend-refuse:
       ipAllowList:
         sourceRange: [0.0.0.0/32]
         rejectStatusCode: 400
 
-    drop-credential:
+    tokend-drop-credential:
       headers:
         customRequestHeaders:
           X-Token-Expires: ""
@@ -81,7 +82,7 @@ http:
           Authorization: ""  # LOGIN: remove, and add &header=X-Api-Key to each address
 
   services:
-    guarded:
+    tokend-guarded:
       loadBalancer:
         servers:
           - url: http://127.0.0.1:3000

@@ -4,16 +4,17 @@
 # The settings are marked SCOPE, CORS and LOGIN.
 
 http:
+  # This takes every host. Next to other sites, start the rule with Host(`api.example.com`) &&
   routers:
-    guarded:
+    tokend-guarded:
       # An upgrade to HTTP/2 would carry requests that are not checked.
       rule: 'PathPrefix(`/`) && !HeaderRegexp(`Upgrade`, `(?i)h2`)'
       entryPoints: [web]
-      middlewares: [cors, tokend, drop-credential]
-      service: guarded
+      middlewares: [tokend-cors, tokend, tokend-drop-credential]
+      service: tokend-guarded
 
   middlewares:
-    cors:
+    tokend-cors:
       headers:
         # CORS: the origins whose web pages may call the service.
         accessControlAllowOriginList: [https://app.example.invalid]
@@ -31,7 +32,7 @@ http:
         trustForwardHeader: false
         maxResponseBodySize: 4096
 
-    drop-credential:
+    tokend-drop-credential:
       headers:
         customRequestHeaders:
           X-Token-Expires: ""
@@ -39,7 +40,7 @@ http:
           Authorization: ""  # LOGIN: remove, and add &header=X-Api-Key at SCOPE
 
   services:
-    guarded:
+    tokend-guarded:
       loadBalancer:
         servers:
           - url: http://127.0.0.1:3000

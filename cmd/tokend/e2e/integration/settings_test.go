@@ -151,3 +151,16 @@ func TestNginxInheritsNothingUnsafe(t *testing.T) {
 		}
 	})
 }
+
+// A rule without a host would outrank another site's, since it is longer.
+func TestTraefikLeavesOtherHostsAlone(t *testing.T) {
+	each(t, only(allConfigs, "traefik"), func(t *testing.T, c config) {
+		s := newStack(t, c, "rule: '", "rule: 'Host(`service.example`) && ")
+		s.wantForwarded(s.proxy.get(t, "/", bearer(s.plain)), "plain", "-")
+		for _, header := range []string{"Accept: */*", "Upgrade: h2c"} {
+			for _, path := range []string{"/", "/admin", "/public/", "/a;b"} {
+				s.wantBlocked(s.proxy.get(t, "http://blog.example"+path, bearer(s.admin), header), 404)
+			}
+		}
+	})
+}
