@@ -50,6 +50,7 @@ func TestNoStaleAcceptUnderFaults(t *testing.T) {
 				working.Go(func() { w.keepAsking(ctx, h) })
 			}
 			random := rand.New(rand.NewPCG(seed, 0))
+			w.waitForRevocations()
 			for round := 0; round < rounds && !t.Failed(); round++ {
 				w.suffer(random)
 			}
@@ -70,7 +71,7 @@ type world struct {
 	hostCut   [3]atomic.Bool
 	memberCut [3]atomic.Bool
 	kept      string   // a token that is never revoked
-	oldFiles  []string // the store as it once was, version 1 first
+	oldFiles  []string // the store as it once was, from version 1 and the first mirror on
 
 	mu      sync.Mutex
 	live    []liveToken // which every host has accepted, or would have
@@ -128,6 +129,7 @@ func newWorld(t *testing.T, leased bool) *world {
 			flags = []string{"--lease", "5s"}
 		}
 		h.enter("init", strings.Join(urls, ","), flags...)
+		w.oldFiles = append(w.oldFiles, h.text())
 	}
 	return w
 }
@@ -154,15 +156,23 @@ func (w *world) faults(random *rand.Rand) []fault {
 		func(i int) func() { return cut(&w.memberCut[i]) },
 		func(int) func() { w.compact(); return w.compact },
 		func(i int) func() {
-			// Only a lease protects against an old mirror. The last one is the hardest to tell from the current.
-			w.oldFiles = append(w.oldFiles, w.hosts[i].text())
-			first, last := w.oldFiles[random.IntN(len(w.oldFiles))], w.oldFiles[len(w.oldFiles)-1]
-			if !w.leased {
+			if !w.leased { // only a lease protects against an old store
 				return func() {}
 			}
-			rig.Must(w.t, w.hosts[i].Write(first))
-			return func() { rig.Must(w.t, w.hosts[i].Write(last)) }
+			w.oldFiles = append(w.oldFiles, w.hosts[i].text())
+			w.putBack(w.hosts[i], w.oldFiles[0])
+			w.putBack(w.hosts[i], w.oldFiles[1])
+			another := w.oldFiles[random.IntN(len(w.oldFiles))]
+			return func() { w.putBack(w.hosts[i], another) }
 		},
+	}
+}
+
+// putBack asks at once, since sync soon replaces the file.
+func (w *world) putBack(h *host, old string) {
+	rig.Must(w.t, h.Write(old))
+	for _, secret := range w.confirmed() {
+		w.ask(h, secret)
 	}
 }
 
@@ -189,9 +199,13 @@ func (w *world) suffer(random *rand.Rand) {
 			time.Sleep(time.Duration(random.IntN(4000)) * time.Millisecond)
 			repair()
 		}
-		enough := len(w.confirmed()) + 6
-		eventually(w.t, "revocations are confirmed again", func() bool { return len(w.confirmed()) >= enough || w.t.Failed() })
+		w.waitForRevocations()
 	}
+}
+
+func (w *world) waitForRevocations() {
+	enough := len(w.confirmed()) + 6
+	eventually(w.t, "revocations are confirmed", func() bool { return len(w.confirmed()) >= enough || w.t.Failed() })
 }
 
 func (w *world) confirmed() []string {
