@@ -40,7 +40,7 @@ func (h handler) Reject(request *transport.Request, reply *transport.Reply, stat
 }
 
 func (h handler) Dropped(from transport.Peer, cause string) {
-	h.refusals.dropped(peer{Peer: from}, cause)
+	h.refusals.Dropped(from, cause)
 }
 
 // A batch answers the requests that share one stat of the store. One goroutine
@@ -79,7 +79,7 @@ func (s *Server) check(c call, request verifycache.Request, cause string) (verdi
 	}
 	s.metrics.count(verdict.Reason)
 	if !verdict.Accepted() {
-		s.refusals.refused(peer{c.Peer, request.Address}, verdict, cause)
+		s.logRefused(peer{c.Peer, request.Address}, verdict, cause)
 		c.reply.Delay = s.pace(verdict.Reason)
 	} else if s.lastUse != nil {
 		s.lastUse.Touch(verdict.Entry.ID(), verdict.Key)

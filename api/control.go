@@ -100,7 +100,7 @@ func (s *Server) requireOwner(c call, command, action string) (uid uint32, pid i
 	from := s.peerOf(c)
 	uid, pid, known := from.Credentials()
 	if ok = known && (uid == 0 || int(uid) == os.Geteuid()); !ok {
-		s.refusals.denied(from, command)
+		s.logDenied(from, command)
 		writeJSON(c, http.StatusForbidden, wire.Problem{Error: "only root and the daemon's own user may " + action})
 	}
 	return uid, pid, ok

@@ -71,7 +71,7 @@ func (s *Server) route(c call) bool {
 
 // reject answers a request that is itself at fault. No credential is verified.
 func (s *Server) reject(c call, status int, cause string) {
-	s.refusals.rejected(s.peerOf(c), status)
+	s.logRejected(s.peerOf(c), status)
 	writeJSON(c, status, wire.Problem{Error: cause})
 }
 

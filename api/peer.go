@@ -16,12 +16,12 @@ type peer struct {
 
 func (s *Server) peerOf(c call) peer { return peer{c.Peer, s.clientAddress(c.Request)} }
 
-func (p peer) attrs() []slog.Attr {
-	attrs := p.Attrs()
+// withClient returns the client's address, if it is known, and then attr.
+func (p peer) withClient(attr slog.Attr) []slog.Attr {
 	if p.client.IsValid() {
-		attrs = append(attrs, slog.String("client", p.client.String()))
+		return []slog.Attr{slog.String("client", p.client.String()), attr}
 	}
-	return attrs
+	return []slog.Attr{attr}
 }
 
 // clientAddress returns the last address in [Config.ClientAddressHeader], which

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/tokend/tokend/api/internal/lastuse"
+	"github.com/tokend/tokend/api/internal/refusals"
 	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
@@ -28,7 +29,7 @@ type Server struct {
 	store    *shadow.Store
 	verifier *verifycache.Verifier
 	metrics  *metrics
-	refusals *refusalLog
+	refusals *refusals.Log
 	lastUse  *lastuse.Tracker // nil without a state directory
 
 	logBuffer *LogBuffer // beneath log
@@ -67,7 +68,7 @@ func newServer(store *shadow.Store, config Config) *Server {
 	}
 	s.log = slog.New(s.logBuffer)
 	s.promptBusy = rate.NewLimiter(promptBusyPerSecond, promptBusyBurst)
-	s.refusals = newRefusalLog(s.log)
+	s.refusals = refusals.NewLog(s.log)
 	s.metrics = newMetrics(s)
 	options := config.Verifier
 	options.OnHash = func(scheme string, took time.Duration) {
@@ -91,7 +92,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		s.lastUse, stop = lastuse.Start(s.config.StateDir, s.store, s.log)
 		defer stop()
 	}
-	defer s.refusals.start()()
+	defer s.refusals.ReportLeftOut()
 
 	for _, l := range s.listeners {
 		s.log.Info("listening", "address", l.Addr().String(), "serves", roleNames[l.Role])

@@ -76,7 +76,7 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	conn := connectionOf(r)
 	reply := s.answer(conn, w, r)
 	if reply.status >= http.StatusBadRequest {
-		s.refusals.refused(conn.peer(), reply)
+		s.logRefused(conn.peer(), reply)
 	}
 	reply.send(w)
 }

@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/internal/refusals"
 	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
@@ -74,7 +75,7 @@ type Server struct {
 	audit    *slog.Logger // waits until the line is written
 	log      *slog.Logger // never waits
 	flushLog func()
-	refusals *refusalLog
+	refusals *refusals.Log
 
 	certificate *transport.Certificate // nil without TLS
 	listeners   []*transport.LimitListener
@@ -96,7 +97,7 @@ func Listen(store *shadow.Store, backend manage.Backend, config Config) (*Server
 	s := &Server{
 		store: store, verifier: verifycache.New(store, verifycache.Options{}), manager: manage.New(backend),
 		history: &historyCache{dir: config.StateDir, store: store.Status().Path},
-		audit:   audit, log: slog.New(buffer), flushLog: buffer.Flush, refusals: newRefusalLog(slog.New(buffer)),
+		audit:   audit, log: slog.New(buffer), flushLog: buffer.Flush, refusals: refusals.NewLog(slog.New(buffer)),
 		certificate: certificate,
 	}
 	sockets, err := config.openSockets()
@@ -149,7 +150,7 @@ func (s *Server) limit(sockets []net.Listener) error {
 		if !isTCP(l) {
 			config = nil
 		}
-		s.listeners = append(s.listeners, transport.NewLimitListener(l, connections, config, s.refusals.dropped))
+		s.listeners = append(s.listeners, transport.NewLimitListener(l, connections, config, s.refusals.Dropped))
 	}
 	return nil
 }
@@ -158,7 +159,7 @@ func (s *Server) limit(sockets []net.Listener) error {
 // the sockets and returns once the requests under way have been answered.
 func (s *Server) Serve(ctx context.Context) error {
 	defer s.flushLog()
-	defer s.refusals.reportLeftOut()
+	defer s.refusals.ReportLeftOut()
 	group, ctx := errgroup.WithContext(ctx)
 	for _, l := range s.listeners {
 		s.log.Info("listening", "address", l.Addr().String(), "serves", "management API")
@@ -177,7 +178,7 @@ func (s *Server) serveListener(ctx context.Context, l *transport.LimitListener) 
 		// There is no WriteTimeout, which would count the wait for a fleet. Each reply sets its own.
 		ReadTimeout: transport.IOTimeout,
 		IdleTimeout: transport.IdleTimeout,
-		ErrorLog:    log.New(s.refusals, "", 0),
+		ErrorLog:    log.New(errorLog{s.refusals}, "", 0),
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			return context.WithValue(ctx, connectionKey{}, connection{c, l, work})
 		},
