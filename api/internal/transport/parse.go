@@ -166,6 +166,8 @@ func (p *parser) parseChunks(x *exchange, input []byte) error {
 		return nil
 	case p.source.err == errIncomplete && len(input)-x.size > maxChunkedBytes:
 		return errLongBody
+	case err == io.EOF && x.expectsContinue: // "100 Continue" promises a final reply
+		return errMalformed
 	}
 	return p.explain(err)
 }

@@ -32,7 +32,7 @@ var intendedChanges = []struct {
 	{"401", regexp.MustCompile(`(?is)authorization:.*x-api-key:|x-api-key:.*authorization:`)}, // one credential in both
 }
 
-// FuzzAgainstTheRelease sends the same bytes, split in the same random places, to
+// FuzzAgainstTheRelease sends the same bytes, split at the same random points, to
 // the event loop and to the released daemon, and wants the same statuses.
 func FuzzAgainstTheRelease(f *testing.F) {
 	const credential, body = "Authorization: Bearer ci:hello", `{"id": "ci", "secret": "hello"}`
@@ -44,7 +44,7 @@ func FuzzAgainstTheRelease(f *testing.F) {
 		rig.Post("/v1/verify", body), rig.Post("/v1/verify", body, "Expect: 100-continue") + "\r\n", chunked,
 		rig.Post("/v1/verify", body, "Transfer-Encoding: identity"), rig.Post("/v1/auth", "body", credential, "Expect: 100-continue"),
 		request("POST /v1/verify", "Content-Length: 65537"), request("GET /readyz", "Connection: close"), request("GET /v1/status", "Expect: 100-continue"),
-		request("OPTIONS *"), request("CONNECT host:1"), request("GET ftp://user@host/healthz"), request("GET http://host/healthz"),
+		request("POST /v1/verify", "Transfer-Encoding: chunked", "Expect: 100-continue") + "1\r\n{\r\n", request("OPTIONS *"), request("CONNECT host:1"), request("GET ftp://user@host/healthz"), request("GET http://host/healthz"),
 		"GET /healthz HTTP/1.1\nHost: [::1]:80\n\r\n\r\n", "\x16\x03\x01\x02\x00\x01",
 	}
 	for i, seed := range seeds {
@@ -52,6 +52,18 @@ func FuzzAgainstTheRelease(f *testing.F) {
 		for n := 1; n < len(seed); n += 3 {
 			f.Add(seed[:n], uint64(n))
 		}
+	}
+	// Mutation seldom combines framing headers, so some seeds do.
+	r := rand.New(rand.NewPCG(1, 0))
+	pick := func(from ...string) string { return from[r.IntN(len(from))] }
+	for i := range 500 {
+		input := pick("GET", "POST", "POST", "HEAD") + pick(" /v1/verify", " /v1/verify", " /v1/auth", " /x") + pick(" HTTP/1.1", " HTTP/1.1", " HTTP/1.0") + "\r\nHost: h\r\n"
+		for range r.IntN(4) {
+			input += pick(credential, fmt.Sprint("Content-Length: ", len(body)), "Content-Length: 0", "Content-Length: 70000", "Transfer-Encoding: chunked",
+				"transfer-encoding: identity", "Expect: 100-continue", "Connection: close", "Connection: keep-alive", "Trailer: Sum", " folded") + pick("\r\n", "\r\n", "\n")
+		}
+		_, chunks, _ := strings.Cut(chunked, "\r\n\r\n")
+		f.Add(input+"\r\n"+pick("", body, chunks, "0\r\n\r\n", "0\r\n")+pick("", seeds[0]), uint64(i))
 	}
 	loop, release := serveBoth(f)
 
