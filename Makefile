@@ -44,6 +44,7 @@ compat:
 proofs:
 	TOKEND_PROOF=long $(GO) test -count=1 -p 1 -timeout 1h -v -run TestCacheIsInvisible ./verifycache
 	TOKEND_PROOF=long $(GO) test -count=1 -p 1 -timeout 1h -v -skip TestSoak ./cmd/tokend/e2e/proof
+	TOKEND_PROOF=long $(GO) test -count=1 -p 1 -timeout 1h -v -run 'TestIssuerStaysWithinReach|TestKill' ./api/admin ./cmd/tokend/e2e/admin
 
 soak:
 	TOKEND_PROOF=long $(GO) test -count=1 -timeout 30m -v -run TestSoak ./cmd/tokend/e2e/proof

@@ -65,7 +65,11 @@ test-image: image
 build/boot/root.img: systemd/boot/image.sh systemd/boot/boot-test.service
 	systemd/boot/image.sh build/boot
 
-test-systemd: package-amd64 build/boot/root.img
+build/boot/etcd: $(wildcard cmd/tokend/e2e/etcd/*)
+	mkdir -p build/boot
+	etcd=$$(CGO_ENABLED=0 $(GO) tool -C cmd/tokend/e2e/etcd -n etcd) && cp "$$etcd" $@
+
+test-systemd: package-amd64 build/boot/root.img build/boot/etcd
 	systemd/boot/run.sh build/boot
 
 test-metrics: build/tokend

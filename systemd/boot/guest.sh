@@ -28,8 +28,8 @@ silent() {
 	is "$status$output" 0
 }
 
-# eventually COMMAND... retries for five minutes. No check counts on the machine
-# being quick: emulation on a busy host can be a hundred times slower.
+# eventually COMMAND... retries for five minutes. No check depends on the machine
+# being fast: emulation on a busy host can be a hundred times slower.
 eventually() {
 	local deadline=$((SECONDS + 300))
 	until "$@"; do
@@ -53,9 +53,9 @@ auth() {
 	ask member /v1/auth -H "Authorization: Bearer $1"
 }
 
-# service PROPERTY
+# service PROPERTY [UNIT]
 service() {
-	systemctl show --value -p "$1" tokend.service
+	systemctl show --value -p "$1" "${2:-tokend.service}"
 }
 
 # service_is PROPERTY VALUE
@@ -76,6 +76,29 @@ was_used() {
 # logged PATTERN
 logged() {
 	journalctl -u tokend.service -o cat | grep -E "$1"
+}
+
+# journal_has PATTERN looks at the lines of all three services and of the verbs.
+journal_has() {
+	journalctl -t tokend -o cat | grep -E "$1"
+}
+
+# manage USER METHOD PATH CURL-OPTION... calls the management API as the issuer.
+manage() {
+	as "$1" curl -fsS -m 300 --unix-socket /run/tokend/admin.sock -H "Authorization: Bearer $(<issuer.token)" \
+		-H 'Content-Type: application/json' -X "$2" "${@:4}" "http://tokend$3"
+}
+
+# writes_only_the_stores_directory UNIT also checks that UNIT cannot command systemd.
+writes_only_the_stores_directory() {
+	local pid dir
+	pid=$(service MainPID "$1")
+	grep -x 'CapBnd:.0*' "/proc/$pid/status"
+	nsenter --mount --target "$pid" test -w /etc/tokend
+	exits 1 nsenter --mount --target "$pid" test -e /run/systemd/private
+	for dir in /etc /usr/bin /run /var/lib/tokend /root; do
+		exits 1 nsenter --mount --target "$pid" test -w "$dir"
+	done
 }
 
 # documented PAGE HEADING [N] runs the commands that docs/PAGE.md shows under
@@ -135,6 +158,6 @@ for name in "${names[@]}"; do
 		echo "ok $name ($(($(date +%s) - began))s)"
 	else
 		echo "FAIL $name"
-		{ tail -n 30 trace && journalctl -q -n 15 --since "@$began"; } | sed 's/^/    /'
+		{ tail -n 30 trace && journalctl -q --since "@$began" | tail -n 15; } | sed 's/^/    /'
 	fi
 done

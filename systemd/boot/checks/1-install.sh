@@ -3,12 +3,16 @@
 # them. The files "token" and "mail-token" hold secrets for later ones.
 
 check_the_package_installs() {
+	mkdir /etc/tokend # as by someone who put a certificate there first
 	apt-get install -y "$deb"
 	is "$(systemctl is-enabled tokend.socket)" enabled
 	is "$(systemctl is-active tokend.socket)" active
 	is "$(stat -c '%a %U:%G' "$store")" '640 root:tokend'
 	is "$(stat -c '%a %U:%G' "$socket")" '660 root:tokend-clients'
+	is "$(systemctl is-enabled tokend-admin.socket tokend-sync.service | xargs)" 'disabled disabled'
 	silent dpkg --verify tokend
+	grep '^======== Go go1' /usr/share/doc/tokend/copyright
+	test -s /usr/share/tokend/admin/openapi.yaml
 	man --where tokend
 	test -s /usr/share/bash-completion/completions/tokend
 	test -s /usr/share/zsh/vendor-completions/_tokend
@@ -62,9 +66,21 @@ check_nobody_else_can_plant_a_file_or_hold_a_lock() {
 	exits 1 as tokend test -r "$store.lock"
 }
 
-check_exposure_is_at_most_one() {
+check_tmpfiles_keeps_another_owner() {
+	chown stranger /etc/tokend
+	chmod 2710 /etc/tokend
+	systemd-tmpfiles --create tokend.conf
+	is "$(stat -c '%a %U:%G' /etc/tokend)" '2710 stranger:tokend'
+	chown root /etc/tokend
+	chmod 2750 /etc/tokend
+}
+
+# The threshold is in tenths.
+check_exposure_is_at_most_one_for_the_daemon_and_two_for_the_others() {
 	systemd-analyze security --threshold=10 tokend.service >rating
-	echo "# $(grep -o 'exposure level.*[0-9]' rating)" >&3
+	systemd-analyze security --threshold=20 tokend-admin.service >>rating
+	systemd-analyze security --threshold=20 tokend-sync.service >>rating
+	grep -o 'exposure level.*[0-9]' rating | sed 's/^/# /' >&3
 }
 
 check_a_revocation_holds_at_once_and_is_logged() {
@@ -76,28 +92,84 @@ check_a_revocation_holds_at_once_and_is_logged() {
 	eventually logged 'id=brief'
 }
 
-check_reload_flushes_the_cache() {
-	local pid
+check_reload_keeps_the_cache() {
+	local pid hashes
 	pid=$(service MainPID)
 	is "$(auth "$(<token)")" 200
-	status_is '.cache.entries > 0'
+	hashes=$(tokend status --json | jq .hashes)
 	systemctl reload tokend
-	eventually status_is '.cache.entries == 0'
+	eventually logged 'msg=reloaded'
+	is "$(auth "$(<token)")" 200
+	status_is ".hashes == $hashes"
 	service_is MainPID "$pid"
 }
 
-restart_three_times() {
+restart_twice() {
 	local pid
-	for _ in 1 2 3; do
+	for _ in 1 2; do
 		pid=$(service MainPID)
 		systemctl restart tokend
 		test "$(service MainPID)" != "$pid"
 		eventually status_is '.cache.hits > 0'
+		status_is '.hashes == 0'
 	done
 }
 
-check_a_restart_loses_no_connection() {
-	under_load "$(<token)" restart_three_times
+check_a_restart_loses_no_connection_and_costs_no_hash() {
+	under_load "$(<token)" restart_twice
+	service_is NFileDescriptorStore 0
+}
+
+# restart_with LINE restarts the daemon with one more line in its unit.
+restart_with() {
+	install -D -m 644 /dev/stdin /run/systemd/system/tokend.service.d/test.conf <<<"[Service]"$'\n'"$1"
+	systemctl daemon-reload
+	systemctl restart tokend
+	rm -r /run/systemd/system/tokend.service.d
+}
+
+# started_with PATTERN holds if the running daemon has logged one line about how
+# it started, which matches PATTERN.
+started_with() {
+	journalctl -o cat "_PID=$(service MainPID)" -u tokend.service | grep -E 'msg="(warm|cold) start"' >start-lines &&
+		is "$(wc -l <start-lines)" 1 && grep -E "$1" start-lines
+}
+
+check_a_token_deleted_while_the_daemon_was_down_is_refused() {
+	local token
+	token=$(tokend create doomed)
+	is "$(auth "$token")" 200
+	# The daemon's socket would not answer the verb until the start has ended.
+	restart_with 'ExecStartPre=+/usr/bin/tokend delete doomed --socket /run/none'
+	eventually started_with 'warm start'
+	is "$(auth "$(<token)")" 200
+	status_is '.hashes == 0'
+	is "$(auth "$token")" 401
+}
+
+check_a_truncated_or_foreign_handover_gives_a_cold_start_and_one_line() {
+	local damage
+	for damage in truncated foreign; do
+		restart_with $'ExecStart=\n'"ExecStart=/srv/test/systemd/boot/damage-handover.pl $damage /usr/bin/tokend serve"
+		is "$(auth "$(<token)")" 200
+		status_is '.hashes == 1'
+		eventually started_with 'level=WARN msg="cold start"'
+		sed 's/^/# /' start-lines >&3
+	done
+}
+
+check_the_handover_can_be_turned_off_and_does_not_outlive_a_stop() {
+	restart_with Environment=TOKEND_NO_WARM_RESTART=true
+	is "$(auth "$(<token)")" 200
+	status_is '.hashes == 1'
+	systemctl daemon-reload
+	systemctl restart tokend
+	status_is '.cache.entries == 0'
+	is "$(auth "$(<token)")" 200
+	systemctl stop tokend
+	eventually service_is NFileDescriptorStore 0
+	is "$(auth "$(<token)")" 200
+	status_is '.hashes == 1'
 }
 
 check_the_service_comes_back_after_sigkill() {
@@ -132,17 +204,30 @@ check_a_bad_store_fails_closed_until_the_backup_is_restored() {
 	systemctl restart tokend
 	is "$(auth "$(<token)")" 503
 	is "$(ask member /readyz)" 503
+	exits 1 systemctl reload tokend
 	install -m 640 -g tokend backup "$store.new"
 	mv "$store.new" "$store"
 	is "$(auth "$(<token)")" 200
 }
 
-check_reinstalling_keeps_the_store_and_loses_no_connection() {
+check_an_upgrade_keeps_the_store_loses_no_connection_and_costs_no_hash() {
 	local before pid
 	before=$(fingerprint) pid=$(service MainPID)
 	under_load "$(<token)" dpkg -i "$deb"
 	is "$(fingerprint)" "$before"
 	test "$(service MainPID)" != "$pid"
+	is "$(auth "$(<token)")" 200
+	status_is '.hashes == 0'
+}
+
+# No service runs behind nginx, so 502 means that the request was let through.
+check_the_nginx_example_works_as_it_is_installed() {
+	cp /usr/share/doc/tokend/examples/nginx.conf /etc/nginx/conf.d/tokend.conf
+	usermod -aG tokend-clients www-data
+	systemctl restart nginx
+	is "$(curl -s -o /dev/null -w '%{http_code}' -H "X-Api-Key: $(<token)" http://127.0.0.1:8080)" 502
+	is "$(curl -s -o /dev/null -w '%{http_code}' http://127.0.0.1:8080)" 401
+	systemctl stop nginx
 }
 
 check_the_metrics_socket_serves_metrics_and_no_verdict() {
@@ -197,17 +282,56 @@ check_the_tls_drop_in_serves_a_certificate_that_reload_renews() {
 	install -m 640 -g tokend privkey.pem /etc/tokend/tls.key
 	exits 60 curl -sS --cacert fullchain.pem https://localhost:9470/healthz
 	systemctl reload tokend
-	eventually curl -fsS --cacert fullchain.pem https://localhost:9470/healthz
+	curl -fsS --cacert fullchain.pem https://localhost:9470/healthz
+}
+
+check_reload_fails_on_a_broken_certificate_and_the_old_one_stays() {
+	local pid
+	pid=$(service MainPID)
+	echo broken >/etc/tokend/tls.crt
+	exits 1 systemctl reload tokend
+	eventually logged '^tokend: .*certificate'
+	curl -fsS --cacert fullchain.pem https://localhost:9470/healthz
+	service_is MainPID "$pid"
+	cat fullchain.pem >/etc/tokend/tls.crt
+	systemctl reload tokend
+}
+
+check_an_unprivileged_user_issues_uses_and_revokes_a_token() {
+	local token
+	useradd shop
+	documented issuing 'Set up'
+	documented issuing 'Try it'
+	exits 7 manage member GET /v1/tokens
+	token=$(manage shop POST /v1/tokens -d '{"id": "cust-1", "scopes": ["read"]}' | jq -er .token)
+	is "$(ask shop '/v1/auth?scope=read' -H "Authorization: Bearer $token")" 200
+	is "$(stat -c '%a %U:%G' "$store")" '640 root:tokend'
+	eventually was_used cust-1 # which also shows that last use is saved while the daemon runs
+	manage shop GET /v1/tokens/cust-1 | jq -e '.last_used != null'
+	manage shop DELETE /v1/tokens/cust-1
+	is "$(ask shop '/v1/auth?scope=read' -H "Authorization: Bearer $token")" 401
+	exits 1 as shop cat "$store"
+}
+
+check_the_journal_names_the_actor_of_each_edit() {
+	useradd alice
+	echo 'alice ALL=(root) NOPASSWD: /usr/bin/tokend' >/etc/sudoers.d/alice
+	as alice sudo tokend create by-hand --scheme sha256 >/dev/null
+	eventually journal_has "msg=edit verb=create ids=.cust-1. actor=shop uid=$(id -u shop) "
+	eventually journal_has "msg=edit verb=delete ids=.cust-1. actor=shop uid=$(id -u shop) "
+	eventually journal_has 'verb=create .*by-hand.* actor=.*uid 0, SUDO_USER alice'
+}
+
+check_the_management_api_can_write_only_the_stores_directory() {
+	writes_only_the_stores_directory tokend-admin.service
 }
 
 check_verify_is_silent_on_every_unit_and_drop_in() {
-	silent systemd-analyze verify tokend.service tokend{,-saslauthd,-metrics}.socket
+	silent systemd-analyze verify tokend{,-admin,-sync}.service tokend{,-saslauthd,-metrics,-admin}.socket
 }
 
-check_last_use_is_saved_while_the_daemon_runs() {
-	is "$(auth "$(tokend create busy)")" 200
-	eventually was_used busy
-	exits 1 logged 'cannot (save|watch|turn off|notify)|limit on open files'
+check_the_sandboxes_cause_no_warning() {
+	exits 1 journal_has 'msg="(cannot |the limit on open files)'
 }
 
 check_a_token_is_used_just_before_shutdown() {

@@ -8,6 +8,7 @@ check_every_socket_answers_after_a_reboot() {
 	curl -fsS http://127.0.0.1:9471/readyz
 	curl -fsS --cacert fullchain.pem -H "X-Api-Key: $(<token)" https://localhost:9470/v1/auth
 	as member testsaslauthd -f /run/tokend/saslauthd.sock -s smtp -u mail -p "$(<mail-token)"
+	manage shop GET /v1/tokens
 }
 
 check_last_use_was_saved_at_shutdown() {
@@ -15,10 +16,10 @@ check_last_use_was_saved_at_shutdown() {
 	tokend show idle --json | jq -e '.last_used == null and .tracked_since != null'
 }
 
-check_the_journal_and_the_state_folder_hold_no_secret() {
+check_the_journal_and_the_state_directory_hold_no_secret() {
 	journalctl -o export >journal
 	grep -a 'id=brief' journal # so the first boot's lines are there
-	exits 1 grep -r -F -f token -f mail-token journal /var/lib/tokend
+	exits 1 grep -r -F -f token -f mail-token -f issuer.token journal /var/lib/tokend
 }
 
 check_the_commands_of_the_operating_page_run() {
@@ -54,16 +55,47 @@ check_the_service_cannot_open_a_port_itself() {
 	is "$(auth "$(<token)")" 200
 }
 
-check_removing_and_installing_again_keeps_every_token() {
+# answers STATUS TOKEN. On a slow host the lease can lapse, which gives 503 for a moment.
+answers() {
+	[ "$(auth "$2")" = "$1" ]
+}
+
+# etcd is named "localhost", so that the sandboxes must also resolve a name.
+check_a_fleet_works_inside_the_sandboxes() {
+	local token
+	systemd-run --unit etcd /srv/test/build/boot/etcd --data-dir /run/etcd --log-level error
+	eventually curl -fsS http://127.0.0.1:2379/health
+	eventually tokend fleet init --etcd http://localhost:2379 --lease 15s
+	systemctl enable --now tokend-sync
+	writes_only_the_stores_directory tokend-sync.service
+	token=$(manage shop POST /v1/tokens -d '{"id": "cust-2"}' | jq -er .token)
+	eventually answers 200 "$token"
+	tokend delete cust-2 --wait 4m
+	exits 1 answers 200 "$token"
+	eventually answers 401 "$token"
+	eventually tokend fleet status --wait 1s
+	is "$(service NRestarts tokend-sync)" 0
+}
+
+check_removing_stops_every_service_and_installing_again_keeps_every_token() {
 	local before
-	before=$(fingerprint)
+	before=$(sha256sum "$store") # sync writes the mirror again as it starts
 	dpkg --remove tokend
-	test ! -e "$socket"
-	service_is MainPID 0
+	silent find /run/tokend -type s
+	silent systemctl list-units --state=active --plain --no-legend 'tokend*'
 	dpkg -i "$deb"
-	is "$(fingerprint)" "$before"
-	is "$(auth "$(<token)")" 200
-	curl -fsS http://127.0.0.1:9471/readyz
+	systemctl is-active tokend-sync.service
+	eventually manage shop GET /v1/tokens
+	is "$(sha256sum "$store")" "$before"
+	eventually answers 200 "$(<token)"
+	eventually curl -fsS http://127.0.0.1:9471/readyz
+}
+
+check_the_host_leaves_the_fleet() {
+	tokend fleet leave
+	systemctl stop etcd tokend-sync
+	tokend create local --scheme sha256 >local-token
+	is "$(auth "$(<local-token)")" 200
 }
 
 check_an_upgrade_neither_enables_a_disabled_socket_nor_hides_a_lost_store() {
