@@ -16,6 +16,9 @@ const maxOutput = 32 << 10
 func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 	l.output = l.output[:0]
 	for c.unparsed && !c.lastReply && len(l.output) < maxOutput {
+		if l.exchange.large() {
+			l.exchange = new(exchange)
+		}
 		x := l.exchange
 		err := l.parse(c, x)
 		if x.expectsContinue && !c.request.continued {
@@ -51,9 +54,6 @@ func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 			return true
 		default:
 			l.finish(c, x)
-		}
-		if x.large() {
-			l.exchange = new(exchange)
 		}
 	}
 	l.send(c, l.output)

@@ -291,3 +291,22 @@ func TestARestingConnectionClosesAtOnce(t *testing.T) {
 	})
 	eventually(t, "the close", func() bool { return s.count(resting) == 0 })
 }
+
+func TestALargeExchangeIsNotReusedAfterItsRequestWaits(t *testing.T) {
+	s := serve(t, "unix", oneLoop)
+	other := s.dial().ping()
+	var used *exchange
+	s.onLoops(func(l *loop) { used = l.exchange })
+	s.storeIsSlow.Store(true)
+	large := s.dial().send(get("/store", "Padding: "+strings.Repeat("p", 8<<10)))
+	receive(t, "Begin", s.waiting)
+
+	other.ping()
+	s.onLoops(func(l *loop) {
+		if l.exchange == used {
+			t.Error("the loop has kept the large request's buffers")
+		}
+	})
+	close(s.release)
+	large.want(200, "/store")
+}
