@@ -13,7 +13,7 @@ info:
     to 499 nothing has changed. After a 503, or no reply, the edit may have been made.
 
     No path is cleaned or redirected. An unknown path gets 404, and a method that
-    a path does not take gets 405. Headers over 64 KiB get 431, with a text body.
+    a path does not take gets 405. Headers over 8 KiB may get 431, with a text body.
     A listener with too many connections answers 503, with `Retry-After`, whatever the request.
 security: [{issuer: []}]
 

@@ -72,7 +72,7 @@ func TestBadInputNamesItsFieldAndChangesNothing(t *testing.T) {
 		check(c.line, c.body, c.want)
 	}
 	f.want(413, create, strings.Repeat(" ", 64<<10+1))
-	f.want(431, create+"?"+strings.Repeat("a", 80<<10), "")
+	f.want(431, create+"?"+strings.Repeat("a", 17<<10), "")
 	if r := f.want(405, "PUT /v1/tokens/cust-1", "{}"); r.header.Get("Allow") != "DELETE, GET, PATCH" {
 		t.Errorf("Allow is %q", r.header.Get("Allow"))
 	}

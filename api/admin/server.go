@@ -33,6 +33,10 @@ import (
 // lastReplyTimeout is how long the edits that a shutdown has cancelled get to reply.
 const lastReplyTimeout = 2 * time.Second
 
+// maxHeaderBytes is less than the daemon's limit, because net/http has none on
+// lines, and holds many times the size of a short one before any token is checked.
+const maxHeaderBytes = 8 << 10
+
 // Config says where a [Server] listens. Only Socket is required.
 type Config struct {
 	// Socket is the path of the unix socket. SocketMode and SocketGroup (a name or
@@ -174,7 +178,7 @@ func (s *Server) serveListener(ctx context.Context, l *transport.LimitListener) 
 	server := &http.Server{
 		Handler:                      http.HandlerFunc(s.serveHTTP),
 		DisableGeneralOptionsHandler: true,
-		MaxHeaderBytes:               transport.MaxHeaderBytes,
+		MaxHeaderBytes:               maxHeaderBytes,
 		// There is no WriteTimeout, which would count the wait for a fleet. Each reply sets its own.
 		ReadTimeout: transport.IOTimeout,
 		IdleTimeout: transport.IdleTimeout,
