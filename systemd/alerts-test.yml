@@ -1,37 +1,37 @@
-# For "promtool test rules": no alert fires for a healthy daemon, and each one for a sick one.
+# For "promtool test rules": no alert fires for a healthy daemon, and each one for a failing one.
 rule_files:
   - ../docs/examples/alerts.yml
 
 tests:
   - interval: 1m
     input_series:
-      - {series: 'up{job="tokend",instance="well"}', values: 1x70}
-      - {series: 'tokend_file_healthy{instance="well"}', values: 1x70}
-      - {series: 'tokend_verdicts_total{reason="accepted",instance="well"}', values: 0+60000x70}
-      - {series: 'tokend_verdicts_total{reason="busy",instance="well"}', values: 5x70}
-      - {series: 'tokend_verdicts_total{reason="invalid",instance="well"}', values: 0+60x70}
-      - {series: 'tokend_tokens_locked{instance="well"}', values: 0x70}
-      - {series: 'tokend_cache_enabled{instance="well"}', values: 1x70}
-      - {series: 'tokend_tokens_expiring{instance="well"}', values: 0x70}
+      - {series: 'up{job="tokend",instance="healthy"}', values: 1x70}
+      - {series: 'tokend_file_healthy{instance="healthy"}', values: 1x70}
+      - {series: 'tokend_verdicts_total{reason="accepted",instance="healthy"}', values: 0+60000x70}
+      - {series: 'tokend_verdicts_total{reason="busy",instance="healthy"}', values: 5x70}
+      - {series: 'tokend_verdicts_total{reason="invalid",instance="healthy"}', values: 0+60x70}
+      - {series: 'tokend_tokens_locked{instance="healthy"}', values: 0x70}
+      - {series: 'tokend_cache_enabled{instance="healthy"}', values: 1x70}
+      - {series: 'tokend_tokens_expiring{instance="healthy"}', values: 0x70}
 
-      - {series: 'up{job="tokend",instance="sick"}', values: 0x70}
-      - {series: 'tokend_file_healthy{instance="sick"}', values: 0x70}
-      - {series: 'tokend_verdicts_total{reason="busy",instance="sick"}', values: 0+60x70}
-      - {series: 'tokend_verdicts_total{reason="invalid",instance="sick"}', values: 0+6000x70}
-      - {series: 'tokend_tokens_locked{instance="sick"}', values: 1x70}
-      - {series: 'tokend_cache_enabled{instance="sick"}', values: 0x70}
-      - {series: 'tokend_tokens_expiring{instance="sick"}', values: 1x70}
+      - {series: 'up{job="tokend",instance="failing"}', values: 0x70}
+      - {series: 'tokend_file_healthy{instance="failing"}', values: 0x70}
+      - {series: 'tokend_verdicts_total{reason="busy",instance="failing"}', values: 0+60x70}
+      - {series: 'tokend_verdicts_total{reason="invalid",instance="failing"}', values: 0+6000x70}
+      - {series: 'tokend_tokens_locked{instance="failing"}', values: 1x70}
+      - {series: 'tokend_cache_enabled{instance="failing"}', values: 0x70}
+      - {series: 'tokend_tokens_expiring{instance="failing"}', values: 1x70}
     promql_expr_test:
       - expr: count by (instance) (count by (instance, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 65m
         exp_samples:
-          - {labels: '{instance="sick"}', value: 7}
+          - {labels: '{instance="failing"}', value: 7}
 
   - name: a host lags if its sync is down, is stuck, or has never succeeded
     interval: 15s
     input_series:
-      - {series: 'up{job="tokend-sync",instance="well"}', values: 1x40}
-      - {series: 'tokend_sync_last_success_timestamp_seconds{instance="well"}', values: 0+15x40}
+      - {series: 'up{job="tokend-sync",instance="healthy"}', values: 1x40}
+      - {series: 'tokend_sync_last_success_timestamp_seconds{instance="healthy"}', values: 0+15x40}
       - {series: 'tokend_sync_last_success_timestamp_seconds{instance="briefly late"}', values: 0+15x34 510x5}
       - {series: 'tokend_sync_last_success_timestamp_seconds{instance="stuck"}', values: 0+15x20 300x19}
       - {series: 'tokend_sync_last_success_timestamp_seconds{instance="never"}', values: 0x40}
