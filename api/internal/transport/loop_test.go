@@ -182,7 +182,11 @@ func TestDrain(t *testing.T) {
 			c.Close()
 			t.Error("the listener is still open")
 		}
-		s.onLoops(func(*loop) {}) // every loop has heard
+		eventually(t, "every loop to drain", func() bool {
+			all := true
+			s.onLoops(func(l *loop) { all = all && l.draining })
+			return all
+		})
 		partial.send(get("ial")[len("GET "):])
 		close(s.release)
 		for c, text := range map[*client]string{partial: "/partial", busy: "/wait"} {
