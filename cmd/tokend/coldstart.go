@@ -14,6 +14,10 @@ const (
 	// Of each kind of hash, at most so many are timed, and no more once so much time has gone.
 	maxSamples    = 5
 	maxSampleTime = 200 * time.Millisecond
+	// A hash that needs more than maxSampleMemory is not run, and is taken to fill a
+	// mebibyte each millisecond. One that outlasts sampleTimeout counts as that long.
+	maxSampleMemory = 64 << 20
+	sampleTimeout   = 500 * time.Millisecond
 	// hashMemory is what the daemon lets the hashes of one queue hold at once.
 	hashMemory = 256 << 20
 )
@@ -60,9 +64,24 @@ func (c *coldStart) estimate() (total time.Duration) {
 			workers /= 2 // the daemon keeps half of the cores from secrets that can be guessed
 		}
 		workers = max(1, min(workers, int(hashMemory/kind.memory), len(hashes)))
-		total += meanTime(hashes) * time.Duration(len(hashes)) / time.Duration(workers)
+		total += timeOfOne(kind, hashes) * time.Duration(len(hashes)) / time.Duration(workers)
 	}
 	return total
+}
+
+// timeOfOne keeps check quick and small, even on hashes at their cost ceilings.
+func timeOfOne(kind hashKind, hashes []shadow.Hash) time.Duration {
+	if kind.memory > maxSampleMemory {
+		return time.Duration(kind.memory>>20) * time.Millisecond
+	}
+	timed := make(chan time.Duration, 1)
+	go func() { timed <- meanTime(hashes) }()
+	select {
+	case mean := <-timed:
+		return mean
+	case <-time.After(sampleTimeout):
+		return sampleTimeout
+	}
 }
 
 func meanTime(hashes []shadow.Hash) time.Duration {
