@@ -13,7 +13,7 @@ import (
 	"github.com/tokend/tokend/verifycache"
 )
 
-// The causes that the log adds to the reason "invalid". The caller hears none of them.
+// The causes that the log adds to the reason "invalid". The caller is told none of them.
 const (
 	causeNone      = "no credential"
 	causeSeveral   = "several credentials"

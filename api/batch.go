@@ -10,9 +10,9 @@ import (
 
 // So many "busy" answers go out at once; each further one waits for busyPause.
 const (
-	promptBusyPerSecond = 1000
-	promptBusyBurst     = 5000
-	busyPause           = 100 * time.Millisecond
+	undelayedBusyPerSecond = 1000
+	undelayedBusyBurst     = 5000
+	busyPause              = 100 * time.Millisecond
 )
 
 // A call is a request and its reply, in either protocol. It has a batch while it
@@ -80,19 +80,19 @@ func (s *Server) check(c call, request verifycache.Request, cause string) (verdi
 	s.metrics.count(verdict.Reason)
 	if !verdict.Accepted() {
 		s.logRefused(peer{c.Peer, request.Address}, verdict, cause)
-		c.reply.Delay = s.pace(verdict.Reason)
+		c.reply.Delay = s.busyDelay(verdict.Reason)
 	} else if s.lastUse != nil {
 		s.lastUse.Touch(verdict.Entry.ID(), verdict.Key)
 	}
 	return verdict, true
 }
 
-// pace slows a flood of callers who retry at once when they are told "busy".
+// busyDelay slows a flood of callers who retry at once when they are told "busy".
 // That answer costs them nothing, so they would take the cores from cache hits.
 // The wait comes before the reply, not after: a proxy would send another client's
 // request down a connection that looks free.
-func (s *Server) pace(reason verifycache.Reason) time.Duration {
-	if reason == verifycache.Busy && !s.promptBusy.Allow() {
+func (s *Server) busyDelay(reason verifycache.Reason) time.Duration {
+	if reason == verifycache.Busy && !s.undelayedBusy.Allow() {
 		return busyPause
 	}
 	return 0

@@ -12,16 +12,16 @@ import (
 
 func TestOnlyAFloodOfBusyIsPaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &Server{promptBusy: rate.NewLimiter(promptBusyPerSecond, promptBusyBurst)}
+		s := &Server{undelayedBusy: rate.NewLimiter(undelayedBusyPerSecond, undelayedBusyBurst)}
 		wantPause := func(reason verifycache.Reason, want time.Duration) {
 			t.Helper()
-			got := s.pace(reason)
+			got := s.busyDelay(reason)
 			if got != want {
 				t.Fatalf("%s waits %v, want %v", reason, got, want)
 			}
 			time.Sleep(got)
 		}
-		for range promptBusyBurst {
+		for range undelayedBusyBurst {
 			wantPause(verifycache.Busy, 0)
 		}
 		wantPause(verifycache.Accepted, 0)

@@ -40,7 +40,7 @@ func (s *Server) openListeners() error {
 	} else if c.Socket == "" {
 		return errors.New("the socket's path is empty")
 	}
-	// The main socket comes last, so that who finds it open can rely on the others.
+	// The main socket comes last, so that a client that finds it open can rely on the others.
 	for _, wanted := range []struct {
 		role    transport.Role
 		address string

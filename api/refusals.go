@@ -24,7 +24,8 @@ func (s *Server) logRefused(from peer, verdict verifycache.Verdict, cause string
 	})
 }
 
-// logRejected logs a faulty request. The cause goes to the caller alone, since it may name the caller's words.
+// logRejected logs a faulty request. The cause goes to the caller alone, since it may
+// quote the request.
 func (s *Server) logRejected(from peer, status int) {
 	s.refusals.Write(slog.LevelWarn, from.Peer, "bad request", func() []slog.Attr {
 		return from.withClient(slog.Int("status", status))

@@ -25,8 +25,8 @@ func (s *Server) saslauthd(c call) bool {
 	return ok
 }
 
-// appendSaslauthdReply says NO only where trying again would not help, since a
-// mail client that hears it asks its user for a new password.
+// appendSaslauthdReply says NO only where trying again would not help, since a mail
+// client that gets it asks its user for a new password.
 func appendSaslauthdReply(reply []byte, reason verifycache.Reason) []byte {
 	switch reason {
 	case verifycache.Accepted:

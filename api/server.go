@@ -35,7 +35,7 @@ type Server struct {
 	logBuffer *LogBuffer // beneath log
 	sharedLog bool       // the caller made logBuffer, and flushes it
 
-	promptBusy *rate.Limiter
+	undelayedBusy *rate.Limiter
 
 	certificate *transport.Certificate // nil without TLS
 	listeners   []transport.Listener
@@ -67,7 +67,7 @@ func newServer(store *shadow.Store, config Config) *Server {
 		s.logBuffer = NewLogBuffer(logger.Handler())
 	}
 	s.log = slog.New(s.logBuffer)
-	s.promptBusy = rate.NewLimiter(promptBusyPerSecond, promptBusyBurst)
+	s.undelayedBusy = rate.NewLimiter(undelayedBusyPerSecond, undelayedBusyBurst)
 	s.refusals = refusals.NewLog(s.log)
 	s.metrics = newMetrics(s)
 	options := config.Verifier

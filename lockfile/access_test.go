@@ -119,7 +119,7 @@ func TestLockOfAnEarlierOwner(t *testing.T) {
 			must(t, errors.Join(os.WriteFile("store.lock", nil, 0), os.Chmod("store.lock", mode), os.Chown("store.lock", stranger, stranger)))
 			wantDenied(t, updateAs(t, owner, readers), "store.lock: permission denied: it belongs to uid 4002; have root chown it to uid 4001")
 
-			must(t, updateAs(t, 0)) // any edit of root's mends it
+			must(t, updateAs(t, 0)) // any edit by root fixes it
 			must(t, updateAs(t, owner, readers))
 		})
 	}

@@ -92,7 +92,7 @@ func prepareLock(path string, target fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	if !lockLike(info) {
+	if !looksLikeLockFile(info) {
 		return errNotALock
 	}
 	if info.Mode().Perm() != lockMode {
@@ -109,8 +109,8 @@ func prepareLock(path string, target fs.FileInfo) error {
 	return nil // at this mode the group means nothing, and the owner may not be in it
 }
 
-// lockLike keeps a hard link from having some other file given away as the lock.
-func lockLike(info fs.FileInfo) bool {
+// looksLikeLockFile keeps a hard link at the lock's path from making a writer chown some other file.
+func looksLikeLockFile(info fs.FileInfo) bool {
 	return info.Mode().IsRegular() && info.Size() == 0 && stat(info).Nlink == 1
 }
 
@@ -120,7 +120,7 @@ func explainLock(path string, err error) error {
 	switch me := os.Geteuid(); {
 	case statErr != nil:
 		return fmt.Errorf("cannot create the lock file: %w", err)
-	case !lockLike(info):
+	case !looksLikeLockFile(info):
 		err = errNotALock
 	case errors.Is(err, fs.ErrPermission) && int(stat(info).Uid) != me:
 		err = fmt.Errorf("%w: it belongs to uid %d; have root chown it to uid %d", fs.ErrPermission, stat(info).Uid, me)

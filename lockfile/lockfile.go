@@ -2,7 +2,7 @@
 // atomically and durably.
 //
 // A writer resolves symlinks, holds flock(2) on TARGET.lock, reads the target,
-// writes and syncs a temporary file beside it, and renames that into place.
+// writes and syncs a temporary file next to it, and renames that into place.
 // Readers take no lock and see the old file or the new one, whenever a writer
 // dies. Update is safe to call from many goroutines and processes.
 package lockfile
@@ -106,7 +106,7 @@ func resolve(path string) (string, error) {
 	}
 	const maxLinks = 40 // the kernel's own limit
 	for range maxLinks {
-		// Split, unlike Dir, leaves "link/.." for EvalSymlinks to get right.
+		// Split, unlike Dir, leaves "link/.." for EvalSymlinks to resolve.
 		dir, name := filepath.Split(path)
 		dir, err := filepath.EvalSymlinks(dir + ".")
 		if err != nil {

@@ -10,53 +10,53 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// A record says that the secret with this tag matches this hash.
-type record struct {
-	slot  slot
-	hash  shadow.Hash
-	tag   tag
-	used  atomic.Bool // since eviction last considered this record
-	index int32       // in acceptedSecrets.clock; guarded by acceptedSecrets.mu
+// A cacheEntry says that the secret with this HMAC tag matches this stored hash.
+type cacheEntry struct {
+	secretID secretID
+	hash     shadow.Hash
+	tag      tag
+	used     atomic.Bool // since eviction last considered this entry
+	index    int32       // in acceptedSecrets.clock; guarded by acceptedSecrets.mu
 }
 
-// newRecord copies the slot's strings, which may be part of a snapshot's text
+// newCacheEntry copies the strings of s, which may be part of a snapshot's text
 // and would keep all of that in memory.
-func newRecord(s slot, hash shadow.Hash, t tag) *record {
-	return &record{slot: slot{strings.Clone(s.id), strings.Clone(s.key)}, hash: hash, tag: t}
+func newCacheEntry(s secretID, hash shadow.Hash, t tag) *cacheEntry {
+	return &cacheEntry{secretID: secretID{strings.Clone(s.id), strings.Clone(s.key)}, hash: hash, tag: t}
 }
 
-// touch marks the record as used. It writes only when it must, so that cores
-// can share a hot record's cache line.
-func (r *record) touch() {
+// touch marks the entry as used. It writes only when it must, so that cores
+// can share a hot entry's cache line.
+func (r *cacheEntry) touch() {
 	if !r.used.Load() {
 		r.used.Store(true)
 	}
 }
 
-// acceptedSecrets holds the secrets that matched their hash, one record a slot.
+// acceptedSecrets holds the secrets that matched their hash, one entry for each secretID.
 //
 // Loads take no lock. A full table evicts by the clock algorithm, which
 // approximates "least recently used".
 type acceptedSecrets struct {
-	records *xsync.MapOf[slot, *record]
+	entries *xsync.MapOf[secretID, *cacheEntry]
 	size    int
 
-	mu    sync.Mutex // guards writes to records, and what follows
-	clock []*record
+	mu    sync.Mutex // guards writes to entries, and what follows
+	clock []*cacheEntry
 	hand  int
 }
 
 func newAcceptedSecrets(size int) *acceptedSecrets {
-	return &acceptedSecrets{records: xsync.NewMapOf[slot, *record](), size: size}
+	return &acceptedSecrets{entries: xsync.NewMapOf[secretID, *cacheEntry](), size: size}
 }
 
-func (t *acceptedSecrets) load(s slot) *record {
-	r, _ := t.records.Load(s)
+func (t *acceptedSecrets) load(s secretID) *cacheEntry {
+	r, _ := t.entries.Load(s)
 	return r
 }
 
 // tryInsert gives up if the lock is held.
-func (t *acceptedSecrets) tryInsert(r *record) (inserted, evicted bool) {
+func (t *acceptedSecrets) tryInsert(r *cacheEntry) (inserted, evicted bool) {
 	if !t.mu.TryLock() {
 		return false, false
 	}
@@ -64,18 +64,18 @@ func (t *acceptedSecrets) tryInsert(r *record) (inserted, evicted bool) {
 	return true, t.put(r)
 }
 
-func (t *acceptedSecrets) insert(r *record) (evicted bool) {
+func (t *acceptedSecrets) insert(r *cacheEntry) (evicted bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.put(r)
 }
 
 // put needs t.mu held.
-func (t *acceptedSecrets) put(r *record) (evicted bool) {
-	old := t.load(r.slot)
+func (t *acceptedSecrets) put(r *cacheEntry) (evicted bool) {
+	old := t.load(r.secretID)
 	if evicted = old == nil && len(t.clock) >= t.size; evicted {
 		old = t.coldest()
-		t.records.Delete(old.slot)
+		t.entries.Delete(old.secretID)
 	}
 	if old != nil {
 		r.index = old.index
@@ -84,13 +84,13 @@ func (t *acceptedSecrets) put(r *record) (evicted bool) {
 		r.index = int32(len(t.clock))
 		t.clock = append(t.clock, r)
 	}
-	t.records.Store(r.slot, r)
+	t.entries.Store(r.secretID, r)
 	return evicted
 }
 
-// coldest moves the hand to a record that has not been used since its last pass.
-// It stops after one full pass, since hits can mark records as fast as it unmarks them.
-func (t *acceptedSecrets) coldest() (r *record) {
+// coldest moves the hand to an entry that has not been used since its last pass.
+// It stops after one full pass, since hits can mark entries as fast as it unmarks them.
+func (t *acceptedSecrets) coldest() (r *cacheEntry) {
 	for range len(t.clock) + 1 {
 		t.hand %= len(t.clock)
 		r = t.clock[t.hand]
@@ -102,7 +102,7 @@ func (t *acceptedSecrets) coldest() (r *record) {
 	return r
 }
 
-// clear drops the records of every token that was edited or removed.
+// clear drops the entries of every token that was edited or removed.
 func (t *acceptedSecrets) clear(changes []shadow.Change) {
 	for _, change := range changes {
 		if change.Old == nil {
@@ -111,14 +111,14 @@ func (t *acceptedSecrets) clear(changes []shadow.Change) {
 		old := change.Old.Token()
 		t.mu.Lock()
 		for _, credential := range append(old.Previous, old.Current) {
-			t.remove(slot{change.ID, credential.Key})
+			t.remove(secretID{change.ID, credential.Key})
 		}
 		t.mu.Unlock()
 	}
 }
 
-func (t *acceptedSecrets) remove(s slot) {
-	r, found := t.records.LoadAndDelete(s)
+func (t *acceptedSecrets) remove(s secretID) {
+	r, found := t.entries.LoadAndDelete(s)
 	if !found {
 		return
 	}

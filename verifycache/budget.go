@@ -71,9 +71,9 @@ func (b guessBucket) spent() bool {
 	return !ok
 }
 
-// spend charges for one miss, and reports whether the bucket could afford it.
-// If not, it goes into debt: many callers can pass spent on the strength of one
-// last guess, and each of them has had the cache's answer.
+// spend charges for one miss, and reports whether the bucket could afford it. If not, it
+// goes into debt: many callers can find one last guess left at the same time, and each
+// of them has had the cache's answer.
 func (b guessBucket) spend() bool {
 	for b.budget != nil {
 		fullAt := b.fullAt.Load()

@@ -10,8 +10,8 @@ import (
 
 const wrongTableSize = 4096
 
-// An attempt is one secret tried against one stored hash. Its result is the same
-// for ever, which is what makes it safe to remember and to share.
+// An attempt is one secret tried against one stored hash. Its result never changes,
+// which is what makes it safe to remember and to share.
 type attempt struct {
 	tag  tag
 	hash shadow.Hash
@@ -41,7 +41,7 @@ func newCache(size int, t *tagger) *cache {
 }
 
 // lookup returns the result of an attempt, if it is cached. It takes no lock.
-func (c *cache) lookup(s slot, a attempt) (correct, known bool) {
+func (c *cache) lookup(s secretID, a attempt) (correct, known bool) {
 	if r := c.accepted.load(s); r != nil && r.hash == a.hash && !a.dummy {
 		if r.tag.equal(a.tag) {
 			r.touch()

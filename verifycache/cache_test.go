@@ -59,27 +59,27 @@ func TestFullTableOfHotEntriesStillTakesANewOne(t *testing.T) {
 	equal(t, "entries", r.Stats().Entries, 3)
 }
 
-func TestClockAndMapHoldTheSameRecords(t *testing.T) {
+func TestClockAndMapHoldTheSameEntries(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		table := newAcceptedSecrets(rapid.IntRange(1, 5).Draw(t, "size"))
-		anySlot := func(t *rapid.T) slot { return slot{id: fmt.Sprint(rapid.IntRange(0, 7).Draw(t, "slot"))} }
+		anySecretID := func(t *rapid.T) secretID { return secretID{id: fmt.Sprint(rapid.IntRange(0, 7).Draw(t, "id"))} }
 		t.Repeat(map[string]func(*rapid.T){
 			"insert": func(t *rapid.T) {
-				r := &record{slot: anySlot(t)}
+				r := &cacheEntry{secretID: anySecretID(t)}
 				r.used.Store(rapid.Bool().Draw(t, "used"))
-				if table.tryInsert(r); table.load(r.slot) != r {
+				if table.tryInsert(r); table.load(r.secretID) != r {
 					t.Fatal("an insert was lost")
 				}
 			},
-			"remove": func(t *rapid.T) { table.remove(anySlot(t)) },
+			"remove": func(t *rapid.T) { table.remove(anySecretID(t)) },
 			"": func(t *rapid.T) {
-				records := maps.Collect(table.records.Range)
-				if len(records) != len(table.clock) || len(records) > table.size {
-					t.Fatalf("%d records and %d on the clock, in a table of %d", len(records), len(table.clock), table.size)
+				entries := maps.Collect(table.entries.Range)
+				if len(entries) != len(table.clock) || len(entries) > table.size {
+					t.Fatalf("%d entries and %d on the clock, in a table of %d", len(entries), len(table.clock), table.size)
 				}
 				for i, r := range table.clock {
-					if int(r.index) != i || records[r.slot] != r {
-						t.Fatalf("index %d holds a stray record", i)
+					if int(r.index) != i || entries[r.secretID] != r {
+						t.Fatalf("index %d holds a stray entry", i)
 					}
 				}
 			},

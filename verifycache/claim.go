@@ -6,15 +6,15 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// A slot names one secret of one token.
-type slot struct {
+// A secretID names one secret of one token.
+type secretID struct {
 	id  string
 	key string // empty for the secret that is not a generated token
 }
 
 // A claim is a presented secret, and the stored hash that it has to match.
 type claim struct {
-	slot
+	secretID
 	secret []byte
 	// hash is zero if nothing can match. A foreign hash has already matched, since
 	// the secret's digest is what found it.
@@ -67,7 +67,7 @@ func (b Batch) claim(r *Request) claim {
 // claim's secret unset.
 func (b Batch) tokenClaim(text []byte) (c claim, isToken bool) {
 	if entry, credential, ok := b.snapshot.ByToken(text, b.now); ok {
-		return claim{slot: slot{entry.ID(), credential.Key}, hash: credential.Hash, entry: entry}, true
+		return claim{secretID: secretID{entry.ID(), credential.Key}, hash: credential.Hash, entry: entry}, true
 	}
 	c, found := b.foreignClaim(text)
 	return c, found || shadow.TokenShaped(text)
@@ -88,7 +88,7 @@ func (b Batch) nameClaim(name string) (c claim, isToken bool) {
 
 func (b Batch) foreignClaim(text []byte) (c claim, found bool) {
 	if entry, credential, ok := b.snapshot.ByForeignToken(text, b.now); ok {
-		return claim{slot: slot{id: entry.ID()}, hash: credential.Hash, entry: entry}, true
+		return claim{secretID: secretID{id: entry.ID()}, hash: credential.Hash, entry: entry}, true
 	}
 	return claim{}, false
 }
@@ -96,7 +96,7 @@ func (b Batch) foreignClaim(text []byte) (c claim, found bool) {
 // chosenClaim finds the hash of id's chosen secret. An id that has none, or does
 // not exist, gets a dummy hash, so that timing does not tell which ids exist.
 func (b Batch) chosenClaim(id string, secret []byte) claim {
-	c := claim{slot: slot{id: id}, secret: secret, entry: b.snapshot.ByID(id)}
+	c := claim{secretID: secretID{id: id}, secret: secret, entry: b.snapshot.ByID(id)}
 	if id == "" || shadow.CheckSecret(secret) != nil {
 		return c
 	}

@@ -48,8 +48,8 @@ func (v *Verifier) WriteHandover(w io.Writer) error {
 	h := handover{Written: v.now()}
 	if c := v.cache.Load(); c != nil {
 		h.Key = c.key
-		for _, r := range c.accepted.records.Range {
-			h.Secrets = append(h.Secrets, savedSecret{r.slot.id, r.slot.key, r.hash.Text(), r.tag[:]})
+		for _, r := range c.accepted.entries.Range {
+			h.Secrets = append(h.Secrets, savedSecret{r.secretID.id, r.secretID.key, r.hash.Text(), r.tag[:]})
 		}
 	}
 	for id, b := range v.rates.buckets.Range {
@@ -78,15 +78,15 @@ func (h *handover) write(w io.Writer) error {
 // ReadHandover takes over what [Verifier.WriteHandover] wrote. Call it before the
 // first request. A disabled cache stays so, and an error changes nothing.
 //
-// The file may have been edited meanwhile: as ever, a cached secret counts only
-// while the file has the hash that it matched.
+// The file may have been edited meanwhile: as always, a cached secret counts only while
+// the file has the hash that it matched.
 func (v *Verifier) ReadHandover(r io.Reader) error {
 	h, err := readHandover(r)
 	if err != nil {
 		return err
 	}
 	file := v.store.Status()
-	known := !file.LoadedAt.IsZero() // a file that is bad just now tells nothing of what is gone
+	known := !file.LoadedAt.IsZero() // a bad file does not show which tokens were deleted
 	now := v.now()
 	c := newCache(v.cacheSize, newKeyedTagger(h.Key))
 	for _, s := range h.Secrets {
@@ -95,7 +95,7 @@ func (v *Verifier) ReadHandover(r io.Reader) error {
 			return errors.New("the handover holds a hash that this version cannot read")
 		}
 		if !known || hasHash(file.LastGood.ByID(s.ID), s.Key, hash, now) {
-			c.accepted.insert(&record{slot: slot{s.ID, s.Key}, hash: hash, tag: tag(s.Tag)})
+			c.accepted.insert(&cacheEntry{secretID: secretID{s.ID, s.Key}, hash: hash, tag: tag(s.Tag)})
 		}
 	}
 	if old := v.cache.Load(); old != nil && len(h.Key) > 0 {

@@ -232,7 +232,7 @@ func (w *world) ask(t *rapid.T, r request, meanwhile func()) {
 			t.Fatalf("with the cache %s, %+v gets %+v; the model says %+v", c.name, r, got[i], want)
 		}
 		if token, cache := w.tokens[r.id], c.cache.Load(); token != nil && cache != nil {
-			if record := cache.accepted.load(slot{r.id, token.Key}); record != nil && record.hash.Text() != token.Hash {
+			if cacheEntry := cache.accepted.load(secretID{r.id, token.Key}); cacheEntry != nil && cacheEntry.hash.Text() != token.Hash {
 				w.reached["late insert of a replaced hash"]++
 			}
 		}

@@ -33,14 +33,14 @@ func (v *Verifier) match(ctx context.Context, cl *claim, mayWait bool) (correct 
 		return false, errMustWait
 	}
 	a := attempt{tag: c.tag(cl.id, cl.secret), hash: cl.hash, dummy: cl.dummy}
-	switch correct, known := c.lookup(cl.slot, a); {
+	switch correct, known := c.lookup(cl.secretID, a); {
 	case known:
 		v.hits.Inc()
 		return correct, nil
 	case cl.fast():
 		v.misses.Add(1)
 		correct = v.queue.compute(cl.hash, cl.secret)
-		v.tryRemember(c, cl.slot, a, correct)
+		v.tryRemember(c, cl.secretID, a, correct)
 		return correct, nil
 	case !mayWait:
 		bucket.noteUnpaidMiss()
@@ -84,7 +84,7 @@ func (v *Verifier) awaitHash(ctx context.Context, c *cache, cl *claim, a attempt
 	if h == nil {
 		// A hash caches its result before it leaves pending, so one that has
 		// ended since the caller's lookup is found now.
-		if correct, known := c.lookup(cl.slot, a); known {
+		if correct, known := c.lookup(cl.secretID, a); known {
 			c.mu.Unlock()
 			return correct, nil
 		}
@@ -121,7 +121,7 @@ func (v *Verifier) startHash(caller context.Context, c *cache, cl *claim, a atte
 	ctx, cancel := context.WithCancel(context.Background())
 	h := &sharedHash{cancel: cancel, done: make(chan struct{})}
 	c.pending[a] = h
-	slot, secret := cl.slot, bytes.Clone(cl.secret) // the caller may leave and reuse its buffer
+	secretID, secret := cl.secretID, bytes.Clone(cl.secret) // the caller may leave and reuse its buffer
 	go func() {
 		defer cancel()
 		h.correct, h.err = job.hash(ctx, secret)
@@ -129,7 +129,7 @@ func (v *Verifier) startHash(caller context.Context, c *cache, cl *claim, a atte
 		if h.correct {
 			bucket.refund()
 		}
-		if h.err != nil || v.tryRemember(c, slot, a, h.correct) {
+		if h.err != nil || v.tryRemember(c, secretID, a, h.correct) {
 			c.finish(a, h)
 			close(h.done)
 			return
@@ -137,7 +137,7 @@ func (v *Verifier) startHash(caller context.Context, c *cache, cl *claim, a atte
 		// The result is too costly to lose, so the insert waits for the lock. The
 		// callers do not, and new ones find the result in pending meanwhile.
 		close(h.done)
-		if c.accepted.insert(newRecord(slot, a.hash, a.tag)) {
+		if c.accepted.insert(newCacheEntry(secretID, a.hash, a.tag)) {
 			v.evictions.Add(1)
 		}
 		c.finish(a, h)
@@ -146,13 +146,13 @@ func (v *Verifier) startHash(caller context.Context, c *cache, cl *claim, a atte
 }
 
 // tryRemember caches a result, and reports false if that would wait for the lock.
-func (v *Verifier) tryRemember(c *cache, s slot, a attempt, correct bool) bool {
+func (v *Verifier) tryRemember(c *cache, s secretID, a attempt, correct bool) bool {
 	if !correct {
 		wrong := a
 		c.wrongEntry(a).Store(&wrong)
 		return true
 	}
-	inserted, evicted := c.accepted.tryInsert(newRecord(s, a.hash, a.tag))
+	inserted, evicted := c.accepted.tryInsert(newCacheEntry(s, a.hash, a.tag))
 	if !inserted {
 		v.contended.Add(1)
 	}

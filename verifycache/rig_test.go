@@ -160,7 +160,7 @@ func (r *rig) delete(id string) {
 	r.edit(func(d *shadow.Draft) error { return d.Delete(id) })
 }
 
-// rewrite rejobs some of the file's text, as an editor would.
+// rewrite replaces some of the file's text, as an editor would.
 func (r *rig) rewrite(old, new string) {
 	r.t.Helper()
 	data, err := os.ReadFile(r.path)
@@ -248,7 +248,7 @@ func (r *rig) fillOtherLane() (empty func()) {
 	jobs := make([]job, otherLaneLength)
 	for i := range jobs {
 		var err error
-		jobs[i], err = r.queue.join(claim{slot: slot{id: fmt.Sprint("filler", i)}})
+		jobs[i], err = r.queue.join(claim{secretID: secretID{id: fmt.Sprint("filler", i)}})
 		r.must(err)
 	}
 	return func() {
@@ -288,7 +288,7 @@ func mistype(token string) string {
 }
 
 // eachKind runs a test for generated tokens and for other secrets. Both secrets
-// that the test gets would take the same slot in the cache.
+// that the test gets would have the same secretID in the cache.
 func eachKind(t *testing.T, test func(r *rig, secret, other string)) {
 	token := generate()
 	t.Run("generated", func(t *testing.T) { test(newRig(t, Options{}), token, forge(token)) })

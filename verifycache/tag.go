@@ -11,7 +11,7 @@ import (
 
 const keySize = sha256.Size
 
-// A tag stands for an id and a secret. Without the key it tells nothing of either.
+// A tag is the HMAC of an id and a secret. Without the key it reveals nothing about either.
 type tag [sha256.Size]byte
 
 func (t tag) equal(other tag) bool { return hmac.Equal(t[:], other[:]) }

@@ -54,5 +54,5 @@ type Quota struct {
 	RetryAfter time.Duration // with [RateLimited], the time until one would be
 }
 
-// Accepted reports whether the caller may come in.
+// Accepted reports whether the request is accepted.
 func (v Verdict) Accepted() bool { return v.Reason == Accepted }

@@ -137,7 +137,7 @@ func (v *Verifier) Stats() Stats {
 		Hashes: v.queue.hashes.Load(), QueuedTokens: v.queue.tokens.depth(), QueuedOthers: v.queue.others.depth(),
 	}
 	if c := v.cache.Load(); c != nil {
-		stats.CacheEnabled, stats.Entries = true, c.accepted.records.Size()
+		stats.CacheEnabled, stats.Entries = true, c.accepted.entries.Size()
 	}
 	return stats
 }

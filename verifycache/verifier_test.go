@@ -38,7 +38,7 @@ func TestAnEditCostsOnlyTheEditedToken(t *testing.T) {
 	r.expect(Invalid, noHash, "", secrets[1])
 }
 
-// The cache is warmed after each edit, so that no verdict here owes anything to clearing.
+// The cache is warmed after each edit, so that no verdict here depends on the cache being cleared.
 func TestStateActsOnAWarmEntry(t *testing.T) {
 	eachKind(t, func(r *rig, secret, wrong string) {
 		expires := r.clock.now().Add(time.Hour).Truncate(time.Second)

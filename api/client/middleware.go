@@ -207,7 +207,7 @@ func (g *guard) deny(w http.ResponseWriter, r *http.Request, err error) {
 		if limited, ok := errors.AsType[*RateError](err); ok {
 			w.Header().Set("Retry-After", wire.RetryAfter(limited.RetryAfter))
 		}
-	case !errors.Is(err, context.Canceled): // a sender that left is no outage
+	case !errors.Is(err, context.Canceled): // a client that hung up is not an outage
 		slog.ErrorContext(r.Context(), "tokend could not check a token", "error", err)
 	}
 	http.Error(w, http.StatusText(status), status)

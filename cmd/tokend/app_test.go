@@ -46,8 +46,8 @@ func TestEveryFlagWorksInEveryPosition(t *testing.T) {
 			words := []string{verb.Name, "a", "b"}
 			for i := range len(words) + 1 {
 				args := slices.Concat(words[:i], flag, words[i:])
-				if got, err := arrange(app, args); err != nil || !slices.Equal(got, want) {
-					t.Errorf("arrange(%q) = %q, %v; want %q", args, got, err, want)
+				if got, err := reorderArgs(app, args); err != nil || !slices.Equal(got, want) {
+					t.Errorf("reorderArgs(%q) = %q, %v; want %q", args, got, err, want)
 				}
 			}
 		}

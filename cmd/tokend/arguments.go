@@ -12,10 +12,10 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// arrange rewrites a command line as VERB FLAGS -- ARGUMENTS. Left to itself,
+// reorderArgs rewrites a command line as VERB FLAGS -- ARGUMENTS. Left to itself,
 // the library stops looking for flags at the first argument, and would take a
 // later one, mistyped or not, for an id.
-func arrange(app *cli.App, args []string) ([]string, error) {
+func reorderArgs(app *cli.App, args []string) ([]string, error) {
 	if slices.ContainsFunc(args, shadow.ContainsToken) {
 		return nil, hinted{
 			misuse{errors.New("a token does not belong on the command line, where other users can read it")},

@@ -97,8 +97,9 @@ func explainEdit(err error) error {
 
 const placeholderCaveat = "git and other clients send this name with any token; while it is an id, they are refused unless the token is its own"
 
-// warnOfSurprises tells of a token that was just written and gets nobody in, or keeps others out.
-func warnOfSurprises(e *shadow.Entry) {
+// warnOfTokenProblems warns if a token that was just written is disabled or expired, or
+// has a placeholder such as "oauth2" for its id.
+func warnOfTokenProblems(e *shadow.Entry) {
 	if shadow.IsPlaceholder(e.ID()) {
 		warn(shadow.Quote(e.ID()) + ": " + placeholderCaveat)
 	}

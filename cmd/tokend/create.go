@@ -103,7 +103,7 @@ func printNewToken(c *cli.Context, r manage.Result) error {
 	if err != nil && r.Secret != nil {
 		return hinted{fmt.Errorf("the token is stored but could not be printed: %w", err), "to get another: " + commandFor("rotate", r.Entry.ID())}
 	}
-	warnOfSurprises(r.Entry)
+	warnOfTokenProblems(r.Entry)
 	return err
 }
 

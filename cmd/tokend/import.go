@@ -36,7 +36,7 @@ func importVerb() *cli.Command {
 			"tokend import - --from pgbouncer --skip-unsupported < userlist.txt",
 		Flags: append([]cli.Flag{
 			&cli.StringFlag{Name: "from", Usage: "the file's `FORMAT`: " + formatNames},
-			&cli.StringFlag{Name: "user-cfg", Usage: "Proxmox's user.cfg, at `PATH`, if it is not beside FILE", TakesFile: true},
+			&cli.StringFlag{Name: "user-cfg", Usage: "Proxmox's user.cfg, at `PATH`, if it is not next to FILE", TakesFile: true},
 			scopeFlag("a `SCOPE` for the ids that are added"),
 			switchFlag("dry-run", "say what would happen, and write nothing"),
 			switchFlag("skip-unsupported", "leave out the accounts that tokend cannot verify"),
@@ -131,7 +131,7 @@ func printImport(c *cli.Context, source *importfile.Source, result manage.Import
 	return printReport(c, r)
 }
 
-// explainImport advises on what the store has against an import.
+// explainImport adds advice to an error about entries that conflict with an import.
 func explainImport(c *cli.Context, err error) error {
 	conflicts, found := errors.AsType[*manage.ConflictError](err)
 	switch {

@@ -47,13 +47,13 @@ func sourceOf(c *cli.Context) (*importfile.Source, error) {
 
 func proxmoxSource(c *cli.Context) (*importfile.Source, error) {
 	path, cfgPath := c.Args().First(), c.String("user-cfg")
-	beside := cfgPath == ""
+	useDefaultCfg := cfgPath == ""
 	switch {
 	case path == stdinPath && cfgPath == stdinPath:
 		return nil, misused(c.Command, errors.New("FILE and --user-cfg cannot both be stdin"))
-	case path == stdinPath && beside:
+	case path == stdinPath && useDefaultCfg:
 		return nil, missingUserCfg(path)
-	case beside:
+	case useDefaultCfg:
 		cfgPath = filepath.Join(filepath.Dir(path), "user.cfg")
 	}
 	data, err := readInput(path)
@@ -61,7 +61,7 @@ func proxmoxSource(c *cli.Context) (*importfile.Source, error) {
 		return nil, err
 	}
 	cfgData, err := readInput(cfgPath)
-	if beside && errors.Is(err, fs.ErrNotExist) {
+	if useDefaultCfg && errors.Is(err, fs.ErrNotExist) {
 		return nil, missingUserCfg(path)
 	} else if err != nil {
 		return nil, err

@@ -27,7 +27,7 @@ const (
 
 func main() {
 	app := newApp()
-	args, err := arrange(app, os.Args[1:])
+	args, err := reorderArgs(app, os.Args[1:])
 	if err == nil {
 		err = app.Run(append([]string{app.Name}, args...))
 	}

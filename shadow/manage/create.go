@@ -37,7 +37,7 @@ func create(id string, secret *newSecret, f Fields) change {
 			return fmt.Errorf("%s %w", shadow.Quote(id), ErrExists)
 		}
 		t := newToken(id)
-		t.Current, r.Secret = secret.credential, secret.toPrint()
+		t.Current, r.Secret = secret.credential, secret.generatedSecret()
 		return setFields(d, r, t, f)
 	}
 }
@@ -83,7 +83,7 @@ func rotate(o RotateOptions) (change, error) {
 		now := time.Now()
 		t.Rotate(secret.credential, now, after(now, o.Grace))
 		assign(&t.Expires, o.Expires)
-		r.Secret = secret.toPrint()
+		r.Secret = secret.generatedSecret()
 		return explainGrace(t, put(d, t, r))
 	}, nil
 }

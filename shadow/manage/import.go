@@ -138,7 +138,7 @@ func (im *importer) prepare() error {
 func (im *importer) merge(d *shadow.Draft, r *Result) error {
 	var (
 		conflicts         ConflictError
-		toCompare, toHash []hashFirst
+		toCompare, toHash []needsHashing
 		tokens            []shadow.Token
 	)
 	before, err := d.Snapshot()
@@ -149,7 +149,7 @@ func (im *importer) merge(d *shadow.Draft, r *Result) error {
 	for i := range im.accounts {
 		a, secret := &im.accounts[i], im.secrets[i]
 		t, same, err := im.start(d, a, secret)
-		if compare, needed := errors.AsType[hashFirst](err); needed {
+		if compare, needed := errors.AsType[needsHashing](err); needed {
 			toCompare = append(toCompare, compare)
 			continue
 		}
@@ -166,7 +166,7 @@ func (im *importer) merge(d *shadow.Draft, r *Result) error {
 		case !same:
 			t.Current, err = secret.hashed()
 		}
-		if hash, needed := errors.AsType[hashFirst](err); needed {
+		if hash, needed := errors.AsType[needsHashing](err); needed {
 			toHash = append(toHash, hash)
 		}
 		if err := checkNoStoredKey(addedTexts(t, tokenOf(before.ByID(a.ID))), before); err != nil {
@@ -232,7 +232,7 @@ func (im *importer) decide(a *Account, t *shadow.Token, exists, same bool) bool 
 }
 
 // inParallel joins the slow steps of many accounts into one.
-func (im *importer) inParallel(task string, steps []hashFirst) hashFirst {
+func (im *importer) inParallel(task string, steps []needsHashing) needsHashing {
 	return func(ctx context.Context) error {
 		stepDone := func() {}
 		if im.Progress != nil {

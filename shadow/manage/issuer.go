@@ -86,7 +86,7 @@ func (i *Issuer) Set(ctx context.Context, id string, f Fields) (Result, error) {
 		}
 		before := d.Entry(id)
 		err := setFields(d, r, before.Token(), f)
-		if err != nil || f == (Fields{Disabled: f.Disabled}) { // no size stands in the way of a revocation
+		if err != nil || f == (Fields{Disabled: f.Disabled}) { // the size limit must not block a revocation
 			return err
 		}
 		return checkSize(r.Entry, before)

@@ -78,8 +78,8 @@ func (s *newSecret) isForeignIn(p publicText) bool {
 	return s.credential.Hash.Foreign() && p.holdsForeign(s.credential.Hash.Verify)
 }
 
-// checkNoStoredKey refuses the foreign tokens that s lists. An issuer's edits
-// skip it, since it would tell of entries that are out of its reach.
+// checkNoStoredKey refuses the foreign tokens that s lists. An issuer's edits skip it,
+// since it would reveal entries that are out of its reach.
 func checkNoStoredKey(texts []publicText, s *shadow.Snapshot) error {
 	for _, p := range texts {
 		if p.holdsForeign(func(word []byte) bool { return len(s.BySecret(word)) > 0 }) {

@@ -53,10 +53,10 @@ type Result struct {
 // under the file lock, perhaps more than once, so it must be quick.
 type change func(*shadow.Draft, *Result) error
 
-// hashFirst is the error of a change that cannot go on until a secret is hashed.
-type hashFirst func(context.Context) error
+// needsHashing is the error of a change that cannot go on until a secret is hashed.
+type needsHashing func(context.Context) error
 
-func (hashFirst) Error() string { return "a secret must be hashed first" }
+func (needsHashing) Error() string { return "a secret must be hashed first" }
 
 // edit commits a change, together with those of concurrent calls.
 func (m *Manager) edit(ctx context.Context, o EditOptions, c change) (Result, error) {
@@ -68,7 +68,7 @@ func (m *Manager) edit(ctx context.Context, o EditOptions, c change) (Result, er
 func withHashing(ctx context.Context, attempt func() (Result, error)) (Result, error) {
 	for range maxAttempts {
 		result, err := attempt()
-		hash, needed := errors.AsType[hashFirst](err)
+		hash, needed := errors.AsType[needsHashing](err)
 		if !needed {
 			return result, err
 		}

@@ -56,7 +56,7 @@ func (counts *reachCounts) checkRoom(d *shadow.Draft, id string, r reach) error 
 		c = countReach(counts.base, r, now)
 		counts.byIssuer[id] = c
 	}
-	// The draft is counted exactly only if this write could have filled the room.
+	// The draft is counted exactly only if this write could have reached the limit.
 	if c.at(counts.base, now)+len(c.locked)+counts.changed < limit {
 		return nil
 	}

@@ -76,7 +76,7 @@ func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*sha
 			switch {
 			case d.Has(id):
 			case checkNoStoredKey([]publicText{{"id", id}}, before) != nil:
-				// Passed over as missing, it would stay valid while its owner thinks it revoked.
+				// If it were skipped as missing, it would stay valid while its owner thinks it revoked.
 				return invalid("id", errors.New("that is a foreign token of the store, and not an id"))
 			case s.MissingOK:
 				continue

@@ -56,7 +56,7 @@ func (s *search) owners(current *shadow.Snapshot) ([]string, error) {
 	if s.searched != nil && !slices.ContainsFunc(shadow.Changes(s.searched, current), s.outdatedBy) {
 		return s.found, nil
 	}
-	return nil, hashFirst(func(context.Context) error {
+	return nil, needsHashing(func(context.Context) error {
 		s.searched, s.found = current, idsOf(current.BySecret(s.secret))
 		return nil
 	})

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// longestPause is the longest after which tracking counts as having gone on.
+	// longestPause is the longest pause after which tracking continues instead of starting again.
 	longestPause = 24 * time.Hour
 	maxPauses    = 1000
 
@@ -44,7 +44,7 @@ type pause struct {
 type Use struct {
 	// Since is when the tracking of this id began, or last began again.
 	Since time.Time `json:"since"`
-	// Last is the last acceptance of any secret, be it one that has since ended.
+	// Last is the last acceptance of any secret, even one that has since ended.
 	Last time.Time `json:"last,omitzero"`
 	// Uses counts the acceptances from Since on.
 	Uses uint64 `json:"uses,omitzero"`

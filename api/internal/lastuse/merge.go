@@ -22,11 +22,11 @@ type merge struct {
 	snapshot *shadow.Snapshot
 	oldFile  *os.File // nil if there is none
 
-	oldFileErr error        // why oldFile turned out to be unusable
-	counts     []savedCount // what was written, to subtract once the file is saved
+	oldFileErr error             // why oldFile turned out to be unusable
+	counts     []countToSubtract // what was written, to subtract once the file is saved
 }
 
-type savedCount struct {
+type countToSubtract struct {
 	activity *activity
 	count    int64
 }
@@ -94,7 +94,8 @@ func (m *merge) oldTokens(yield func(string, jsontext.Value) bool) {
 
 func wasUsed(text jsontext.Value) bool { return bytes.Contains(text, []byte(`"last"`)) }
 
-// update returns the JSON of an id's use. Most ids have no news, and are not decoded.
+// update returns the JSON of an id's use. Most ids have not been used since the last
+// save, and are not decoded.
 func (m *merge) update(entry *shadow.Entry, text jsontext.Value) (jsontext.Value, error) {
 	t, id := m.tracker, entry.ID()
 	var count int64
@@ -116,12 +117,12 @@ func (m *merge) update(entry *shadow.Entry, text jsontext.Value) (jsontext.Value
 			use.Since, use.Uses = t.unlistedSince, 0
 		}
 		if t.resumed {
-			use = use.from(entry.Token().Created, t.history.Saved)
+			use = use.sinceCreation(entry.Token().Created, t.history.Saved)
 		}
 	}
 	if count > 0 {
 		use.add(a, count, entry, t.history.Saved)
-		m.counts = append(m.counts, savedCount{a, count})
+		m.counts = append(m.counts, countToSubtract{a, count})
 	}
 	return json.Marshal(use)
 }
@@ -148,9 +149,10 @@ func (u *Use) add(a *activity, count int64, entry *shadow.Entry, now time.Time) 
 	})
 }
 
-// from drops what predates a token's creation, which is about an earlier token
-// with its id. A creation time in the future is a mistake and tells nothing.
-func (u Use) from(created, now time.Time) Use {
+// sinceCreation drops the use that predates a token's creation, which is about an
+// earlier token with its id. A creation time in the future is a mistake and tells
+// nothing.
+func (u Use) sinceCreation(created, now time.Time) Use {
 	if created.After(now) {
 		return u
 	}

@@ -152,12 +152,12 @@ func TestPreviousSecretsHaveTheirOwnLastUse(t *testing.T) {
 }
 
 func TestRecreatedIDInheritsNothing(t *testing.T) {
-	stamped := func(h *host) { h.put(shadow.Token{ID: "ci", Current: h.credential(), Created: h.now()}) }
+	withCreationTime := func(h *host) { h.put(shadow.Token{ID: "ci", Current: h.credential(), Created: h.now()}) }
 	for name, recreate := range map[string]func(*host){
 		"with a save between": func(h *host) { h.delete("ci"); h.run(time.Second); h.create("ci") },
 		"between two saves":   func(h *host) { h.delete("ci"); h.create("ci") },
-		"in one edit":         stamped,
-		"while it is down":    func(h *host) { h.stop(); h.move(time.Second); stamped(h); h.start() },
+		"in one edit":         withCreationTime,
+		"while it is down":    func(h *host) { h.stop(); h.move(time.Second); withCreationTime(h); h.start() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			h, key, _, _ := usedHost(t)

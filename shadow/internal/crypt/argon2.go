@@ -17,7 +17,7 @@ const (
 	// Time follows memory times passes, here in KiB.
 	maxArgon2Work = 4 << 20
 	// The least work among OWASP's recommended settings: 7 MiB, 5 passes.
-	soundArgon2Work = 7 << 10 * 5
+	minStrongArgon2Work = 7 << 10 * 5
 )
 
 var (
@@ -75,9 +75,9 @@ func argon2Scheme(name string, derive func(secret, salt []byte, passes, memory u
 	return &scheme{
 		name:   name,
 		prefix: "$" + name + "$",
-		rate: func(body string) (rating, error) {
+		check: func(body string) (costInfo, error) {
 			f, err := parseArgon2(body)
-			return rating{memory: f.MemoryKiB << 10, weak: f.work() < soundArgon2Work}, err
+			return costInfo{memory: f.MemoryKiB << 10, weak: f.work() < minStrongArgon2Work}, err
 		},
 		verify: func(body string, secret []byte) bool {
 			f, err := parseArgon2(body)

@@ -25,11 +25,11 @@ func sha256Scheme(name, prefix string, allowed func(secret []byte) bool) *scheme
 	return &scheme{
 		name:   name,
 		prefix: prefix,
-		rate: func(body string) (rating, error) {
-			if len(body) != 2*sha256.Size || !hexAlphabet.spells(body) {
-				return rating{}, errors.New("the digest must be 64 lower-case hex digits")
+		check: func(body string) (costInfo, error) {
+			if len(body) != 2*sha256.Size || !hexAlphabet.containsAll(body) {
+				return costInfo{}, errors.New("the digest must be 64 lower-case hex digits")
 			}
-			return rating{}, nil
+			return costInfo{}, nil
 		},
 		verify: func(body string, secret []byte) bool {
 			var stored, computed [2 * sha256.Size]byte
@@ -76,11 +76,11 @@ func sha1Scheme(name, prefix string, minSalt, maxSalt int) *scheme {
 	return &scheme{
 		name:   name,
 		prefix: prefix,
-		rate: func(body string) (rating, error) {
+		check: func(body string) (costInfo, error) {
 			if salt := paddedSize(body) - sha1.Size; salt < minSalt || salt > maxSalt {
-				return rating{}, errDigest
+				return costInfo{}, errDigest
 			}
-			return rating{weak: true}, nil
+			return costInfo{weak: true}, nil
 		},
 		verify: func(body string, secret []byte) bool {
 			stored := decodeBase64(body)

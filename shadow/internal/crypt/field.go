@@ -39,8 +39,8 @@ func newAlphabet(digits string) *alphabet {
 	return &a
 }
 
-// spells reports whether s holds only digits of a.
-func (a *alphabet) spells(s string) bool {
+// containsAll reports whether s holds only digits of a.
+func (a *alphabet) containsAll(s string) bool {
 	for i := range len(s) {
 		if a[s[i]] == notDigit {
 			return false
@@ -53,7 +53,7 @@ func (a *alphabet) spells(s string) bool {
 // encoding without padding. The last digit's spare bits must be zero: its high
 // bits in crypt(3)'s little-endian encoding, its low bits in the others.
 func (a *alphabet) size(s string) int {
-	if len(s)%4 == 1 || !a.spells(s) {
+	if len(s)%4 == 1 || !a.containsAll(s) {
 		return -1
 	}
 	if spare := len(s) * 6 % 8; spare > 0 {

@@ -31,23 +31,23 @@ const (
 // It is immutable, and two are equal exactly when their texts are.
 // The zero Hash verifies nothing.
 type Hash struct {
-	text   string
-	scheme *scheme
-	rating rating
+	text     string
+	scheme   *scheme
+	costInfo costInfo
 }
 
-// A rating is what a hash's parameters say about its cost.
-type rating struct {
+// A costInfo is what a hash's parameters say about its cost.
+type costInfo struct {
 	memory uint32 // bytes, beyond workingMemory
 	weak   bool
 }
 
 // A scheme's functions both take the text that follows its prefix. Verify is
-// only called on text that rate has accepted.
+// only called on text that check has accepted.
 type scheme struct {
 	name   string
 	prefix string
-	rate   func(body string) (rating, error)
+	check  func(body string) (costInfo, error)
 	verify func(body string, secret []byte) bool
 }
 
@@ -64,11 +64,11 @@ var schemes = []*scheme{
 func Parse(text string) (Hash, error) {
 	for _, s := range schemes {
 		if body, ok := strings.CutPrefix(text, s.prefix); ok {
-			r, err := s.rate(body)
+			r, err := s.check(body)
 			if err != nil {
 				return Hash{}, fmt.Errorf("%s hash: %w", s.name, err)
 			}
-			return Hash{text: text, scheme: s, rating: r}, nil
+			return Hash{text: text, scheme: s, costInfo: r}, nil
 		}
 	}
 	return Hash{}, explainUnknown(text)
@@ -81,7 +81,7 @@ func explainUnknown(text string) error {
 		return errors.New("the hash is empty")
 	case strings.HasPrefix(text, "$2x$"):
 		return errors.New("bcrypt $2x$ is not supported: it marks hashes made by a faulty implementation")
-	case len(text) == 13 && cryptAlphabet.spells(text):
+	case len(text) == 13 && cryptAlphabet.containsAll(text):
 		return errors.New("DES crypt is not supported: it reads only 8 characters of a secret")
 	}
 	return errors.New("not a hash of any supported scheme")
@@ -113,11 +113,11 @@ func (h Hash) Verify(secret []byte) bool {
 }
 
 // Memory returns the number of bytes that one Verify holds at its peak.
-func (h Hash) Memory() int64 { return int64(h.rating.memory) + workingMemory }
+func (h Hash) Memory() int64 { return int64(h.costInfo.memory) + workingMemory }
 
 // Weak reports whether the scheme or its cost is too cheap to protect a
 // chosen secret from someone who has read the hash.
-func (h Hash) Weak() bool { return h.rating.weak }
+func (h Hash) Weak() bool { return h.costInfo.weak }
 
 // TokenOnly reports whether h is safe for generated tokens alone.
 func (h Hash) TokenOnly() bool { return h.scheme == tokenSHA256 }

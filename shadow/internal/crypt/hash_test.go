@@ -92,11 +92,11 @@ func TestEveryPartOfADigestCounts(t *testing.T) {
 			continue
 		}
 		seen[s.Scheme] = true
-		places := []int{len(s.Hash) - 5, len(s.Hash) - 20}
+		offsets := []int{len(s.Hash) - 5, len(s.Hash) - 20}
 		if strings.HasPrefix(s.Scheme, "scram") {
-			places = append(places, strings.LastIndex(s.Hash, "$")+1) // the stored key
+			offsets = append(offsets, strings.LastIndex(s.Hash, "$")+1) // the stored key
 		}
-		for _, i := range places {
+		for _, i := range offsets {
 			text := []byte(s.Hash)
 			if text[i] = 'A'; s.Hash[i] == 'A' {
 				text[i] = 'B'

@@ -79,7 +79,7 @@ func TestParseNamesTheCause(t *testing.T) {
 	}
 }
 
-var ratings = []struct {
+var costCases = []struct {
 	text      string
 	memoryMiB int64
 	weak      bool
@@ -107,7 +107,7 @@ var ratings = []struct {
 }
 
 func TestRatings(t *testing.T) {
-	for _, r := range ratings {
+	for _, r := range costCases {
 		if h := mustParse(t, r.text); h.Memory() <= 0 || h.Memory()>>20 != r.memoryMiB || h.Weak() != r.weak {
 			t.Errorf("%s: %d bytes, weak %v; want %d MiB, weak %v", r.text, h.Memory(), h.Weak(), r.memoryMiB, r.weak)
 		}
@@ -115,7 +115,7 @@ func TestRatings(t *testing.T) {
 }
 
 func TestParseDoesNotAllocate(t *testing.T) {
-	for _, r := range ratings {
+	for _, r := range costCases {
 		if n := testing.AllocsPerRun(10, func() { mustParse(t, r.text) }); n != 0 {
 			t.Errorf("%s: %v allocations", r.text, n)
 		}
@@ -132,7 +132,7 @@ func FuzzParse(f *testing.F) {
 	for _, r := range refusals {
 		f.Add(r.text, []byte("secret"))
 	}
-	for _, r := range ratings {
+	for _, r := range costCases {
 		f.Add(r.text, []byte("secret"))
 	}
 	f.Add("$argon2id$v=19$m=8,t=1,p=1"+argon2Tail, []byte("secret"))

@@ -28,9 +28,9 @@ func scramScheme(mechanism string, newHash func() hash.Hash) *scheme {
 	return &scheme{
 		name:   strings.ToLower(mechanism),
 		prefix: mechanism + "$",
-		rate: func(body string) (rating, error) {
+		check: func(body string) (costInfo, error) {
 			f, err := parseSCRAM(body, size)
-			return rating{weak: f.rounds < soundRounds}, err
+			return costInfo{weak: f.rounds < minStrongRounds}, err
 		},
 		verify: func(body string, secret []byte) bool {
 			f, err := parseSCRAM(body, size)

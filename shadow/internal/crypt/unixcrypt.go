@@ -14,8 +14,8 @@ import (
 
 // The bounds on rounds apply to SHA-crypt and SCRAM alike.
 const (
-	maxRounds   = 1_000_000
-	soundRounds = 100_000
+	maxRounds       = 1_000_000
+	minStrongRounds = 100_000
 )
 
 const (
@@ -30,7 +30,7 @@ var (
 	md5Crypt = &scheme{
 		name:   "md5crypt",
 		prefix: "$1$",
-		rate:   rateMD5Crypt,
+		check:  checkMD5Crypt,
 		verify: func(body string, secret []byte) bool {
 			salt, digest, _ := strings.Cut(body, "$")
 			return equal([]byte(digest), unixcrypt.KeyMD5Crypt(secret, []byte(salt)))
@@ -39,16 +39,16 @@ var (
 	apr1 = &scheme{
 		name:   "apr1",
 		prefix: apr1_crypt.MagicPrefix,
-		rate:   rateMD5Crypt,
+		check:  checkMD5Crypt,
 		verify: func(body string, secret []byte) bool {
 			return apr1_crypt.New().Verify(apr1_crypt.MagicPrefix+body, secret) == nil
 		},
 	}
 )
 
-func rateMD5Crypt(body string) (rating, error) {
+func checkMD5Crypt(body string) (costInfo, error) {
 	_, _, err := cutSalt(body, 8, md5.Size)
-	return rating{weak: true}, err
+	return costInfo{weak: true}, err
 }
 
 // shaCryptScheme reads SALT$DIGEST or rounds=N$SALT$DIGEST.
@@ -57,9 +57,9 @@ func shaCryptScheme(name, prefix string, newHash func() hash.Hash) *scheme {
 	return &scheme{
 		name:   name,
 		prefix: prefix,
-		rate: func(body string) (rating, error) {
+		check: func(body string) (costInfo, error) {
 			f, err := parseSHACrypt(body, size)
-			return rating{weak: f.rounds < soundRounds}, err
+			return costInfo{weak: f.rounds < minStrongRounds}, err
 		},
 		verify: func(body string, secret []byte) bool {
 			f, err := parseSHACrypt(body, size)
@@ -94,8 +94,8 @@ func parseRounds(digits string, least uint32) (int, error) {
 	return int(n), nil
 }
 
-// cutSalt splits SALT$DIGEST. These schemes hash the salt as text, and makers
-// let their users choose it, so it is not held to crypt's alphabet. They cut a
+// cutSalt splits SALT$DIGEST. These schemes hash the salt as text, and the programs that
+// make them let their users choose it, so it is not held to crypt's alphabet. They cut a
 // long one short before storing it, so a long one here is damage.
 func cutSalt(body string, maxSalt, digestSize int) (salt, digest string, err error) {
 	salt, digest, _ = strings.Cut(body, "$")

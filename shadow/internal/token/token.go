@@ -71,7 +71,7 @@ func Shaped(text []byte) bool {
 		allDigits(text[len(Prefix):keyEnd]) && allDigits(text[keyEnd+1:])
 }
 
-// Key returns the KEY within text, if text is a token with the right checksum.
+// Key returns the KEY within text, if text is a token with the correct checksum.
 func Key(text []byte) (key []byte, ok bool) {
 	if !Shaped(text) {
 		return nil, false

@@ -97,9 +97,9 @@ func FuzzKey(f *testing.F) {
 			return
 		}
 		check := checksum(text[:secretEnd])
-		mended := append(text[:secretEnd:secretEnd], check[:]...)
-		if _, mendedOK := Key(mended); !mendedOK || ok != bytes.Equal(text, mended) {
-			t.Fatalf("Key says %v, and %v with the right checksum", ok, mendedOK)
+		fixed := append(text[:secretEnd:secretEnd], check[:]...)
+		if _, fixedOK := Key(fixed); !fixedOK || ok != bytes.Equal(text, fixed) {
+			t.Fatalf("Key says %v, and %v with the correct checksum", ok, fixedOK)
 		}
 	})
 }

@@ -79,7 +79,7 @@ func TestSIGHUPRereadsAndKeepsTheCache(t *testing.T) {
 	defer syscall.Munmap(mapped)
 	scope := mapped[strings.Index(string(text), `"aaaa"`)+1:]
 	copy(scope, "aaaa")
-	for began := time.Now(); time.Since(began) < 100*time.Millisecond; { // until the store trusts its stamp
+	for began := time.Now(); time.Since(began) < 100*time.Millisecond; { // until the store trusts the file's stat
 		d.wantOn(c, 200, auth(token))
 	}
 	copy(scope, "bbbb")

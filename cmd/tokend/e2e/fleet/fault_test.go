@@ -52,7 +52,7 @@ func TestNoStaleAcceptUnderFaults(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			w.waitForRevocations()
 			for round := 0; round < rounds && !t.Failed(); round++ {
-				w.suffer(random)
+				w.injectFaults(random)
 			}
 			stop()
 			working.Wait()
@@ -134,7 +134,7 @@ func newWorld(t *testing.T, leased bool) *world {
 	return w
 }
 
-// A fault strikes the host or member with that index, and returns its repair.
+// A fault breaks the host or member with that index, and returns a function that repairs it.
 type fault func(i int) (repair func())
 
 func (w *world) faults(random *rand.Rand) []fault {
@@ -184,9 +184,9 @@ func (w *world) compact() {
 	}
 }
 
-// suffer strikes with every fault once, three at a time, for less or more than a
-// lease. After each three, revocations must get through again.
-func (w *world) suffer(random *rand.Rand) {
+// injectFaults injects every fault once, three at a time, for less or more than a lease.
+// After each three, revocations must get through again.
+func (w *world) injectFaults(random *rand.Rand) {
 	faults := w.faults(random)
 	random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 	for ; len(faults) > 0 && !w.t.Failed(); faults = faults[3:] {

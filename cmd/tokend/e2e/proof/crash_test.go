@@ -23,11 +23,11 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// moveStore puts the store in dir, alone, with ballast that makes writing it take a while.
-func moveStore(t *testing.T, box *rig.Sandbox, dir string, ballast int) {
+// moveStore puts the store in dir, alone, with padding that makes writing it take a while.
+func moveStore(t *testing.T, box *rig.Sandbox, dir string, padding int) {
 	box.File = filepath.Join(dir, "token.shadow")
 	hash := `"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="`
-	must(t, box.Write(`{"version": 1, "tokens": {"ballast": {`+hash+`, "meta": {"x": "`+strings.Repeat("x", ballast)+`"}}}}`))
+	must(t, box.Write(`{"version": 1, "tokens": {"padding": {`+hash+`, "meta": {"x": "`+strings.Repeat("x", padding)+`"}}}}`))
 }
 
 // leftovers lists the files in the store's directory, apart from it and its lock.
@@ -61,7 +61,7 @@ func killWriters(t *testing.T, large bool) {
 	serve(t, box, box.Command("serve"))
 	c := dial(t, box)
 	began := time.Now()
-	run(t, box, "set", "ballast", "--comment", "timed")
+	run(t, box, "set", "padding", "--comment", "timed")
 	life := time.Since(began)
 
 	outcomes := make(map[string]int)

@@ -42,7 +42,7 @@ func (d rawDocument) inLayout() []byte {
 // those that the proofs edit, so that a reload reuses most of the previous snapshot.
 func writeLargeStore(t *testing.T, box *rig.Sandbox) {
 	const value = `{"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="}`
-	doc := rawDocument{Tokens: map[string]json.RawMessage{"ballast": []byte(value)}}
+	doc := rawDocument{Tokens: map[string]json.RawMessage{"padding": []byte(value)}}
 	for i := range 600 {
 		for _, prefix := range []string{"0-", "a-", "b-", "c-", "z-"} {
 			doc.Tokens[fmt.Sprint(prefix, i)] = []byte(value)

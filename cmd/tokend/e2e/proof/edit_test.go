@@ -56,12 +56,12 @@ const (
 	byRename   = "rename"
 	byTruncate = "truncate and write"
 	byAPI      = "the management API"
-	// byStealth overwrites through a link in another directory, which the daemon's
-	// watcher does not hear of, and puts the old mtime back.
-	byStealth = "stealth"
+	// byHiddenLink overwrites through a link in another directory, which the daemon's
+	// watcher does not see, and puts the old mtime back.
+	byHiddenLink = "stealth"
 )
 
-// settling is more than the daemon takes to trust a file's stamp. Until then it
+// settling is more than the daemon takes to trust a file's stat. Until then it
 // reads the file for every request, which would hide a fault in its stat.
 const settling = 30 * time.Millisecond
 
@@ -76,7 +76,7 @@ type edit struct {
 func randomEdit(r *rand.Rand, id string) edit {
 	e := edit{
 		verb: pick(r, "create", "create", "rotate", "rotate", "disable", "enable", "delete"), id: id,
-		way: pick(r, byCLI, byCLI, byRename, byTruncate, byStealth), cost: cheap,
+		way: pick(r, byCLI, byCLI, byRename, byTruncate, byHiddenLink), cost: cheap,
 	}
 	if r.IntN(2) == 0 {
 		e.secret = chosenSecret(r)

@@ -29,7 +29,7 @@ func quickOrLong[T any](quick, long T) T {
 	return quick
 }
 
-// seeded returns the source of a proof's choices. The scheduler's are its own.
+// seeded returns the source of a proof's choices. It does not fix the scheduler's.
 func seeded(t *testing.T) *rand.Rand {
 	seed := quickOrLong(1, rand.Uint64())
 	if text := os.Getenv("TOKEND_SEED"); text != "" {

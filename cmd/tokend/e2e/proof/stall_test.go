@@ -74,7 +74,7 @@ func statusKiB(t *testing.T, p *rig.Process, field string) (kib float64) {
 func TestLimitOnConnections(t *testing.T) {
 	box := newSandbox(t)
 	serve(t, box, capped(box.Command("serve"), 512))
-	// One too many is refused or evicts an idle one, as the machine's speed has it.
+	// One too many is refused or evicts an idle one, depending on the machine's speed.
 	conns := openMany(t, box, maxConnections+50, func(i int, c *rig.Conn) {
 		began := time.Now()
 		reply, err := c.Ask(ping)

@@ -24,7 +24,7 @@ func PgBouncer(data []byte) (*Source, error) {
 
 func parsePgBouncer(line string) (record, error) {
 	if line[0] == '#' {
-		// The accounts below this line do not work in PgBouncer, and must not come to life here.
+		// The accounts below this line do not work in PgBouncer, and must not start working here.
 		return record{}, errors.New("PgBouncer stops reading at a line that starts with #, and ignores the accounts below it; " +
 			"remove those, or start a comment with ;")
 	}

@@ -37,7 +37,7 @@ func sample(t testing.TB, name string) string {
 	return string(data)
 }
 
-// withUserCfg reads a token.shadow beside the given user.cfg.
+// withUserCfg reads a token.shadow with the given user.cfg.
 func withUserCfg(text string) reader {
 	return func(data []byte) (*Source, error) {
 		cfg, err := ParseUserCfg([]byte(text))
@@ -48,7 +48,7 @@ func withUserCfg(text string) reader {
 	}
 }
 
-// withTokens reads a user.cfg beside the given token.shadow.
+// withTokens reads a user.cfg with the given token.shadow.
 func withTokens(text string) reader {
 	return func(data []byte) (*Source, error) { return withUserCfg(string(data))([]byte(text)) }
 }

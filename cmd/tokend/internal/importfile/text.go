@@ -17,7 +17,7 @@ const (
 	maxAccounts = 1_000_000
 )
 
-// ErrTooLarge tells a file that is over the limit from one that cannot be read.
+// ErrTooLarge distinguishes a file that is over the limit from one that cannot be read.
 var ErrTooLarge = errors.New("the file is larger than 64 MiB, the limit of one import; split it")
 
 var errTooMany = errors.New("the file has more than 1,000,000 entries, the limit of one import; split it")
