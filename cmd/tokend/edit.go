@@ -17,6 +17,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/fleet"
 	"github.com/tokend/tokend/shadow/manage"
 )
 
@@ -82,7 +83,7 @@ func editCopy(c *cli.Context, base *shadow.Snapshot, original []byte, copyPath s
 		return unsaved, err
 	}
 	if !unsaved {
-		return false, printReport(c, setReport{})
+		return false, cmp.Or(printReport(c, setReport{}), waitForFleet(c))
 	}
 	next, err := shadow.Parse(edited)
 	if err != nil {
@@ -95,6 +96,19 @@ func editCopy(c *cli.Context, base *shadow.Snapshot, original []byte, copyPath s
 			return printReport(c, setReport{Changed: len(r.Changed) > 0})
 		})
 	return unsaved, err
+}
+
+// waitForFleet is for an edit that changes nothing, which may be the rerun of one that was not confirmed.
+func waitForFleet(c *cli.Context) error {
+	backend, err := openBackend(c)
+	if err != nil {
+		return err
+	}
+	defer backend.Close()
+	if err := backend.Wait(c.Context); !errors.Is(err, fleet.ErrNotJoined) {
+		return explainEdit(err)
+	}
+	return nil
 }
 
 func runEditor(path string) error {

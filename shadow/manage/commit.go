@@ -96,7 +96,9 @@ func (m *Manager) write(batch []*call, stored func()) {
 func (c *call) finish(writeErr error, alone bool) {
 	unconfirmed, isUnconfirmed := errors.AsType[*UnconfirmedError](writeErr)
 	if isUnconfirmed {
-		writeErr = &UnconfirmedError{Hosts: unconfirmed.Hosts, AddOnly: c.options.AddOnly || alone && unconfirmed.AddOnly}
+		// An id that is as asked already may have been revoked by a run that was not confirmed.
+		onlyAdded := alone && unconfirmed.AddOnly && len(c.result.Unchanged) == 0
+		writeErr = &UnconfirmedError{Hosts: unconfirmed.Hosts, AddOnly: c.options.AddOnly || onlyAdded}
 	}
 	switch stored := writeErr == nil || isUnconfirmed || errors.Is(writeErr, lockfile.ErrNotSynced); {
 	case errors.Is(writeErr, errAllFailed):

@@ -86,6 +86,22 @@ func TestAHostThatDoesNotConfirm(t *testing.T) {
 	for _, rerun := range []string{"delete leaked", "delete --missing-ok leaked", "enable new", "fleet status"} {
 		a.want(4, "have not confirmed it: b\n", append(strings.Fields(rerun), "--wait", "100ms")...)
 	}
+	edit := a.Command("edit", "--wait", "100ms")
+	edit.Env = append(edit.Env, "EDITOR=sed -i /leaked/d")
+	if o := outcomeOf(edit); o.code != 4 || o.stdout != "unchanged" {
+		t.Errorf("an edit that finds the token gone already: %+v", o)
+	}
+	// The last import adds a token, but also repeats the replacement of a secret.
+	table := filepath.Join(t.TempDir(), "keys.csv")
+	for _, step := range []struct {
+		rows string
+		code int
+	}{{"shop,%s1\n", 0}, {"shop,%s2\n", 4}, {"shop,%s2\nother,%[1]s3\n", 4}} {
+		rig.Must(t, os.WriteFile(table, fmt.Appendf(nil, "id,token\n"+step.rows, strings.Repeat("key", 12)), 0o600))
+		if o := a.run("import", "--from", "csv", "--overwrite", table, "--wait", "100ms"); o.code != step.code {
+			t.Errorf("importing %q: got %+v, want exit %d", step.rows, o, step.code)
+		}
+	}
 
 	b.startSync()
 	a.must("fleet", "status", "--wait", "1m")
