@@ -30,8 +30,7 @@ var errHeadMoved = errors.New("other edits keep getting in first")
 
 // A receipt says who must still acknowledge a head.
 type receipt struct {
-	sequence  uint64
-	lease     time.Duration
+	head
 	instances []*mvccpb.KeyValue // listed when the head was stored, or later
 	revision  int64              // of that list
 	replied   time.Time          // no earlier than when the head was stored
@@ -41,13 +40,14 @@ func (c *cluster) listInstances() clientv3.Op {
 	return clientv3.OpGet(c.hosts(), clientv3.WithPrefix())
 }
 
-// receiptFor returns the receipt of a head that somebody has stored already.
+// receiptFor returns a new receipt of a head that is stored already. It fails if
+// etcd has lost that head, since a host that is not listed then may not be gone.
 func (c *cluster) receiptFor(ctx context.Context, h head) (receipt, error) {
-	response, err := c.read(ctx, c.listInstances())
+	v, err := c.observe(ctx, h.Fleet, state{Mirror: h.mirror()}, c.listInstances())
 	if err != nil {
 		return receipt{}, err
 	}
-	return receipt{h.Sequence, h.Lease, rangeAt(response, 0).Kvs, response.Header.Revision, time.Now()}, nil
+	return receipt{h, v.extra.Kvs, v.revision, time.Now()}, nil
 }
 
 // commit makes changes to the entries of v, all or nothing. It fails with
@@ -172,7 +172,7 @@ func (c *cluster) swapHead(ctx context.Context, unchanged clientv3.Cmp, next hea
 	if kvs := rangeAt(response, last-1).Kvs; len(kvs) == 0 || json.Unmarshal(kvs[0].Value, &logged) != nil || logged.Nonce != next.Nonce {
 		return receipt{}, notStored
 	}
-	return receipt{next.Sequence, next.Lease, rangeAt(response, last).Kvs, response.Header.Revision, time.Now()}, nil
+	return receipt{next, rangeAt(response, last).Kvs, response.Header.Revision, time.Now()}, nil
 }
 
 // fitting returns how many of the first writes fit in one request.

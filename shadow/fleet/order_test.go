@@ -6,10 +6,12 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 // Each test here forces the one order of events in which a step of the protocol
@@ -211,5 +213,26 @@ func TestSyncCannotUndoLeaving(t *testing.T) {
 	b.mustRefuse()
 	if !b.accepts("kept") {
 		t.Error("b has left, and still needs a lease")
+	}
+}
+
+func TestAnEmptiedEtcdConfirmsNothing(t *testing.T) {
+	for name, empty := range map[string]func(a, b *host){
+		"deleted": func(_, b *host) { b.wipe() },
+		"started again": func(a, b *host) {
+			b.wipe()
+			_, err := Init(a.t.Context(), a.file, a.config, InitOptions{})
+			must(a.t, err)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, b := newFleet(t, 0)
+			a.put(add("new"))
+			backend := a.backend(3 * relistEvery)
+			err := backend.Edit(t.Context(), manage.EditOptions{Stored: func() { empty(a, b) }}, revoke)
+			if u, ok := errors.AsType[*manage.UnconfirmedError](err); !ok || !slices.Contains(u.Hosts, "b") {
+				t.Errorf("got %v, and b accepts the token: %v", err, b.accepts("leaked"))
+			}
+		})
 	}
 }
