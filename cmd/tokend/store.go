@@ -58,6 +58,8 @@ func explainStore(err error) error {
 		return hinted{err, "name the store with --file or TOKEND_FILE, or make one with `tokend init`"}
 	case errors.Is(err, fs.ErrPermission):
 		return hinted{err, "run this as root or as the store's owner"}
+	case errors.Is(err, shadow.ErrMirror):
+		return hinted{err, "this host is in no fleet: run `tokend fleet join`, or `tokend fleet leave --force` for an ordinary store"}
 	case errors.Is(err, shadow.ErrNoSuchID):
 		return hinted{err, "`tokend list` shows the ids, and letter case counts; `tokend show --secret-stdin` finds a token's id"}
 	}

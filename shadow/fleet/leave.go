@@ -35,7 +35,11 @@ func Leave(ctx context.Context, path string, o LeaveOptions) error {
 		return err
 	}
 	defer c.close()
-	err = s.whileCurrent(ctx, path, func() error {
+	return c.leave(ctx, path, s)
+}
+
+func (c *cluster) leave(ctx context.Context, path string, s settings) error {
+	return s.whileCurrent(ctx, path, func() error {
 		err := shadow.NewEditor(path).Install(ctx, func(local *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
 			_, latest, err := c.latest(ctx, s.Fleet, stateOf(local, s.Fleet))
 			return latest.entries, nil, err
@@ -43,16 +47,16 @@ func Leave(ctx context.Context, path string, o LeaveOptions) error {
 		if err != nil {
 			return err
 		}
-		return removeFleetFiles(path)
+		if err := removeFleetFiles(path); err != nil {
+			return err
+		}
+		// Only now, since edits must wait for the host for as long as it has a
+		// mirror. And under the file lock, or it could unregister a later join.
+		if err := c.unregister(ctx, s); err != nil {
+			return fmt.Errorf("this host has left, but is still registered; on another, run `tokend fleet forget %s`: %w", s.Host, err)
+		}
+		return nil
 	})
-	if err != nil {
-		return err
-	}
-	// Only now, since edits must wait for the host for as long as it has a mirror.
-	if err := c.unregister(ctx, s); err != nil {
-		return fmt.Errorf("this host has left, but is still registered; on another, run `tokend fleet forget %s`: %w", s.Host, err)
-	}
-	return nil
 }
 
 // unregister removes this machine's instances, which must no longer be able to
@@ -104,14 +108,16 @@ func withdraw(ctx context.Context, path string) error {
 	})
 }
 
-// leaveAlone also takes a mirror without settings, such as a backup.
+// leaveAlone also takes a mirror without settings, such as a backup, and a store
+// that an interrupted Leave has left with only its lease.
 func leaveAlone(ctx context.Context, path string) error {
 	if _, err := loadSettings(path); errors.Is(err, ErrNotJoined) {
 		local, readErr := shadow.Read(path)
 		if readErr != nil {
 			return readErr
 		}
-		if _, isMirror := local.Mirror(); !isMirror {
+		_, noLease := os.Lstat(beside(path, leaseSuffix))
+		if _, isMirror := local.Mirror(); !isMirror && noLease != nil {
 			return err
 		}
 	}
@@ -129,17 +135,23 @@ func leaveAlone(ctx context.Context, path string) error {
 	})
 }
 
-// removeFleetFiles removes the settings last, so that a host that dies on the
-// way is still in its fleet.
+// removeFleetFiles removes the lease last, so that a host that dies on the way
+// does not answer without one while it is still in its fleet.
 func removeFleetFiles(path string) error {
-	if err := shadow.RemoveLease(path); err != nil {
-		return err
+	for _, suffix := range []string{settingsSuffix, leaseSuffix} {
+		if err := removeDurably(beside(path, suffix)); err != nil {
+			return err
+		}
 	}
-	file := beside(path, settingsSuffix)
+	return nil
+}
+
+func removeDurably(file string) error {
 	if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(file))
+	parent, _ := filepath.Split(file) // unlike Dir, it leaves "link/.." to the kernel
+	dir, err := os.Open(parent + ".")
 	if err != nil {
 		return err
 	}

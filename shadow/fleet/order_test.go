@@ -236,3 +236,42 @@ func TestAnEmptiedEtcdConfirmsNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestAHostThatDiesWhileLeavingNeedsItsLease(t *testing.T) {
+	a, b := newFleet(t, MinLease)
+	// Leaving stops at the settings, since a directory that has files cannot be removed.
+	settings := b.file + settingsSuffix
+	saved, err := os.ReadFile(settings)
+	must(t, err)
+	must(t, errors.Join(os.Remove(settings), os.MkdirAll(settings+"/file", 0o700)))
+	must(t, b.editor.Install(t.Context(), func(s *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) { return s, nil, nil }))
+	wantError(t, removeFleetFiles(b.file), "not empty")
+	must(t, errors.Join(os.RemoveAll(settings), os.WriteFile(settings, saved, 0o640)))
+	must(t, b.edit(patiently, revoke))
+	b.mustRefuse()
+
+	// It dies one step later, and the command is run again.
+	must(t, os.Remove(settings))
+	must(t, Leave(t.Context(), b.file, LeaveOptions{Force: true}))
+	if a.mustRefuse(); !b.accepts("kept") {
+		t.Error("b has left, and still needs a lease")
+	}
+}
+
+func TestLeavingDoesNotUnregisterALaterJoin(t *testing.T) {
+	a, b := newFleet(t, 0)
+	joined := make(chan error, 1)
+	b.interceptOnce(t, func(r request) bool { return r.touches("/hosts/") }, func(send func() error) error {
+		go func() { joined <- b.join(JoinOptions{}) }()
+		select {
+		case err := <-joined:
+			joined <- err
+		case <-time.After(time.Second): // it waits for the file lock
+		}
+		return send()
+	})
+	must(t, b.leave(t.Context(), b.file, b.settings))
+	must(t, <-joined)
+	a.put(revoke)
+	wantUnconfirmed(t, a.backend(briefly).Wait(t.Context()), "b")
+}

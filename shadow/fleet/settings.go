@@ -19,6 +19,7 @@ import (
 // The files beside the store. None holds a secret.
 const (
 	settingsSuffix = ".fleet"     // exists while the host is in a fleet
+	leaseSuffix    = ".lease"     // package shadow writes and reads it
 	memberSuffix   = ".member"    // a random id, which outlives leaving so that the host can have its name back
 	syncLockSuffix = ".sync.lock" // held by Sync for as long as it runs
 )
