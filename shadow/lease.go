@@ -13,6 +13,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/sys/unix"
+
+	"github.com/tokend/tokend/shadow/internal/sidefile"
 )
 
 // A Lease lets a host answer from its mirror for a while. It is kept in a file
@@ -58,7 +60,7 @@ func WriteLease(path string, lease Lease) error {
 	if err != nil {
 		return err
 	}
-	target := nextTo(path, leaseSuffix)
+	target := sidefile.Path(path, sidefile.Lease)
 	temp := target + ".tokend-tmp"
 	os.Remove(temp) // a dead writer's; if it stays, creating it fails
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -75,7 +77,7 @@ func WriteLease(path string, lease Lease) error {
 
 // RemoveLease removes the lease of the store at path, if it has one.
 func RemoveLease(path string) error {
-	if err := os.Remove(nextTo(path, leaseSuffix)); !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(sidefile.Path(path, sidefile.Lease)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

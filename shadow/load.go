@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tokend/tokend/shadow/internal/sidefile"
 )
 
 // A loadResult is the outcome of reading the file once. It never changes once published.
@@ -76,8 +78,8 @@ func (s *Store) load() {
 		err = s.adopt(next)
 	}
 	next.err = fileError(s.path, err)
-	if err == nil && (next.good.mirror.Lease > 0 || existsNextTo(s.path, leaseSuffix)) {
-		next.leasePath = nextTo(s.path, leaseSuffix)
+	if err == nil && (next.good.mirror.Lease > 0 || sidefile.Exists(s.path, sidefile.Lease)) {
+		next.leasePath = sidefile.Path(s.path, sidefile.Lease)
 	}
 	next.mountPoint = f != nil && isMountPoint(f)
 	if next.mountPoint && !last.mountPoint {

@@ -1,25 +1,16 @@
 package shadow
 
 import (
-	"cmp"
 	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/tokend/tokend/shadow/internal/sidefile"
 )
 
 // ErrMirror reports an edit of a fleet's mirror, which the next update from the fleet would undo.
 var ErrMirror = errors.New("this store is a fleet's mirror, so it is changed by editing the fleet")
-
-// The files that lie next to a store while its host belongs to a fleet.
-const (
-	fleetSuffix = ".fleet" // the settings, which package fleet keeps
-	leaseSuffix = ".lease"
-)
 
 // A Mirror says which state of which fleet a file is a copy of. It is the field
 // "fleet" of a file of version 2.
@@ -61,21 +52,8 @@ func decodeMirror(text []byte) (Mirror, error) {
 
 // refuseMirror also refuses an ordinary store that was put back on a host which has joined a fleet.
 func refuseMirror(path string, current *Snapshot) error {
-	if _, isMirror := current.Mirror(); isMirror || existsNextTo(path, fleetSuffix) || existsNextTo(path, leaseSuffix) {
+	if _, isMirror := current.Mirror(); isMirror || sidefile.Exists(path, sidefile.Settings) || sidefile.Exists(path, sidefile.Lease) {
 		return fileError(path, ErrMirror)
 	}
 	return nil
-}
-
-// nextTo returns the path of one of a store's other files. It follows a symlink,
-// so that every name of the store leads to the same ones.
-func nextTo(store, suffix string) string {
-	target, _ := filepath.EvalSymlinks(store) // empty if the store is missing
-	return cmp.Or(target, store) + suffix
-}
-
-// existsNextTo reports true if it cannot tell.
-func existsNextTo(store, suffix string) bool {
-	_, err := os.Lstat(nextTo(store, suffix))
-	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENAMETOOLONG)
 }

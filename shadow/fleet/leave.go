@@ -11,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/sidefile"
 )
 
 // LeaveOptions are the optional settings of [Leave].
@@ -116,8 +117,7 @@ func leaveAlone(ctx context.Context, path string) error {
 		if readErr != nil {
 			return readErr
 		}
-		_, noLease := os.Lstat(beside(path, leaseSuffix))
-		if _, isMirror := local.Mirror(); !isMirror && noLease != nil {
+		if _, isMirror := local.Mirror(); !isMirror && !sidefile.Exists(path, sidefile.Lease) {
 			return err
 		}
 	}
@@ -138,8 +138,8 @@ func leaveAlone(ctx context.Context, path string) error {
 // removeFleetFiles removes the lease last, so that a host that dies on the way
 // does not answer without one while it is still in its fleet.
 func removeFleetFiles(path string) error {
-	for _, suffix := range []string{settingsSuffix, leaseSuffix} {
-		if err := removeDurably(beside(path, suffix)); err != nil {
+	for _, suffix := range []string{sidefile.Settings, sidefile.Lease} {
+		if err := removeDurably(sidefile.Path(path, suffix)); err != nil {
 			return err
 		}
 	}

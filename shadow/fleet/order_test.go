@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/sidefile"
 	"github.com/tokend/tokend/shadow/manage"
 )
 
@@ -115,7 +117,7 @@ func TestForgetWaitsTheLeaseOut(t *testing.T) {
 // copyDisk returns a second machine that passes for h.
 func (h *host) copyDisk() *host {
 	twin := newHost(h.t, h.config.Prefix, h.config.Host)
-	for _, suffix := range []string{"", settingsSuffix, memberSuffix} {
+	for _, suffix := range []string{"", sidefile.Settings, sidefile.Member} {
 		text, err := os.ReadFile(h.file + suffix)
 		must(h.t, err)
 		must(h.t, os.WriteFile(twin.file+suffix, text, 0o640))
@@ -240,7 +242,7 @@ func TestAnEmptiedEtcdConfirmsNothing(t *testing.T) {
 func TestAHostThatDiesWhileLeavingNeedsItsLease(t *testing.T) {
 	a, b := newFleet(t, MinLease)
 	// Leaving stops at the settings, since a directory that has files cannot be removed.
-	settings := b.file + settingsSuffix
+	settings := b.file + sidefile.Settings
 	saved, err := os.ReadFile(settings)
 	must(t, err)
 	must(t, errors.Join(os.Remove(settings), os.MkdirAll(settings+"/file", 0o700)))
@@ -274,4 +276,20 @@ func TestLeavingDoesNotUnregisterALaterJoin(t *testing.T) {
 	must(t, <-joined)
 	a.put(revoke)
 	wantUnconfirmed(t, a.backend(briefly).Wait(t.Context()), "b")
+}
+
+func TestAMissingStoreBehindASymlinkStaysInItsFleet(t *testing.T) {
+	a, _ := newFleet(t, MinLease)
+	c := newHost(t, a.config.Prefix, "c")
+	must(t, os.Symlink("target", c.file))
+	must(t, c.join(JoinOptions{}))
+	c.settle()
+
+	must(t, os.Remove(filepath.Join(filepath.Dir(c.file), "target")))
+	if err := shadow.EditOrCreate(t.Context(), c.file, add("local")); !errors.Is(err, shadow.ErrMirror) {
+		t.Errorf("a local edit: %v", err)
+	}
+	if must(t, c.step(t.Context())); !c.accepts("kept") {
+		t.Error("sync has not restored the mirror")
+	}
 }

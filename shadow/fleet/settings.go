@@ -8,20 +8,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/tokend/tokend/lockfile"
-)
-
-// The files beside the store. None holds a secret.
-const (
-	settingsSuffix = ".fleet"     // exists while the host is in a fleet
-	leaseSuffix    = ".lease"     // package shadow writes and reads it
-	memberSuffix   = ".member"    // a random id, which outlives leaving so that the host can have its name back
-	syncLockSuffix = ".sync.lock" // held by Sync for as long as it runs
+	"github.com/tokend/tokend/shadow/internal/sidefile"
 )
 
 // ErrNotJoined reports a store that is in no fleet.
@@ -29,7 +21,7 @@ var ErrNotJoined = errors.New("not in a fleet")
 
 var errSettingsChanged = errors.New("this host has left or joined a fleet meanwhile")
 
-// settings are what Init and Join save beside the store.
+// settings are what Init and Join save next to the store.
 type settings struct {
 	Version int `json:"version"`
 	Config
@@ -41,18 +33,9 @@ type settings struct {
 
 const settingsVersion = 1
 
-// beside returns the path of a file that lies next to the store, by whatever
-// symlink the store was named.
-func beside(path, suffix string) string {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	return path + suffix
-}
-
 func loadSettings(path string) (settings, error) {
 	var s settings
-	file := beside(path, settingsSuffix)
+	file := sidefile.Path(path, sidefile.Settings)
 	text, err := readTrusted(file, path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return s, fmt.Errorf("%s is %w", path, ErrNotJoined)
@@ -100,7 +83,7 @@ func stat(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t
 // Sync's writes apart, and saves the settings that f returns, if any. It is
 // taken before the store's own file lock.
 func lockSettings(ctx context.Context, path string, f func() (*settings, error)) error {
-	return lockfile.Update(ctx, beside(path, settingsSuffix), func(*os.File) ([]byte, error) {
+	return lockfile.Update(ctx, sidefile.Path(path, sidefile.Settings), func(*os.File) ([]byte, error) {
 		s, err := f()
 		if err != nil || s == nil {
 			return nil, err
@@ -131,7 +114,7 @@ func (s settings) whileCurrent(ctx context.Context, path string, f func() error)
 
 // memberID returns the store's random id, and saves a new one if it has none.
 func memberID(ctx context.Context, path string) (id string, err error) {
-	file := beside(path, memberSuffix)
+	file := sidefile.Path(path, sidefile.Member)
 	err = lockfile.Update(ctx, file, func(*os.File) ([]byte, error) {
 		text, _ := os.ReadFile(file) // Update has opened it already, if it exists
 		if id = strings.TrimSpace(string(text)); id != "" {

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/tokend/tokend/shadow/internal/sidefile"
 )
 
 func TestConfigCheck(t *testing.T) {
@@ -38,7 +40,7 @@ func TestSettingsOfVersion1Load(t *testing.T) {
 	}
 	store := filepath.Join(dir, "version1")
 	for mode, trusted := range map[os.FileMode]bool{0o640: true, 0o666: false} {
-		if err := os.Chmod(store+settingsSuffix, mode); err != nil {
+		if err := os.Chmod(store+sidefile.Settings, mode); err != nil {
 			t.Fatal(err)
 		}
 		s, err := loadSettings(store)

@@ -16,6 +16,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/sidefile"
 )
 
 const (
@@ -44,7 +45,7 @@ func Sync(ctx context.Context, path string, o SyncOptions) error {
 	if _, err := loadSettings(path); err != nil {
 		return err
 	}
-	lock := flock.New(beside(path, syncLockSuffix), flock.SetFlag(os.O_CREATE|os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK))
+	lock := flock.New(sidefile.Path(path, sidefile.SyncLock), flock.SetFlag(os.O_CREATE|os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK))
 	if locked, err := lock.TryLock(); !locked {
 		return cmp.Or(err, fmt.Errorf("another sync is running for %s", path))
 	}

@@ -1,0 +1,43 @@
+// Package sidefile names the files that a host of a fleet keeps next to its
+// store. None of them holds a secret.
+package sidefile
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// The suffixes that are added to the store's name.
+const (
+	Settings = ".fleet"     // exists while the host is in a fleet
+	Lease    = ".lease"     // until when the host may answer
+	Member   = ".member"    // a random id, which outlives leaving so that the host can have its name back
+	SyncLock = ".sync.lock" // held by sync for as long as it runs
+)
+
+// Path returns the path of one of a store's files. It follows symlinks, also to
+// a store that is missing, so that every name of the store leads to the same ones.
+func Path(store, suffix string) string {
+	const maxLinks = 40 // the kernel's own limit
+	for range maxLinks {
+		target, err := os.Readlink(store)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			dir, _ := filepath.Split(store) // unlike Join, this leaves "link/.." to the kernel
+			target = dir + target
+		}
+		store = target
+	}
+	return store + suffix
+}
+
+// Exists reports true if it cannot tell.
+func Exists(store, suffix string) bool {
+	_, err := os.Lstat(Path(store, suffix))
+	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENAMETOOLONG)
+}
