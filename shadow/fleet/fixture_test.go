@@ -108,10 +108,10 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-// A host has a store, and follows it as the daemon does. Its replica runs only
+// A host has a store, and follows it as the daemon does. Its mirrorWriter runs only
 // when the test calls step.
 type host struct {
-	*replica
+	*mirrorWriter
 	t      *testing.T
 	config Config
 	file   string
@@ -136,7 +136,7 @@ func newFleet(t *testing.T, lease time.Duration) (a, b *host) {
 	_, err := Init(t.Context(), a.file, a.config, InitOptions{Lease: lease})
 	must(t, err)
 	a.settle()
-	following := *a.replica
+	following := *a.mirrorWriter
 	var running sync.WaitGroup
 	running.Go(func() {
 		for sleep(t.Context(), 20*time.Millisecond) == nil {
@@ -159,14 +159,14 @@ func (h *host) join(o JoinOptions) error {
 	return err
 }
 
-// restart gives the host the replica of a sync that has just started.
+// restart gives the host the mirrorWriter of a sync that has just started.
 func (h *host) restart() {
 	s, err := loadSettings(h.file)
 	must(h.t, err)
 	c, err := dial(s.Config)
 	must(h.t, err)
 	h.t.Cleanup(c.close)
-	h.replica = &replica{cluster: c, settings: s, path: h.file, editor: shadow.NewEditor(h.file), machine: machineID(s.Member)}
+	h.mirrorWriter = &mirrorWriter{cluster: c, settings: s, path: h.file, editor: shadow.NewEditor(h.file), machine: machineID(s.Member)}
 }
 
 // settle leaves the host as it is one lease after its sync has started: current,

@@ -101,26 +101,26 @@ func enter(ctx context.Context, path string, config Config, prepare func(c *clus
 		return err
 	}
 	defer c.close()
-	r := &replica{cluster: c, path: path, editor: shadow.NewEditor(path)}
-	r.settings = settings{Version: settingsVersion, Config: config, Joined: randomID()}
+	w := &mirrorWriter{cluster: c, path: path, editor: shadow.NewEditor(path)}
+	w.settings = settings{Version: settingsVersion, Config: config, Joined: randomID()}
 	var v view
 	var began time.Duration
 	err = lockSettings(ctx, path, func() (*settings, error) {
-		err := r.editor.Install(ctx, func(local *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
+		err := w.editor.Install(ctx, func(local *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
 			s, err := prepare(c, local)
 			if err != nil {
 				return nil, nil, err
 			}
-			r.settings.Fleet = s.Fleet
-			if r.settings.Member, err = memberID(ctx, path); err != nil {
+			w.settings.Fleet = s.Fleet
+			if w.settings.Member, err = memberID(ctx, path); err != nil {
 				return nil, nil, err
 			}
-			// From here on these are the steps of a replica, under locks that are held already.
-			if err := r.register(ctx, func(_ context.Context, write func() error) error { return write() }); err != nil {
+			// From here on these are the steps of a mirrorWriter, under locks that are held already.
+			if err := w.register(ctx, func(_ context.Context, write func() error) error { return write() }); err != nil {
 				return nil, nil, err
 			}
 			began = shadow.BootTime()
-			if v, err = r.observeSelf(ctx, s); err != nil {
+			if v, err = w.observeSelf(ctx, s); err != nil {
 				return nil, nil, err
 			}
 			s, err = c.fetch(ctx, v)
@@ -129,15 +129,15 @@ func enter(ctx context.Context, path string, config Config, prepare func(c *clus
 		if err != nil {
 			return nil, err
 		}
-		return &r.settings, r.renew(v.head, began)
+		return &w.settings, w.renew(v.head, began)
 	})
 	if err != nil {
 		return err
 	}
-	if err := r.acknowledge(ctx, v); err != nil {
+	if err := w.acknowledge(ctx, v); err != nil {
 		return err
 	}
-	return r.removePredecessors(ctx)
+	return w.removePredecessors(ctx)
 }
 
 // whyUnusable explains a store that was missing or bad a moment ago.

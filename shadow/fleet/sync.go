@@ -65,7 +65,7 @@ func Sync(ctx context.Context, path string, o SyncOptions) error {
 	return nil
 }
 
-// follow runs one replica until ctx ends or the settings change.
+// follow runs one mirrorWriter until ctx ends or the settings change.
 func follow(ctx context.Context, path string, p *progress) error {
 	s, err := loadSettings(path)
 	if err != nil {
@@ -81,13 +81,13 @@ func follow(ctx context.Context, path string, p *progress) error {
 	moved := make(chan struct{}, 1)
 	go c.watchHead(ctx, moved)
 
-	r := &replica{cluster: c, settings: s, path: path, editor: shadow.NewEditor(path), machine: machineID(s.Member)}
+	w := &mirrorWriter{cluster: c, settings: s, path: path, editor: shadow.NewEditor(path), machine: machineID(s.Member)}
 	for {
 		if err := s.checkCurrent(path); err != nil {
 			return err
 		}
 		began := time.Now()
-		err := r.step(ctx)
+		err := w.step(ctx)
 		pause := pollEvery
 		switch {
 		case ctx.Err() != nil, errors.Is(err, errSettingsChanged):
@@ -98,11 +98,11 @@ func follow(ctx context.Context, path string, p *progress) error {
 		case errors.Is(err, rpctypes.ErrCompacted):
 			pause = 0
 		case err != nil:
-			p.report(r.installed.Sequence, err)
+			p.report(w.installed.Sequence, err)
 			began, pause = time.Now(), failurePause
 		default:
-			p.report(r.installed.Sequence, nil)
-			if lease := r.installed.Lease; lease > 0 {
+			p.report(w.installed.Sequence, nil)
+			if lease := w.installed.Lease; lease > 0 {
 				pause = min(pause, lease/3)
 			}
 		}
