@@ -22,43 +22,59 @@ const (
 	idsPerRecord = 100
 )
 
-// logEdit tells the journal, where there is one, who changed which tokens.
+// logEdit tells the journal who changed which tokens.
 func logEdit(verb string, result manage.Result) {
+	if len(result.Changed) > 0 {
+		logToJournal(append(auditRecords(verb, result.Changed), auditRecords("disable", result.Disabled)...))
+	}
+}
+
+// logMembership tells the journal who changed a fleet's hosts. detail is key=value pairs.
+func logMembership(verb, detail string) {
+	logToJournal([]string{auditRecord(strings.ReplaceAll(verb, " ", "-"), detail, nil)})
+}
+
+// logToJournal does nothing where there is no journal.
+func logToJournal(records []string) {
 	socket, named := os.LookupEnv("TOKEND_JOURNAL_SOCKET")
 	if !named {
 		socket = defaultJournalSocket
 	}
-	if socket == "" || len(result.Changed) == 0 {
+	if socket == "" {
 		return
 	}
-	err := sendToJournal(socket, append(auditRecords(verb, result.Changed), auditRecords("disable", result.Disabled)...))
+	err := sendToJournal(socket, records)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
 		warn("the edit is stored, but not logged to the journal: " + err.Error())
 	}
 }
 
-// auditRecords returns records in the journal's native protocol. No value holds a
+func auditRecords(verb string, ids []string) (records []string) {
+	for chunk := range slices.Chunk(ids, idsPerRecord) {
+		records = append(records, auditRecord(verb, fmt.Sprintf("ids=%q", chunk), chunk))
+	}
+	return records
+}
+
+// auditRecord returns a record in the journal's native protocol. No value holds a
 // line end, so no id can add a field. TOKEND_ID is repeated for each id, which
 // lets journalctl find a token's history.
-func auditRecords(verb string, ids []string) (records []string) {
+func auditRecord(verb, detail string, ids []string) string {
 	actor := "uid " + strconv.Itoa(os.Getuid())
 	if user := os.Getenv("SUDO_USER"); user != "" {
 		actor += ", SUDO_USER " + user
 	}
-	for chunk := range slices.Chunk(ids, idsPerRecord) {
-		var record strings.Builder
-		field := func(name, value string) { fmt.Fprintf(&record, "%s=%s\n", name, printable(value)) }
-		field("MESSAGE", fmt.Sprintf("edit verb=%s ids=%q actor=%q", verb, chunk, actor))
-		field("PRIORITY", "5")
-		field("SYSLOG_IDENTIFIER", "tokend")
-		field("TOKEND_VERB", verb)
-		field("TOKEND_ACTOR", actor)
-		for _, id := range chunk {
-			field("TOKEND_ID", id)
-		}
-		records = append(records, record.String())
+	var record strings.Builder
+	field := func(name, value string) { fmt.Fprintf(&record, "%s=%s\n", name, printable(value)) }
+	field("MESSAGE", fmt.Sprintf("edit verb=%s %s actor=%q", verb, detail, actor))
+	field("PRIORITY", "5")
+	field("SYSLOG_IDENTIFIER", "tokend")
+	field("TOKEND_VERB", verb)
+	field("TOKEND_ACTOR", actor)
+	for _, id := range ids {
+		field("TOKEND_ID", id)
 	}
-	return records
+	return record.String()
 }
 
 func sendToJournal(socket string, records []string) error {

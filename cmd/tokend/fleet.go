@@ -103,6 +103,7 @@ func afterJoining(c *cli.Context, config fleet.Config, warnings []string, err er
 	if err != nil {
 		return explainFleet(err)
 	}
+	logMembership(c.Command.Name, fmt.Sprintf("host=%q etcd=%q prefix=%q", config.Host, strings.Join(config.Endpoints, ","), config.Prefix))
 	warnOfOtherStore(c, otherStore(c), "it is not in the fleet")
 	_, err = fmt.Printf("joined as %s; `tokend sync` must run from now on: systemctl enable --now tokend-sync\n", config.Host)
 	return err
@@ -115,11 +116,14 @@ func fleetLeaveVerb() *cli.Command {
 		UsageText: "tokend fleet leave",
 		Flags:     []cli.Flag{switchFlag("force", "leave without etcd, and stay registered")},
 		Action: func(c *cli.Context) error {
-			err := fleet.Leave(c.Context, c.String("file"), fleet.LeaveOptions{Force: c.Bool("force")})
-			if err == nil && c.Bool("force") {
+			if err := fleet.Leave(c.Context, c.String("file"), fleet.LeaveOptions{Force: c.Bool("force")}); err != nil {
+				return explainFleet(err)
+			}
+			logMembership(c.Command.Name, fmt.Sprint("force=", c.Bool("force")))
+			if c.Bool("force") {
 				warn("this host no longer follows the fleet; before it joins again, repeat there whatever you revoke here")
 			}
-			return explainFleet(err)
+			return nil
 		},
 	}
 }
@@ -134,7 +138,11 @@ func fleetForgetVerb() *cli.Command {
 		Action: func(c *cli.Context) error {
 			backend := fleet.Open(c.String("file"), fleet.Options{})
 			defer backend.Close()
-			return explainFleet(backend.Forget(c.Context, c.Args().First()))
+			if err := backend.Forget(c.Context, c.Args().First()); err != nil {
+				return explainFleet(err)
+			}
+			logMembership(c.Command.Name, fmt.Sprintf("host=%q", c.Args().First()))
+			return nil
 		},
 	}
 }

@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tokend/tokend/cmd/tokend/e2e/internal/etcdrig"
 	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
@@ -171,6 +173,35 @@ func TestJoiningAndLeaving(t *testing.T) {
 	a.must("fleet", "status", "--wait", "1m")
 	if a.wantStates("a=true"); !strings.Contains(b.text(), `"version": 1`) {
 		t.Errorf("the store is not version 1 again:\n%s", b.text())
+	}
+}
+
+func TestChangesOfHostsAreLoggedToTheJournal(t *testing.T) {
+	t.Parallel()
+	urls, a, b := startEtcd(t).URLs(), newHost(t, "a"), newHost(t, "b")
+	journal, err := net.ListenPacket("unixgram", filepath.Join(a.Dir, "journal"))
+	rig.Must(t, err)
+	defer journal.Close()
+	a.create("kept")
+	for _, step := range []struct {
+		on         *host
+		args, want string
+	}{
+		{a, "init --host a --etcd " + urls, `fleet-init host="a" etcd="` + urls + `" prefix="/tokend"`},
+		{b, "join --host b --etcd " + urls, `fleet-join host="b"`},
+		{b, "leave --force", "fleet-leave force=true"},
+		{a, "forget b", `fleet-forget host="b" actor="uid `},
+	} {
+		cmd := step.on.Command(strings.Fields("fleet " + step.args)...)
+		cmd.Env = append(cmd.Env, "TOKEND_JOURNAL_SOCKET="+journal.LocalAddr().String())
+		if o := outcomeOf(cmd); o.code != 0 {
+			t.Fatalf("%s: %+v", step.args, o)
+		}
+		record := make([]byte, 4096)
+		rig.Must(t, journal.SetReadDeadline(time.Now().Add(time.Minute)))
+		if n, _, err := journal.ReadFrom(record); !strings.HasPrefix(string(record[:n]), "MESSAGE=edit verb="+step.want) {
+			t.Errorf("%s: got %q, %v", step.args, record[:n], err)
+		}
 	}
 }
 
