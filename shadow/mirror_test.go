@@ -137,6 +137,19 @@ func TestStoreAnswersOnlyUnderAValidLease(t *testing.T) {
 	}
 }
 
+func TestLeaseSampleIsReadAndWritten(t *testing.T) {
+	boot := strings.TrimSpace(content(t, "/proc/sys/kernel/random/boot_id"))
+	lease := strings.Replace(content(t, mirrorSample+".lease"), "6f1c2a9e-4b7d-4e35-9a08-d3c5e7f1b246", boot, 1)
+	path := saved(t, content(t, mirrorSample))
+	replaceFile(t, path+".lease", lease)
+	_, err := openUnwatched(t, path, shadow.Options{}).Snapshot(t.Context())
+	must(t, err)
+
+	const century = 36525 * 24 * time.Hour
+	must(t, shadow.WriteLease(path, shadow.Lease{Fleet: "K3TQ7M2XW5HZRB4NDJ6YVCFGLA", Floor: 42, Deadline: century}))
+	wantContent(t, path+".lease", lease)
+}
+
 func TestLeaseRunsOutByItself(t *testing.T) {
 	path := saved(t, content(t, mirrorSample))
 	deadline := shadow.BootTime() + 200*time.Millisecond
