@@ -51,7 +51,7 @@ func Changes(before, after *Snapshot) []Change {
 
 // textChanges lists, in order, the ids whose lines differ.
 func textChanges(before, after *Snapshot) (list []Change) {
-	removed, added := differingRuns(before.runs, after.runs)
+	removed, added := differingChunks(before.chunks, after.chunks)
 	old, new := before.entriesOf(removed), after.entriesOf(added)
 	for len(old) > 0 || len(new) > 0 {
 		switch {
@@ -71,8 +71,8 @@ func textChanges(before, after *Snapshot) (list []Change) {
 	return list
 }
 
-func (s *Snapshot) entriesOf(runs []*run) (entries []*Entry) {
-	for _, r := range runs {
+func (s *Snapshot) entriesOf(chunks []*chunk) (entries []*Entry) {
+	for _, r := range chunks {
 		for i := range r.entries {
 			entries = append(entries, s.withConflict(&r.entries[i]))
 		}

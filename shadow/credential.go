@@ -44,8 +44,9 @@ func (c Credential) lookupName() string {
 // Live reports whether the secret is still in force at now.
 func (c Credential) Live(now time.Time) bool { return c.Until.IsZero() || now.Before(c.Until) }
 
-// Holds reports whether secret is exactly the one that c was made from. It may
-// cost a hash. It is no verdict: it knows nothing of expiry, Until or a disabled token.
+// Holds reports whether secret is exactly the one that c was made from. It may cost a
+// hash. It does not say whether to accept a request: it ignores expiry, Until and a
+// disabled token.
 func (c Credential) Holds(secret []byte) bool {
 	const bcryptReads = 72 // so it cannot tell longer secrets apart
 	if c.Hash.Scheme() == "bcrypt" && len(secret) >= bcryptReads {

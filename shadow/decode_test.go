@@ -129,8 +129,8 @@ func wantNoFileText(t *testing.T, err error) {
 	}
 }
 
-// soundEntries are at the edge of the rules, and within them.
-var soundEntries = []string{
+// validEntries are at the edge of the rules, and within them.
+var validEntries = []string{
 	`"a b@c!d/é\"\\": ` + plain,
 	`"` + strings.Repeat("i", 255) + `": ` + plain,
 	`"version": ` + plain,
@@ -145,7 +145,7 @@ var soundEntries = []string{
 }
 
 func TestSoundEntriesAreLive(t *testing.T) {
-	for _, member := range soundEntries {
+	for _, member := range validEntries {
 		for e := range parse(t, file(member)).All() {
 			if _, ok := e.Credential("", time.Now()); !ok || e.Disabled() {
 				t.Errorf("%s is not live: %v", member, e.Fault(time.Now()))

@@ -18,8 +18,8 @@ var (
 // A Draft is a snapshot that is being edited. One that [Edit] hands out is valid
 // only within the function that receives it. It is not safe for concurrent use.
 //
-// Two rules hold for every edit. It locks no entry that was not locked before.
-// And it brings no entry to life that it does not name: if it removes one of two
+// Two rules hold for every edit. It locks no entry that was not locked before. And it
+// makes no locked entry usable unless it names that entry: if it removes one of two
 // entries that lock each other, it disables the other.
 type Draft struct {
 	base *Snapshot
@@ -80,9 +80,8 @@ func (d *Draft) Entry(id string) *Entry {
 	return nil
 }
 
-// Get returns a token to change and [Draft.Put] back. It refuses an entry that
-// is not understood, since writing that back would drop the fault and bring the
-// token to life.
+// Get returns a token to change and [Draft.Put] back. It refuses an entry that is not
+// understood, since writing that back would drop the fault and unlock the token.
 func (d *Draft) Get(id string) (Token, error) {
 	// Halfway through moving a token to another id, both hold it. Only the end of the edit counts.
 	if e := d.before(id); e == nil || withConflict(e, d.holdersIn(d.before)).conflict == nil {
@@ -152,9 +151,9 @@ func (d *Draft) Delete(id string) error {
 	return nil
 }
 
-// Replace makes the draft's entries those of next, as when a person has edited
-// a copy of the file. The edit names the entries whose text differs, but a new
-// layout alone brings none to life.
+// Replace makes the draft's entries those of next, as when a person has edited a copy of
+// the file. The edit names the entries whose text differs, but a new layout alone makes
+// no locked entry usable.
 func (d *Draft) Replace(next *Snapshot) error {
 	if next.proxmox {
 		return ErrProxmox
@@ -175,10 +174,10 @@ func (d *Draft) Replace(next *Snapshot) error {
 	return nil
 }
 
-// Try runs change, which edits d, as an edit of its own. If change fails or would
-// lock an entry, Try undoes it and returns the error. Otherwise it returns the
-// ids that it had to disable, lest the edit bring them to life. Several edits
-// can thus share one draft and one write, and fail one by one.
+// Try runs change, which edits d, as an edit of its own. If change fails or would lock
+// an entry, Try undoes it and returns the error. Otherwise it returns the ids that it
+// had to disable, because the edit would have made them usable. Several edits can thus
+// share one draft and one write, and fail one by one.
 func (d *Draft) Try(change func() error) (disabled []string, err error) {
 	if _, err := d.check(); err != nil {
 		return nil, err
@@ -212,7 +211,7 @@ func (d *Draft) Snapshot() (*Snapshot, error) {
 // check applies the two rules to the unchecked edits, which then count as checked.
 func (d *Draft) check() (disabled []string, err error) {
 	now := time.Now()
-	holdersBefore, holdersAfter := remembered(d.holdersIn(d.before)), remembered(d.holdersIn(d.after))
+	holdersBefore, holdersAfter := memoize(d.holdersIn(d.before)), memoize(d.holdersIn(d.after))
 	for _, id := range d.affected(holdersBefore) {
 		old, e := d.before(id), d.after(id)
 		if e == nil {

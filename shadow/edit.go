@@ -139,7 +139,7 @@ func (ed *Editor) Install(ctx context.Context, choose func(current *Snapshot) (*
 		if chosen == nil || err != nil {
 			return nil, err
 		}
-		next := newSnapshot(chosen.runs, chosen)
+		next := newSnapshot(chosen.chunks, chosen)
 		next.entriesDigest.Store(chosen.entriesDigest.Load())
 		if mirror != nil {
 			if next.mirror, err = decodeMirror([]byte(encodeMirror(*mirror))); err != nil {

@@ -84,7 +84,7 @@ func newEntry(id, value string) (*Entry, error) {
 	if err != nil {
 		return nil, errors.New("an id must be UTF-8")
 	}
-	r := &run{text: string(appendLine(nil, string(name), value))}
+	r := &chunk{text: string(appendLine(nil, string(name), value))}
 	if !r.parse() || len(r.entries) != 1 {
 		return nil, errors.New("an entry must be valid JSON on one line, nested at most 10,000 deep")
 	}

@@ -14,13 +14,13 @@ var errTwoSecrets = errors.New("more than one of its live secrets is not a gener
 
 // An Entry is one id of a snapshot. It never changes.
 //
-// It is a line of a run, and is decoded when first asked about, so that a large
+// It is a line of a chunk, and is decoded when first asked about, so that a large
 // store costs little more than its bytes.
 type Entry struct {
 	id    string
-	run   *run
-	index int32 // in run.entries
-	// The name starts at run.text[nameAt], and the value is run.text[valueAt:end].
+	chunk *chunk
+	index int32 // in chunk.entries
+	// The name starts at chunk.text[nameAt], and the value is chunk.text[valueAt:end].
 	nameAt, valueAt, end uint32
 	// conflict is set on a copy of the entry, in a snapshot where another entry
 	// has one of its KEYs or foreign tokens.
@@ -42,20 +42,20 @@ type fields struct {
 	lookupNames map[string]bool
 }
 
-func (e *Entry) name() string { return e.run.text[e.nameAt : e.valueAt-uint32(len(afterName))] }
+func (e *Entry) name() string { return e.chunk.text[e.nameAt : e.valueAt-uint32(len(afterName))] }
 
 func (e *Entry) line() string {
-	return e.run.text[e.nameAt-uint32(len(lineStart)) : e.end+uint32(len(lineEnd))]
+	return e.chunk.text[e.nameAt-uint32(len(lineStart)) : e.end+uint32(len(lineEnd))]
 }
 
 // JSON returns the entry's value as it is stored, hashes included. Writing it
 // back leaves the entry as it is, even one that is locked.
-func (e *Entry) JSON() string { return e.run.text[e.valueAt:e.end] }
+func (e *Entry) JSON() string { return e.chunk.text[e.valueAt:e.end] }
 
 // fields decodes the entry once. It works on a copy of the text, so that a hash
-// which a cache holds on to does not keep the whole run in memory.
+// which a cache holds on to does not keep the whole chunk in memory.
 func (e *Entry) fields() *fields {
-	decoded := &e.run.decoded[e.index]
+	decoded := &e.chunk.decoded[e.index]
 	f := decoded.Load()
 	if f == nil {
 		f = decodeFields(e.name(), strings.Clone(e.JSON()))
@@ -102,7 +102,8 @@ func (e *Entry) lastingFault() error {
 	return e.fields().fault
 }
 
-// checkLiveSecrets holds an id and a secret to one hash. Otherwise a guess could cost five.
+// checkLiveSecrets makes sure that a presented secret needs at most one hash. Otherwise
+// a guess could cost five.
 func (f *fields) checkLiveSecrets(now time.Time) error {
 	keyless := 0
 	for i := range f.credentials {

@@ -21,23 +21,23 @@ func (s *Store) Watch(rearm time.Duration) { s.startWatching(rearm) }
 // Loads counts the times that the file has been read.
 func (s *Store) Loads() uint64 { return s.loadsBegun.Load() }
 
-// Settled reports whether the store takes an unchanged stamp for an unchanged file.
+// Settled reports whether the store takes an unchanged stat for an unchanged file.
 func (s *Store) Settled() bool { return s.latest.Load().settled }
 
 // ParseInFull parses data with the full parser alone.
 func ParseInFull(data []byte) (*Snapshot, error) { return parseAnyLayout(data, &Snapshot{}) }
 
-// SetRunSize makes runs about this many bytes long until the test ends.
-func SetRunSize(t testing.TB, size int) {
-	usual := runSize
-	t.Cleanup(func() { runSize = usual })
-	runSize = size
+// SetChunkSize makes chunks about this many bytes long until the test ends.
+func SetChunkSize(t testing.TB, size int) {
+	usual := chunkSize
+	t.Cleanup(func() { chunkSize = usual })
+	chunkSize = size
 }
 
-// Runs counts the runs of s, and those of them that earlier does not have.
-func (s *Snapshot) Runs(earlier *Snapshot) (all, fresh int) {
-	_, added := differingRuns(earlier.runs, s.runs)
-	return len(s.runs), len(added)
+// Chunks counts the chunks of s, and those of them that earlier does not have.
+func (s *Snapshot) Chunks(earlier *Snapshot) (all, fresh int) {
+	_, added := differingChunks(earlier.chunks, s.chunks)
+	return len(s.chunks), len(added)
 }
 
 // A disturbedFile calls disturb after each read.

@@ -22,16 +22,16 @@ var (
 	errRewritten = errors.New("the file changed while it was read")
 )
 
-// A stamp tells versions of a file apart without reading it. Nobody but root,
-// by setting the clock, can put a ctime back.
-type stamp struct {
+// A fileStat is the part of stat(2) that tells versions of a file apart without reading
+// it. Only root can restore an earlier ctime, by setting the clock.
+type fileStat struct {
 	device, inode uint64
 	size          int64
 	mtime, ctime  unix.Timespec
 }
 
-func stampOf(st *unix.Stat_t) stamp {
-	return stamp{uint64(st.Dev), st.Ino, st.Size, st.Mtim, st.Ctim}
+func fileStatOf(st *unix.Stat_t) fileStat {
+	return fileStat{uint64(st.Dev), st.Ino, st.Size, st.Mtim, st.Ctim}
 }
 
 // Read reads the file at path once. It fails for a file that is missing, empty,
@@ -49,25 +49,25 @@ type openFile interface {
 	Fd() uintptr
 }
 
-// examine refuses a file that must not be trusted. The checks and the stamp come
-// from the descriptor, so they are about the very file that is read.
-func examine(f openFile) (stamp, error) {
+// checkFile refuses a file that must not be trusted. The checks and the stat come from
+// the descriptor, so they are about the very file that is read.
+func checkFile(f openFile) (fileStat, error) {
 	var st unix.Stat_t
 	switch err := unix.Fstat(int(f.Fd()), &st); {
 	case err != nil:
-		return stamp{}, err
+		return fileStat{}, err
 	case st.Mode&unix.S_IFMT != unix.S_IFREG:
-		return stamp{}, errors.New("not a regular file")
+		return fileStat{}, errors.New("not a regular file")
 	case st.Mode&unix.S_IWOTH != 0:
-		return stamp{}, errors.New("the file is world-writable, so anyone could add a token; check it, then chmod o-w")
+		return fileStat{}, errors.New("the file is world-writable, so anyone could add a token; check it, then chmod o-w")
 	case st.Size > maxFileSize:
-		return stamp{}, fmt.Errorf("cannot read %w", errTooLarge)
+		return fileStat{}, fmt.Errorf("cannot read %w", errTooLarge)
 	}
-	return stampOf(&st), nil
+	return fileStatOf(&st), nil
 }
 
-// A content is what a file's bytes were found to be. If a file is read again and
-// has the same bytes, the two contents are equal.
+// A content is the result of parsing a file's bytes. If a file is read again and has the
+// same bytes, the two contents are equal.
 type content struct {
 	// snapshot is that of the bytes or, if they have a fault, the last one before.
 	snapshot *Snapshot
@@ -78,22 +78,23 @@ type content struct {
 // readFile returns the content of f, which it reads by comparing with earlier.
 // Its error is about the file and not about its bytes.
 //
-// If the stamp moves during a read, the bytes may be a mix of two versions, or the
-// file may only have been touched. They count if the read before found the same.
-func readFile(f openFile, earlier content) (content, stamp, error) {
+// If the stat changes during a read, the bytes may be a mix of two versions, or the file
+// may only have been touched. They are used only if the previous read found the same
+// bytes.
+func readFile(f openFile, earlier content) (content, fileStat, error) {
 	const attempts = 3
 	for range attempts {
-		before, err := examine(f)
+		before, err := checkFile(f)
 		if err != nil {
-			return earlier, stamp{}, err
+			return earlier, fileStat{}, err
 		}
 		c, readErr := readContent(f, before.size, earlier)
-		after, err := examine(f)
+		after, err := checkFile(f)
 		switch {
 		case err != nil:
-			return earlier, stamp{}, err
+			return earlier, fileStat{}, err
 		case readErr != nil && after == before:
-			return earlier, stamp{}, readErr
+			return earlier, fileStat{}, readErr
 		case readErr != nil:
 		case after == before, c == earlier && after.size == before.size:
 			return c, before, nil
@@ -101,7 +102,7 @@ func readFile(f openFile, earlier content) (content, stamp, error) {
 			earlier = c
 		}
 	}
-	return earlier, stamp{}, errRewritten
+	return earlier, fileStat{}, errRewritten
 }
 
 func readContent(f io.ReaderAt, size int64, earlier content) (content, error) {

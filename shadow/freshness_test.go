@@ -67,7 +67,7 @@ func newVersion(t *testing.T) (secret, text string) {
 }
 
 // surround puts the entry of a file from newVersion among enough others, in
-// tokend's layout, that a reload reuses most runs.
+// tokend's layout, that a reload reuses most chunks.
 func surround(text string) string {
 	_, ci, _ := strings.Cut(strings.TrimSuffix(text, "}}"), `"tokens": {`)
 	return strings.Replace(manyEntries(), `"ci": {}`, ci, 1)
@@ -92,7 +92,7 @@ func wantVerdict(t *testing.T, verifier *verifycache.Verifier, id, secret string
 // settle waits until the store answers by its stat alone.
 func settle(t *testing.T, store *shadow.Store) {
 	t.Helper()
-	eventually(t, "the stamp is trusted", func() bool {
+	eventually(t, "the stat is trusted", func() bool {
 		_, err := store.Snapshot(t.Context())
 		return err == nil && store.Settled()
 	})
@@ -182,7 +182,7 @@ func TestSharedLoadIsNeverOlderThanItsCaller(t *testing.T) {
 	}
 }
 
-func TestStampIsTrustedOnlyOnceSettled(t *testing.T) {
+func TestStatIsTrustedOnlyOnceSettled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := openUnwatched(t, saved(t, noTokens), shadow.Options{})
 		for _, step := range []struct {

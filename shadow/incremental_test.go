@@ -88,7 +88,7 @@ func (p pool) editLines(t *rapid.T, lines []string) []string {
 	return lines
 }
 
-// editBytes damages a file or lays it out anew. Half of its edits fall where a line ends, as runs do.
+// editBytes damages a file or lays it out anew. Half of its edits fall where a line ends, as chunks do.
 func editBytes(t *rapid.T, data []byte) []byte {
 	at := rapid.IntRange(0, len(data)).Draw(t, "offset")
 	if rapid.Bool().Draw(t, "at a line's end") {
@@ -177,7 +177,7 @@ func (p pool) wantConsistent(t *rapid.T, s *shadow.Snapshot, now time.Time) {
 }
 
 func TestIncrementalReloadEqualsAFullParse(t *testing.T) {
-	shadow.SetRunSize(t, 400) // about four lines, so that most edits are near a run's end
+	shadow.SetChunkSize(t, 400) // about four lines, so that most edits are near a chunk's end
 	p, path, now := newPool(t), saved(t, noTokens), time.Now()
 	var reused, bad int
 	rapid.Check(t, func(t *rapid.T) {
@@ -227,14 +227,14 @@ func TestIncrementalReloadEqualsAFullParse(t *testing.T) {
 			}) {
 				t.Fatalf("a change is not listed, in\n%s", data)
 			}
-			if all, fresh := got.Runs(last); fresh < all {
+			if all, fresh := got.Chunks(last); fresh < all {
 				reused++
 			}
 			lines, last = edited, got
 		}
 	})
 	if !t.Failed() && (reused < 100 || bad < 100) {
-		t.Errorf("only %d reloads reused a run, and %d files were bad", reused, bad)
+		t.Errorf("only %d reloads reused a chunk, and %d files were bad", reused, bad)
 	}
 }
 
@@ -244,15 +244,15 @@ func TestEditsParseLittleAndLeaveNoCrumbs(t *testing.T) {
 	editor, reader := shadow.NewEditor(path), shadow.NewEditor(path)
 	last, err := reader.Read()
 	must(t, err)
-	initial, _ := last.Runs(last)
+	initial, _ := last.Chunks(last)
 	for i := range 90 {
 		_, c := newToken(t)
 		id := []string{fmt.Sprint("a", 999-i), fmt.Sprint("token-", i*31, "+"), fmt.Sprint("z", 100+i)}[i%3]
 		must(t, editor.Edit(t.Context(), putting(shadow.Token{ID: id, Current: c})))
 		next, err := reader.Read()
 		must(t, err)
-		if all, fresh := next.Runs(last); fresh > 3 || all > initial+3 || initial < 20 {
-			t.Fatalf("edit %d parsed %d of %d runs, which began as %d", i, fresh, all, initial)
+		if all, fresh := next.Chunks(last); fresh > 3 || all > initial+3 || initial < 20 {
+			t.Fatalf("edit %d parsed %d of %d chunks, which began as %d", i, fresh, all, initial)
 		}
 		last = next
 	}

@@ -45,8 +45,8 @@ func (x *index) find(hash uint64) []lookup {
 	return lookups[start:end]
 }
 
-// update returns a copy of x without the lookups of some runs, and with those of others.
-func (x *index) update(removed, added []*run) *index {
+// update returns a copy of x without the lookups of some chunks, and with those of others.
+func (x *index) update(removed, added []*chunk) *index {
 	var gone, fresh [indexShards][]lookup
 	groupByShard(&gone, removed)
 	groupByShard(&fresh, added)
@@ -63,9 +63,9 @@ func (x *index) update(removed, added []*run) *index {
 }
 
 // groupByShard fills each group with its lookups, sorted by hash.
-func groupByShard(groups *[indexShards][]lookup, runs []*run) {
+func groupByShard(groups *[indexShards][]lookup, chunks []*chunk) {
 	var sizes [indexShards]int
-	for _, r := range runs {
+	for _, r := range chunks {
 		for _, l := range r.lookups {
 			sizes[l.hash%indexShards]++
 		}
@@ -73,7 +73,7 @@ func groupByShard(groups *[indexShards][]lookup, runs []*run) {
 	for i, size := range sizes {
 		groups[i] = make([]lookup, 0, size)
 	}
-	for _, r := range runs {
+	for _, r := range chunks {
 		for _, l := range r.lookups {
 			groups[l.hash%indexShards] = append(groups[l.hash%indexShards], l)
 		}
@@ -131,7 +131,7 @@ func sortedByID(entries []*Entry) []*Entry {
 // conflicts returns, by id, a locked copy of each entry that shares a token with another.
 func (x *index) conflicts() map[string]*Entry {
 	locked := make(map[string]*Entry)
-	holders := remembered(x.holders)
+	holders := memoize(x.holders)
 	for _, s := range x {
 		if s == nil {
 			continue
@@ -148,8 +148,8 @@ func (x *index) conflicts() map[string]*Entry {
 	return locked
 }
 
-// remembered keeps the work linear where thousands of entries share one token.
-func remembered(holders func(name string) []*Entry) func(name string) []*Entry {
+// memoize keeps the work linear where thousands of entries share one token.
+func memoize(holders func(name string) []*Entry) func(name string) []*Entry {
 	known := make(map[string][]*Entry)
 	return func(name string) []*Entry {
 		if known[name] == nil {

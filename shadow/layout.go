@@ -50,14 +50,14 @@ func parseOwnLayout(file io.ReaderAt, size int64, earlier *Snapshot) (*Snapshot,
 	}
 	// The last line has no comma in the file. With one, it is like any other.
 	lines := &io.LimitedReader{R: io.NewSectionReader(file, int64(len(head)), linesLen), N: linesLen}
-	runs, ok := readRuns(io.MultiReader(lines, strings.NewReader(lineEnd)), earlier.runs)
+	chunks, ok := readChunks(io.MultiReader(lines, strings.NewReader(lineEnd)), earlier.chunks)
 	switch {
 	case !ok || lines.N > 0: // the file may have been cut short meanwhile
 		return nil, false
-	case earlier.hasOwnLayout() && mirror == earlier.mirror && slices.Equal(runs, earlier.runs):
+	case earlier.hasOwnLayout() && mirror == earlier.mirror && slices.Equal(chunks, earlier.chunks):
 		return earlier, true
 	}
-	snapshot := newSnapshot(runs, earlier)
+	snapshot := newSnapshot(chunks, earlier)
 	snapshot.mirror = mirror
 	return snapshot, true
 }
@@ -67,11 +67,11 @@ func parseOwnLayout(file io.ReaderAt, size int64, earlier *Snapshot) (*Snapshot,
 type fileText []string
 
 func (s *Snapshot) fileText() fileText {
-	if len(s.runs) == 0 {
+	if len(s.chunks) == 0 {
 		return fileText{header(s.mirror), emptyFooter}
 	}
-	parts := append(make(fileText, 0, len(s.runs)+2), header(s.mirror)+"\n")
-	for _, r := range s.runs {
+	parts := append(make(fileText, 0, len(s.chunks)+2), header(s.mirror)+"\n")
+	for _, r := range s.chunks {
 		parts = append(parts, r.text)
 	}
 	parts[len(parts)-1] = strings.TrimSuffix(parts[len(parts)-1], lineEnd)

@@ -86,17 +86,17 @@ func RemoveLease(path string) error {
 // A leaseFile is the outcome of reading a lease once. It never changes.
 type leaseFile struct {
 	storedLease
-	err   error
-	stamp stamp
+	err  error
+	stat fileStat
 	// file stays open so that its inode number is not reused. A lease is only ever
-	// replaced by a rename, so an unchanged stamp then proves an unchanged lease.
+	// replaced by a rename, so an unchanged stat then proves an unchanged lease.
 	file *os.File
 }
 
 func readLease(path string) *leaseFile {
 	l := new(leaseFile)
 	if l.file, l.err = open(path); l.err == nil {
-		l.stamp, l.err = examine(l.file)
+		l.stat, l.err = checkFile(l.file)
 	}
 	if l.err == nil && json.UnmarshalRead(io.LimitReader(l.file, 4<<10), &l.storedLease, json.RejectUnknownMembers(true)) != nil {
 		l.err = errors.New("it is damaged")
@@ -108,7 +108,7 @@ func readLease(path string) *leaseFile {
 // isAt reports whether l is still the lease at path.
 func (l *leaseFile) isAt(path string) bool {
 	var st unix.Stat_t
-	return l != nil && l.err == nil && unix.Stat(path, &st) == nil && stampOf(&st) == l.stamp
+	return l != nil && l.err == nil && unix.Stat(path, &st) == nil && fileStatOf(&st) == l.stat
 }
 
 // timeLeft returns for how much longer the lease lets a host answer from snapshot, or why it does not.

@@ -14,29 +14,29 @@ import (
 type loadResult struct {
 	began   time.Time
 	content content
-	stamp   stamp // zero if no bytes could be read
+	stat    fileStat // zero if no bytes could be read
 
-	// A stamp alone proves nothing at first. File times move in ticks, and a
-	// write sets them before it copies its bytes, so a fresh stamp may yet come
-	// to stand for other content. It is settled once a load that began a whole
-	// settling time after stampSeen has found the same stamp and the same bytes.
-	// Until then every caller waits for a load that began after it arrived.
-	stampSeen time.Time
-	settled   bool
+	// At first, an unchanged stat does not prove an unchanged file. File times move in
+	// ticks, and a write sets them before it copies its bytes, so the content can still
+	// change under a new stat. The stat is settled once a load that began a whole settling
+	// time after statSeen has found the same stat and the same bytes. Until then every
+	// caller waits for a load that began after it arrived.
+	statSeen time.Time
+	settled  bool
 
 	err        error
 	badSince   time.Time
 	mountPoint bool
-	leasePath  string // empty if the store needs no lease
+	leasePath  string // the file of a fleet host's [Lease]; empty if the store needs none
 
-	// The last good snapshot outlives a bad file, as the base of the next changes.
+	// The last good snapshot is kept while the file is bad, to compare the next good one with.
 	good     *Snapshot
 	loadedAt time.Time
 	reloads  uint64
 }
 
 // settlingTime is twice the longest tick of the file's clock.
-func (s stamp) settlingTime() time.Duration {
+func (s fileStat) settlingTime() time.Duration {
 	if s.ctime.Nsec == 0 {
 		return 4 * time.Second // a filesystem that counts in ones or twos of seconds
 	}
@@ -46,7 +46,7 @@ func (s stamp) settlingTime() time.Duration {
 // isCurrent reports whether the file at path is certain to be what r read.
 func (r *loadResult) isCurrent(path string) bool {
 	var st unix.Stat_t
-	return r.settled && unix.Stat(path, &st) == nil && stampOf(&st) == r.stamp
+	return r.settled && unix.Stat(path, &st) == nil && fileStatOf(&st) == r.stat
 }
 
 // outlastsGrace reports whether r, which is current and found the file bad, shows
@@ -67,15 +67,15 @@ func (s *Store) load() {
 
 	f, err := open(s.path)
 	if err == nil {
-		next.content, next.stamp, err = readFile(f, last.content)
+		next.content, next.stat, err = readFile(f, last.content)
 	}
 	if err == nil {
-		next.stampSeen = time.Now()
-		if next.stamp == last.stamp && next.content == last.content {
-			next.stampSeen = last.stampSeen
-			next.settled = next.began.Sub(next.stampSeen) >= next.stamp.settlingTime()
+		next.statSeen = time.Now()
+		if next.stat == last.stat && next.content == last.content {
+			next.statSeen = last.statSeen
+			next.settled = next.began.Sub(next.statSeen) >= next.stat.settlingTime()
 		}
-		err = s.adopt(next)
+		err = s.acceptSnapshot(next)
 	}
 	next.err = fileError(s.path, err)
 	if err == nil && (next.good.mirror.Lease > 0 || sidefile.Exists(s.path, sidefile.Lease)) {
@@ -91,9 +91,9 @@ func (s *Store) load() {
 	s.hold(f)
 }
 
-// adopt makes the snapshot that was just read the good one, and tells the
+// acceptSnapshot makes the snapshot that was just read the good one, and tells the
 // listeners and the log what is new in it.
-func (s *Store) adopt(next *loadResult) error {
+func (s *Store) acceptSnapshot(next *loadResult) error {
 	snapshot, earlier := next.content.snapshot, cmp.Or(next.good, &Snapshot{})
 	switch {
 	case next.content.fault != nil:
@@ -103,12 +103,12 @@ func (s *Store) adopt(next *loadResult) error {
 	case snapshot == next.good:
 		return nil
 	}
-	_, added := differingRuns(earlier.runs, snapshot.runs)
-	forEachRun(added, func(r *run) { r.summarize() })
+	_, added := differingChunks(earlier.chunks, snapshot.chunks)
+	forEachChunk(added, func(r *chunk) { r.summarize() })
 	s.logLoaded(snapshot)
 	if next.good != nil {
 		next.reloads++
-		s.announce(Changes(earlier, snapshot))
+		s.reportChanges(Changes(earlier, snapshot))
 	}
 	next.good, next.loadedAt = snapshot, time.Now()
 	s.logLocked(earlier, snapshot, added)

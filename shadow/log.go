@@ -33,8 +33,8 @@ func (s *Store) logLoaded(snapshot *Snapshot) {
 	}
 }
 
-// announce tells the listeners and the log of the changes in meaning.
-func (s *Store) announce(list []Change) {
+// reportChanges tells the listeners and the log of the changes in meaning.
+func (s *Store) reportChanges(list []Change) {
 	if list = slices.DeleteFunc(list, Change.onlyLayout); len(list) == 0 {
 		return
 	}
@@ -57,15 +57,15 @@ func (s *Store) announce(list []Change) {
 }
 
 // logLocked warns of each entry that is locked in snapshot, unless it was already so in earlier.
-func (s *Store) logLocked(earlier, snapshot *Snapshot, added []*run) {
-	suspects := slices.Collect(maps.Values(snapshot.conflicts))
+func (s *Store) logLocked(earlier, snapshot *Snapshot, added []*chunk) {
+	maybeLocked := slices.Collect(maps.Values(snapshot.conflicts))
 	for _, r := range added {
-		for _, e := range r.summarize().suspects {
-			suspects = append(suspects, snapshot.withConflict(e))
+		for _, e := range r.summarize().maybeLocked {
+			maybeLocked = append(maybeLocked, snapshot.withConflict(e))
 		}
 	}
 	now := time.Now()
-	for _, e := range sortedByID(suspects) {
+	for _, e := range sortedByID(maybeLocked) {
 		fault, old := e.Fault(now), earlier.ByID(e.id)
 		if fault != nil && (old == nil || old.JSON() != e.JSON() || old.lastingFault() == nil && e.lastingFault() != nil) {
 			s.log.Warn("entry locked", "id", shorten(e.id), "cause", fault.Error())

@@ -18,7 +18,7 @@ type Mirror struct {
 	Fleet    string        // the fleet's id
 	Sequence uint64        // counts the fleet's edits
 	Nonce    string        // random for each edit, so that two histories can be told apart
-	Lease    time.Duration // how long a host may answer without hearing from the fleet; zero for ever
+	Lease    time.Duration // how long a host may answer without hearing from the fleet; zero for no limit
 }
 
 // Mirror returns what the file is a mirror of, and whether it is one.

@@ -50,11 +50,11 @@ func parseAnyLayout(data []byte, earlier *Snapshot) (*Snapshot, error) {
 	for _, id := range slices.Sorted(maps.Keys(p.lines)) {
 		lines = append(lines, strings.NewReader(p.lines[id]))
 	}
-	runs, ok := readRuns(io.MultiReader(lines...), earlier.runs)
+	chunks, ok := readChunks(io.MultiReader(lines...), earlier.chunks)
 	if !ok {
 		return nil, errSyntax
 	}
-	snapshot := newSnapshot(runs, earlier)
+	snapshot := newSnapshot(chunks, earlier)
 	snapshot.mirror, snapshot.proxmox = p.mirror, p.proxmox
 	snapshot.otherLayout = sha256.Sum256(data)
 	return snapshot, nil

@@ -164,7 +164,7 @@ func FuzzParse(f *testing.F) {
 	for _, test := range lockedEntries {
 		f.Add([]byte(file(test.member)))
 	}
-	for _, member := range soundEntries {
+	for _, member := range validEntries {
 		f.Add([]byte(file(member)))
 		f.Add([]byte(file(strings.ReplaceAll(member, ", ", ",\n"))))
 	}

@@ -76,23 +76,23 @@ func TestSampleSecretsVerify(t *testing.T) {
 	})
 }
 
-func TestDecoysAreTheLiveSecretsThatAreNotTokens(t *testing.T) {
+func TestDummyHashesAreTheLiveSecretsThatAreNotTokens(t *testing.T) {
 	snapshot := parse(t, content(t, sample))
 	for after, want := range map[time.Duration]int{0: 2, time.Hour: 1} {
 		picked := make(map[shadow.Hash]bool)
 		for pick := range uint64(10) {
 			hash, _ := snapshot.Decoy(pick, sampleCreated.Add(after))
 			if picked[hash] = true; hash.Scheme() != "sha256crypt" {
-				t.Errorf("a decoy is %q", hash.Scheme())
+				t.Errorf("a dummy hash is %q", hash.Scheme())
 			}
 		}
 		if len(picked) != want {
-			t.Errorf("after %v there are %d decoys, want %d", after, len(picked), want)
+			t.Errorf("after %v there are %d dummy hashes, want %d", after, len(picked), want)
 		}
 	}
 
 	none := parse(t, file(`"token": {"key": "KEY1", "hash": "SHA256", "previous": [`+ended+`]}`, `"locked": {"hash": "SHA1", "typo": 1}`))
 	if _, ok := none.Decoy(0, time.Now()); ok {
-		t.Error("an ended or locked secret is a decoy")
+		t.Error("an ended or locked secret is a dummy hash")
 	}
 }

@@ -20,15 +20,15 @@ type digest = [sha256.Size]byte
 
 // A Snapshot is one version of a token.shadow file. It never changes.
 type Snapshot struct {
-	runs      []*run // in the order of their ids
+	chunks    []*chunk // in the order of their ids
 	entries   int
 	index     *index
-	conflicts map[string]*Entry // locked copies, which stand in for the runs' entries with those ids
+	conflicts map[string]*Entry // locked copies, which stand in for the chunks' entries with those ids
 	foreign   bool              // whether there is a foreign token, without which no digest need be computed
 	mirror    Mirror
 	proxmox   bool
 	// otherLayout is the digest of a file that is not laid out as tokend writes
-	// it. Any other file can be rebuilt from the runs.
+	// it. Any other file can be rebuilt from the chunks.
 	otherLayout digest
 
 	// What follows is computed when it is first needed.
@@ -36,11 +36,11 @@ type Snapshot struct {
 	dummies                   atomic.Pointer[dummyTable]
 }
 
-// newSnapshot takes from earlier what it knows of the runs that the two share.
-func newSnapshot(runs []*run, earlier *Snapshot) *Snapshot {
-	s := &Snapshot{runs: runs, index: earlier.index.update(differingRuns(earlier.runs, runs))}
+// newSnapshot takes from earlier what it knows of the chunks that the two share.
+func newSnapshot(chunks []*chunk, earlier *Snapshot) *Snapshot {
+	s := &Snapshot{chunks: chunks, index: earlier.index.update(differingChunks(earlier.chunks, chunks))}
 	s.conflicts = s.index.conflicts()
-	for _, r := range runs {
+	for _, r := range chunks {
 		s.entries += len(r.entries)
 		s.foreign = s.foreign || r.foreign
 	}
@@ -64,8 +64,8 @@ func (s *Snapshot) Digest() string {
 // not depend on a mirror's sequence number, or on the order of the file.
 func (s *Snapshot) EntriesDigest() string {
 	if s.entriesDigest.Load() == nil {
-		lines := make(fileText, len(s.runs))
-		for i, r := range s.runs {
+		lines := make(fileText, len(s.chunks))
+		for i, r := range s.chunks {
 			lines[i] = r.text
 		}
 		s.entriesDigest.Store(new(lines.digest()))
@@ -75,7 +75,7 @@ func (s *Snapshot) EntriesDigest() string {
 
 func (t fileText) digest() string {
 	hash := sha256.New()
-	_, _ = t.WriteTo(hash) // a hash takes every write
+	_, _ = t.WriteTo(hash) // writing to a hash never fails
 	return formatDigest(hash.Sum(nil))
 }
 
@@ -97,8 +97,8 @@ func (s *Snapshot) All() iter.Seq[*Entry] { return s.From("") }
 // From is like [Snapshot.All], but skips the entries whose ids sort before id.
 func (s *Snapshot) From(id string) iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) {
-		for r, i := s.search(id); r < len(s.runs); r, i = r+1, 0 {
-			for entries := s.runs[r].entries; i < len(entries); i++ {
+		for r, i := s.search(id); r < len(s.chunks); r, i = r+1, 0 {
+			for entries := s.chunks[r].entries; i < len(entries); i++ {
 				if !yield(s.withConflict(&entries[i])) {
 					return
 				}
@@ -107,20 +107,20 @@ func (s *Snapshot) From(id string) iter.Seq[*Entry] {
 	}
 }
 
-// search returns the run and the position in it of the first entry whose id is not before id.
+// search returns the chunk and the position in it of the first entry whose id is not before id.
 func (s *Snapshot) search(id string) (r, i int) {
-	r = sort.Search(len(s.runs), func(r int) bool { return s.runs[r].lastID() >= id })
-	if r < len(s.runs) {
-		entries := s.runs[r].entries
+	r = sort.Search(len(s.chunks), func(r int) bool { return s.chunks[r].lastID() >= id })
+	if r < len(s.chunks) {
+		entries := s.chunks[r].entries
 		i = sort.Search(len(entries), func(i int) bool { return entries[i].id >= id })
 	}
 	return r, i
 }
 
-// stored returns the entry with that id as its run has it, with no regard to conflicts, or nil.
+// stored returns the entry with that id as its chunk has it, with no regard to conflicts, or nil.
 func (s *Snapshot) stored(id string) *Entry {
-	if r, i := s.search(id); r < len(s.runs) && s.runs[r].entries[i].id == id {
-		return &s.runs[r].entries[i]
+	if r, i := s.search(id); r < len(s.chunks) && s.chunks[r].entries[i].id == id {
+		return &s.chunks[r].entries[i]
 	}
 	return nil
 }
@@ -173,9 +173,9 @@ func (s *Snapshot) byLookupName(name []byte, now time.Time) (e *Entry, c Credent
 	return e, Credential{}, false
 }
 
-// BySecret returns the entries that list a generated or foreign token, whatever
-// their state and even if that secret has ended. There are several only if they
-// lock each other. It is no verdict, and it may cost a hash.
+// BySecret returns the entries that list a generated or foreign token, whatever their
+// state and even if that secret has ended. There are several only if they lock each
+// other. It does not say whether to accept a request, and it may cost a hash.
 func (s *Snapshot) BySecret(text []byte) (entries []*Entry) {
 	key, _ := token.Key(text)
 	for _, name := range []string{string(key), crypt.NewForeign(text).Text()} {
@@ -208,7 +208,7 @@ func (s *Snapshot) With(values map[string]string) (*Snapshot, error) {
 
 // apply returns a copy of s with these entries in place of those with their ids. Nil removes one.
 func (s *Snapshot) apply(edits map[string]*Entry) (*Snapshot, error) {
-	list := runList{runs: make([]*run, 0, len(s.runs)+1)}
+	list := chunkList{chunks: make([]*chunk, 0, len(s.chunks)+1)}
 	add := func(e *Entry) {
 		if e != nil {
 			list.lines = append(list.lines, e.line()...)
@@ -216,7 +216,7 @@ func (s *Snapshot) apply(edits map[string]*Entry) (*Snapshot, error) {
 		}
 	}
 	ids := slices.Sorted(maps.Keys(edits))
-	for _, r := range s.runs {
+	for _, r := range s.chunks {
 		if len(ids) == 0 || r.lastID() < ids[0] {
 			list.keep(r)
 			continue
@@ -234,11 +234,11 @@ func (s *Snapshot) apply(edits map[string]*Entry) (*Snapshot, error) {
 	for _, id := range ids {
 		add(edits[id])
 	}
-	runs, ok := list.finish()
+	chunks, ok := list.finish()
 	if !ok {
 		return nil, errSyntax
 	}
-	next := newSnapshot(runs, s)
+	next := newSnapshot(chunks, s)
 	next.mirror = s.mirror
 	return next, nil
 }

@@ -150,8 +150,8 @@ func (s *Store) TrySnapshot() (*Snapshot, bool) {
 	return r.good, true
 }
 
-// current returns a result that is true of the moment of the call: a settled one
-// whose stamp the file still has, or that of a load which began after the call.
+// current returns a result that is no older than the call: a settled one whose stat the
+// file still has, or that of a load which began after the call.
 func (s *Store) current(ctx context.Context) (*loadResult, error) {
 	if r := s.latest.Load(); r.isCurrent(s.path) {
 		return r, nil
@@ -188,7 +188,7 @@ func (s *Store) holdLease(lease *leaseFile) {
 	}
 }
 
-// Reload reads the file again, whatever its stamp says.
+// Reload reads the file again, even if its stat is unchanged.
 func (s *Store) Reload() {
 	s.withReloadLock(func() {
 		if !s.closed {

@@ -1,7 +1,8 @@
 package shadow
 
-// Some questions are about every entry. Each run answers them once for itself,
-// so that after an edit only the new runs have to be decoded.
+// Counting locked entries and picking a dummy hash need every entry. Each chunk keeps a
+// summary of its own entries, so that after an edit only the new chunks have to be
+// decoded.
 
 import (
 	"cmp"
@@ -11,11 +12,11 @@ import (
 	"time"
 )
 
-// A summary is what one run contributes to those answers. Its times are Unix microseconds.
+// A summary is what one chunk holds for Census and Decoy. Its times are Unix microseconds.
 type summary struct {
-	suspects []*Entry // the entries that are locked now or at some other time
-	expiries []int64  // of the other entries that are enabled, sorted
-	dummies  []dummy  // latest end first
+	maybeLocked []*Entry // the entries that are locked now or at some other time
+	expiries    []int64  // of the other entries that are enabled, sorted
+	dummies     []dummy  // latest end first
 }
 
 // A dummy is a chosen secret, whose hash may be used as a dummy hash until it ends.
@@ -24,7 +25,7 @@ type dummy struct {
 	entry, credential int32
 }
 
-func (r *run) summarize() *summary {
+func (r *chunk) summarize() *summary {
 	r.summarized.Do(func() {
 		s := &r.summary
 		for i := range r.entries {
@@ -32,7 +33,7 @@ func (r *run) summarize() *summary {
 			f := decodeFields(e.name(), e.JSON()) // not kept, since most entries are never asked about
 			switch {
 			case f.fault != nil || f.checkLiveSecrets(time.Time{}) != nil:
-				s.suspects = append(s.suspects, e)
+				s.maybeLocked = append(s.maybeLocked, e)
 			case !f.disabled && !f.expires.IsZero():
 				s.expiries = append(s.expiries, f.expires.UnixMicro())
 			}
@@ -64,16 +65,16 @@ func (s *Snapshot) Census(now time.Time, span time.Duration) (locked, expiring i
 			expiring += weight
 		}
 	}
-	for _, r := range s.runs {
+	for _, r := range s.chunks {
 		summary := r.summarize()
-		for _, e := range summary.suspects {
+		for _, e := range summary.maybeLocked {
 			count(e, 1)
 		}
 		first, _ := slices.BinarySearch(summary.expiries, now.UnixMicro()+1)
 		end, _ := slices.BinarySearch(summary.expiries, now.Add(span).UnixMicro()+1)
 		expiring += end - first
 	}
-	for id, e := range s.conflicts { // a run knows nothing of these
+	for id, e := range s.conflicts { // the chunks' summaries do not cover conflicts
 		count(s.stored(id), -1)
 		count(e, 1)
 	}
@@ -83,16 +84,16 @@ func (s *Snapshot) Census(now time.Time, span time.Duration) (locked, expiring i
 // A dummyTable numbers a snapshot's live chosen secrets, for a span of time in which none of them ends.
 type dummyTable struct {
 	from, until int64
-	totals      []int // for each run, how many are live in it and in the runs before it
+	totals      []int // for each chunk, how many are live in it and in the chunks before it
 }
 
 func (s *Snapshot) dummyTableAt(now int64) *dummyTable {
 	if t := s.dummies.Load(); t != nil && t.from <= now && now < t.until {
 		return t
 	}
-	t := &dummyTable{from: math.MinInt64, until: math.MaxInt64, totals: make([]int, len(s.runs))}
+	t := &dummyTable{from: math.MinInt64, until: math.MaxInt64, totals: make([]int, len(s.chunks))}
 	total := 0
-	for i, r := range s.runs {
+	for i, r := range s.chunks {
 		dummies := r.summarize().dummies
 		live := sort.Search(len(dummies), func(i int) bool { return dummies[i].until <= now })
 		if live > 0 {
@@ -121,6 +122,6 @@ func (s *Snapshot) Decoy(pick uint64, now time.Time) (Hash, bool) {
 	if i > 0 {
 		n -= totals[i-1]
 	}
-	d := s.runs[i].summary.dummies[n]
-	return s.runs[i].entries[d.entry].fields().credentials[d.credential].Hash, true
+	d := s.chunks[i].summary.dummies[n]
+	return s.chunks[i].entries[d.entry].fields().credentials[d.credential].Hash, true
 }

@@ -15,8 +15,8 @@ import (
 // rearmInterval is how often the watch is checked, and retried if it has failed.
 const rearmInterval = time.Second
 
-// startWatching reloads in the background when the file changes. Nothing rests
-// on it but speed and a timely log: events come late, and on some filesystems never.
+// startWatching reloads in the background when the file changes. Only speed and a timely
+// log depend on it: events come late, and on some filesystems never.
 func (s *Store) startWatching(interval time.Duration) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
@@ -31,7 +31,7 @@ func (s *Store) startWatching(interval time.Duration) {
 		for failing := false; ctx.Err() == nil; {
 			err := s.watch(ctx, tick.C, func() { failing = false })
 			if err != nil && !failing {
-				s.log.Warn("cannot watch the file and will keep trying; answers stay right meanwhile", "file", s.path, "error", err.Error())
+				s.log.Warn("cannot watch the file and will keep trying; answers stay correct meanwhile", "file", s.path, "error", err.Error())
 			}
 			if failing = err != nil; failing {
 				select {
@@ -53,24 +53,24 @@ func (s *Store) watch(ctx context.Context, tick <-chan time.Time, armed func()) 
 		return err
 	}
 	defer watcher.Close()
-	route := routeTo(s.path)
-	for _, dir := range route.dirs {
+	resolved := resolvePath(s.path)
+	for _, dir := range resolved.dirs {
 		if err := watcher.Add(dir); errors.Is(err, os.ErrNotExist) {
-			return nil // gone since routeTo looked
+			return nil // gone since resolvePath looked
 		} else if err != nil {
 			return err
 		}
 	}
 	armed()
-	for written := false; route.equal(routeTo(s.path)); {
+	for written := false; resolved.equal(resolvePath(s.path)); {
 		// A bad file is logged where it is loaded.
 		if written {
-			s.Reload() // a slow write can end without moving the stamp
+			s.Reload() // a slow write can end without changing the file's size or times
 		} else {
 			_, _ = s.current(ctx)
 		}
 		var again bool
-		if written, again, err = route.await(ctx, watcher, tick); !again {
+		if written, again, err = resolved.await(ctx, watcher, tick); !again {
 			return err
 		}
 	}
@@ -80,7 +80,7 @@ func (s *Store) watch(ctx context.Context, tick <-chan time.Time, armed func()) 
 // await waits for a tick or for an event that may concern the file, and then takes
 // the events that are queued behind it. It reports whether the file was written in
 // place, and whether the watch can go on.
-func (r route) await(ctx context.Context, watcher *fsnotify.Watcher, tick <-chan time.Time) (written, again bool, err error) {
+func (r resolvedPath) await(ctx context.Context, watcher *fsnotify.Watcher, tick <-chan time.Time) (written, again bool, err error) {
 	for concerned := false; !concerned || len(watcher.Events) > 0; {
 		select {
 		case <-ctx.Done():
@@ -102,19 +102,20 @@ func (r route) await(ctx context.Context, watcher *fsnotify.Watcher, tick <-chan
 	return written, true, nil
 }
 
-// A route is where a path leads at one moment.
-type route struct {
+// A resolvedPath is where a path leads at one moment.
+type resolvedPath struct {
 	file string   // with symlinks resolved; empty if there is none
 	dirs []string // those of the path and of file, or their nearest parents that exist
-	// inodes tell dirs from new directories of the same names. No event does, if a
-	// parent is renamed or some process keeps a removed directory in use.
+	// inodes show when one of dirs has been replaced by a directory of the same name. No
+	// event reports that if a parent is renamed or some process keeps a removed directory in
+	// use.
 	inodes []inode
 }
 
 type inode struct{ device, number uint64 }
 
-func routeTo(path string) route {
-	var r route
+func resolvePath(path string) resolvedPath {
+	var r resolvedPath
 	r.dirs = []string{nearestDir(path)}
 	if file, err := filepath.EvalSymlinks(path); err == nil {
 		r.file = file
@@ -128,7 +129,7 @@ func routeTo(path string) route {
 	return r
 }
 
-func (r route) equal(other route) bool {
+func (r resolvedPath) equal(other resolvedPath) bool {
 	return r.file == other.file && slices.Equal(r.dirs, other.dirs) && slices.Equal(r.inodes, other.inodes)
 }
 

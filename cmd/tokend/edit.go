@@ -132,6 +132,6 @@ func wantsAnotherTry(fault error) bool {
 	}
 	fmt.Fprintf(os.Stderr, "tokend: %s\nEdit it again? [y/N] ", printable(fault.Error()))
 	var answer string
-	_, _ = fmt.Scanln(&answer) // no answer is no
+	_, _ = fmt.Scanln(&answer) // no answer counts as "no"
 	return strings.HasPrefix(strings.ToLower(answer), "y")
 }

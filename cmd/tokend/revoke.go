@@ -53,7 +53,7 @@ type selectionEdit func(*manage.Manager, context.Context, manage.Selection) (man
 // editSelection edits the ids among the arguments, or the entry of the token on
 // stdin. It names that entry, which its user may not know.
 func editSelection(c *cli.Context, edit selectionEdit, done string) (err error) {
-	collectLazily()
+	reduceGC()
 	s := manage.Selection{IDs: c.Args().Slice(), MissingOK: c.Bool("missing-ok")}
 	if s.Secret, err = secretToFind(c); err != nil {
 		return err

@@ -27,7 +27,7 @@ func showVerb() *cli.Command {
 }
 
 func show(c *cli.Context) error {
-	collectLazily()
+	reduceGC()
 	secret, err := secretToFind(c)
 	if err != nil {
 		return err

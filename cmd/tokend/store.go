@@ -19,9 +19,9 @@ import (
 // statusTimeout is how long a mere warning waits for a daemon's answer.
 const statusTimeout = time.Second
 
-// collectLazily is for a verb that parses the store once and exits. Nearly all
+// reduceGC is for a verb that parses the store once and exits. Nearly all
 // that it allocates stays in use, so collecting at Go's usual pace frees little.
-func collectLazily() {
+func reduceGC() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(1000)
 	}

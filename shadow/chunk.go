@@ -27,13 +27,13 @@ func appendLine(dst []byte, name, value string) []byte {
 	return dst
 }
 
-// A run is about a hundred consecutive lines of a file, one entry on each.
-// Snapshots share the runs that an edit has not touched. A run never changes
+// A chunk is about a hundred consecutive lines of a file, one entry on each.
+// Snapshots share the chunks that an edit has not touched. A chunk never changes
 // once it is parsed.
-type run struct {
+type chunk struct {
 	text    string
-	entries []Entry                  // sorted by id; nil until the run is parsed
-	lookups []lookup                 // what the run adds to a snapshot's index
+	entries []Entry                  // sorted by id; nil until the chunk is parsed
+	lookups []lookup                 // what the chunk adds to a snapshot's index
 	foreign bool                     // whether it has a foreign token
 	decoded []atomic.Pointer[fields] // for each entry, once it has been asked about
 
@@ -41,23 +41,23 @@ type run struct {
 	summary    summary
 }
 
-func (r *run) firstID() string { return r.entries[0].id }
-func (r *run) lastID() string  { return r.entries[len(r.entries)-1].id }
+func (r *chunk) firstID() string { return r.entries[0].id }
+func (r *chunk) lastID() string  { return r.entries[len(r.entries)-1].id }
 
-// A runParser holds the buffers that parsing a run needs.
-type runParser struct {
+// A chunkParser holds the buffers that parsing a chunk needs.
+type chunkParser struct {
 	json  bytes.Buffer
 	dec   jsontext.Decoder
 	names []string
 }
 
-var runParsers = sync.Pool{New: func() any { return new(runParser) }}
+var runParsers = sync.Pool{New: func() any { return new(chunkParser) }}
 
-// parse checks the syntax of the run's text and finds its entries. It reports
+// parse checks the syntax of the chunk's text and finds its entries. It reports
 // false unless the text is exactly what tokend would write: one entry a line, in
 // the order of their ids.
-func (r *run) parse() bool {
-	p := runParsers.Get().(*runParser)
+func (r *chunk) parse() bool {
+	p := runParsers.Get().(*chunkParser)
 	defer runParsers.Put(p)
 	// The limit on nesting counts from the top of the file, so the lines are put as deep as they are there.
 	const opening = `{"":{`
@@ -91,9 +91,9 @@ func (r *run) parse() bool {
 			return false
 		}
 		e := &r.entries[i]
-		*e = Entry{run: r, index: int32(i), nameAt: uint32(nameAt), valueAt: uint32(valueAt), end: uint32(end)}
+		*e = Entry{chunk: r, index: int32(i), nameAt: uint32(nameAt), valueAt: uint32(valueAt), end: uint32(end)}
 		_ = decodeString(e.name(), &e.id) // a name that is not UTF-8 locks its entry
-		e.id = strings.Clone(e.id)        // callers keep ids, which must not keep the run in memory
+		e.id = strings.Clone(e.id)        // callers keep ids, which must not keep the chunk in memory
 		if i > 0 && r.entries[i-1].id >= e.id {
 			return false
 		}
@@ -109,25 +109,25 @@ func (r *run) parse() bool {
 	return r.text[end:] == lineEnd && !strings.Contains(r.text, "\r")
 }
 
-// forEachRun calls work for every run, on all cores if there are many.
-func forEachRun(runs []*run, work func(*run)) {
+// forEachChunk calls work for every chunk, on all cores if there are many.
+func forEachChunk(chunks []*chunk, work func(*chunk)) {
 	const runsPerWorker = 16 // fewer are not worth a goroutine
 	var taken atomic.Int64
 	drain := func() {
-		for i := int(taken.Add(1)); i <= len(runs); i = int(taken.Add(1)) {
-			work(runs[i-1])
+		for i := int(taken.Add(1)); i <= len(chunks); i = int(taken.Add(1)) {
+			work(chunks[i-1])
 		}
 	}
 	var workers sync.WaitGroup
-	for range min(len(runs)/runsPerWorker, runtime.GOMAXPROCS(0)-1) {
+	for range min(len(chunks)/runsPerWorker, runtime.GOMAXPROCS(0)-1) {
 		workers.Go(drain)
 	}
 	drain()
 	workers.Wait()
 }
 
-// differingRuns returns the runs that only before has, and those that only after has.
-func differingRuns(before, after []*run) (removed, added []*run) {
+// differingChunks returns the chunks that only before has, and those that only after has.
+func differingChunks(before, after []*chunk) (removed, added []*chunk) {
 	for len(before) > 0 && len(after) > 0 {
 		switch {
 		case before[0] == after[0]:

@@ -9,72 +9,72 @@ import (
 	"sync/atomic"
 )
 
-// runSize is the usual length of a run's text, and so about how much an edit
-// has to parse. Runs are between a quarter of it and twice it, unless a file or
+// chunkSize is the usual length of a chunk's text, and so about how much an edit
+// has to parse. Chunks are between a quarter of it and twice it, unless a file or
 // a line forces otherwise.
-var runSize = 16 << 10
+var chunkSize = 16 << 10
 
-// A runList builds a snapshot's runs from old runs and new lines, in order.
-type runList struct {
-	runs  []*run
-	lines []byte // not yet in a run
+// A chunkList builds a snapshot's chunks from old chunks and new lines, in order.
+type chunkList struct {
+	chunks []*chunk
+	lines  []byte // not yet in a chunk
 }
 
-// keep appends a run of an earlier snapshot. It joins a short run to the new
-// lines before it, or many edits would leave the file in crumbs.
-func (l *runList) keep(r *run) {
-	if len(l.lines) > 0 && min(len(l.lines), len(r.text)) < runSize/4 {
+// keep appends a chunk of an earlier snapshot. It joins a short chunk to the new lines
+// before it, or many edits would leave many tiny chunks.
+func (l *chunkList) keep(r *chunk) {
+	if len(l.lines) > 0 && min(len(l.lines), len(r.text)) < chunkSize/4 {
 		l.lines = append(l.lines, r.text...)
 		l.cutLong()
 		return
 	}
 	l.cut(len(l.lines))
-	l.runs = append(l.runs, r)
+	l.chunks = append(l.chunks, r)
 }
 
 // cutLong must be called after appending to l.lines, which must end with a whole line.
-func (l *runList) cutLong() {
-	for len(l.lines) >= 2*runSize {
-		l.cut(runSize + bytes.IndexByte(l.lines[runSize:], '\n') + 1)
+func (l *chunkList) cutLong() {
+	for len(l.lines) >= 2*chunkSize {
+		l.cut(chunkSize + bytes.IndexByte(l.lines[chunkSize:], '\n') + 1)
 	}
 }
 
-// cut makes a run of the first n bytes of l.lines.
-func (l *runList) cut(n int) {
+// cut makes a chunk of the first n bytes of l.lines.
+func (l *chunkList) cut(n int) {
 	if n > 0 {
-		l.runs = append(l.runs, &run{text: string(l.lines[:n])})
+		l.chunks = append(l.chunks, &chunk{text: string(l.lines[:n])})
 		l.lines = slices.Delete(l.lines, 0, n)
 	}
 }
 
-// finish parses the new runs. It reports false unless all of the text is in tokend's layout.
-func (l *runList) finish() ([]*run, bool) {
-	if last := len(l.runs) - 1; len(l.lines) > 0 && last >= 0 && min(len(l.lines), len(l.runs[last].text)) < runSize/4 {
-		l.lines, l.runs = append([]byte(l.runs[last].text), l.lines...), l.runs[:last]
+// finish parses the new chunks. It reports false unless all of the text is in tokend's layout.
+func (l *chunkList) finish() ([]*chunk, bool) {
+	if last := len(l.chunks) - 1; len(l.lines) > 0 && last >= 0 && min(len(l.lines), len(l.chunks[last].text)) < chunkSize/4 {
+		l.lines, l.chunks = append([]byte(l.chunks[last].text), l.lines...), l.chunks[:last]
 		l.cutLong()
 	}
 	l.cut(len(l.lines))
 
 	var failed atomic.Bool
-	unparsed := slices.DeleteFunc(slices.Clone(l.runs), func(r *run) bool { return r.entries != nil })
-	forEachRun(unparsed, func(r *run) {
+	unparsed := slices.DeleteFunc(slices.Clone(l.chunks), func(r *chunk) bool { return r.entries != nil })
+	forEachChunk(unparsed, func(r *chunk) {
 		if !failed.Load() && !r.parse() {
 			failed.Store(true)
 		}
 	})
 	ok := !failed.Load()
-	for i := 1; ok && i < len(l.runs); i++ {
-		ok = l.runs[i-1].lastID() < l.runs[i].firstID()
+	for i := 1; ok && i < len(l.chunks); i++ {
+		ok = l.chunks[i-1].lastID() < l.chunks[i].firstID()
 	}
-	return l.runs, ok
+	return l.chunks, ok
 }
 
 var lineReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 256<<10) }}
 
-// readRuns reads entries' lines. Where they are, byte for byte, those of an
-// earlier run, it reuses that run and so parses nothing. It reports false if
+// readChunks reads entries' lines. Where they are, byte for byte, those of an
+// earlier chunk, it reuses that chunk and so parses nothing. It reports false if
 // reading fails, or the lines are not in tokend's layout.
-func readRuns(lines io.Reader, earlier []*run) ([]*run, bool) {
+func readChunks(lines io.Reader, earlier []*chunk) ([]*chunk, bool) {
 	buffer := lineReaders.Get().(*bufio.Reader)
 	buffer.Reset(lines)
 	defer lineReaders.Put(buffer)
@@ -85,7 +85,7 @@ func readRuns(lines io.Reader, earlier []*run) ([]*run, bool) {
 	}
 	in := bufio.NewReaderSize(buffer, longest) // buffer itself, unless a very long line needs more
 
-	list := runList{runs: make([]*run, 0, len(earlier)+1)}
+	list := chunkList{chunks: make([]*chunk, 0, len(earlier)+1)}
 	for {
 		if len(earlier) > 0 && skipText(in, earlier[0].text) {
 			list.keep(earlier[0])
@@ -95,7 +95,7 @@ func readRuns(lines io.Reader, earlier []*run) ([]*run, bool) {
 		if _, err := in.Peek(1); err == io.EOF {
 			return list.finish()
 		}
-		// This line differs. Read it, and skip the runs that it comes after.
+		// This line differs. Read it, and skip the chunks that it comes after.
 		start := len(list.lines)
 		part, err := in.ReadSlice('\n')
 		for ; err == bufio.ErrBufferFull; part, err = in.ReadSlice('\n') {
@@ -116,7 +116,7 @@ func readRuns(lines io.Reader, earlier []*run) ([]*run, bool) {
 }
 
 // skipText consumes text if that is what comes next. It looks further ahead only
-// while that matches, or each new line before a long run would move the whole buffer.
+// while that matches, or each new line before a long chunk would move the whole buffer.
 func skipText(in *bufio.Reader, text string) bool {
 	for matched := 0; matched < len(text); {
 		end := min(max(64, 2*matched), len(text))
