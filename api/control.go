@@ -87,7 +87,7 @@ func (s *Server) reload(c call) {
 	if _, _, ok := s.requireOwner(c, "reload", "reload the daemon"); !ok {
 		return
 	}
-	if err := s.TryReload(); err != nil {
+	if err := s.tryReload(); err != nil {
 		writeJSON(c, http.StatusInternalServerError, wire.Problem{Error: err.Error()})
 		return
 	}

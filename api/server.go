@@ -106,13 +106,12 @@ func (s *Server) Serve(ctx context.Context) error {
 	return err
 }
 
-// Reload is [Server.TryReload] for a caller that leaves failures to the log.
-func (s *Server) Reload() { _ = s.TryReload() }
+// Reload reads the file and the TLS certificate again, and logs if either is bad.
+// The old certificate then stays in use. The cache is kept, since nothing in it
+// can go stale. It is safe to call while the server serves.
+func (s *Server) Reload() { _ = s.tryReload() }
 
-// TryReload reads the file and the TLS certificate again, and reports if either
-// is bad. The old certificate then stays in use. The cache is kept, since nothing
-// in it can go stale. It is safe to call while the server serves.
-func (s *Server) TryReload() error {
+func (s *Server) tryReload() error {
 	s.store.Reload()
 	certificateErr := s.certificate.Reload()
 	if certificateErr != nil {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/leasefile"
 )
 
 // mirrorSample is a file of version 2, which every later tokend must read.
@@ -51,7 +52,7 @@ func install(t *testing.T, path string, entries *shadow.Snapshot, mirror *shadow
 func TestMirrorIsNotEdited(t *testing.T) {
 	ordinary := file(`"acme": ` + plain)
 	putBack := saved(t, ordinary)
-	must(t, shadow.WriteLease(putBack, shadow.Lease{Fleet: "f"}))
+	must(t, leasefile.Write(putBack, leasefile.Lease{Fleet: "f"}))
 	joined := saved(t, ordinary)
 	must(t, os.WriteFile(joined+".fleet", nil, 0o600))
 	for _, path := range []string{saved(t, content(t, mirrorSample)), putBack, joined} {
@@ -62,7 +63,7 @@ func TestMirrorIsNotEdited(t *testing.T) {
 		wantContent(t, path, text)
 
 		install(t, path, parse(t, ordinary), nil)
-		must(t, errors.Join(shadow.RemoveLease(path), os.RemoveAll(path+".fleet")))
+		must(t, errors.Join(leasefile.Remove(path), os.RemoveAll(path+".fleet")))
 		must(t, shadow.Edit(t.Context(), path, deleting("acme")))
 		wantContent(t, path, noTokens)
 	}
@@ -82,18 +83,18 @@ func TestWithCopiesEntriesAsTheyAre(t *testing.T) {
 
 func TestStoreAnswersOnlyUnderAValidLease(t *testing.T) {
 	entries, mirror := parse(t, file(`"a": `+plain)), shadow.Mirror{Fleet: "f", Sequence: 5, Nonce: "n", Lease: time.Minute}
-	valid := shadow.Lease{Fleet: "f", Floor: 5, Deadline: shadow.BootTime() + time.Hour}
-	writing := func(lease shadow.Lease) func(string) {
-		return func(path string) { must(t, shadow.WriteLease(path, lease)) }
+	valid := leasefile.Lease{Fleet: "f", Floor: 5, Deadline: leasefile.BootTime() + time.Hour}
+	writing := func(lease leasefile.Lease) func(string) {
+		return func(path string) { must(t, leasefile.Write(path, lease)) }
 	}
 	for _, test := range []struct {
 		cause string
 		spoil func(path string)
 	}{
-		{"it has run out", writing(shadow.Lease{Fleet: "f", Floor: 5, Deadline: shadow.BootTime()})},
-		{"an older mirror", writing(shadow.Lease{Fleet: "f", Floor: 6, Deadline: valid.Deadline})},
-		{"not a mirror of the fleet", writing(shadow.Lease{Fleet: "other", Floor: 5, Deadline: valid.Deadline})},
-		{"no such file", func(path string) { must(t, shadow.RemoveLease(path)) }},
+		{"it has run out", writing(leasefile.Lease{Fleet: "f", Floor: 5, Deadline: leasefile.BootTime()})},
+		{"an older mirror", writing(leasefile.Lease{Fleet: "f", Floor: 6, Deadline: valid.Deadline})},
+		{"not a mirror of the fleet", writing(leasefile.Lease{Fleet: "other", Floor: 5, Deadline: valid.Deadline})},
+		{"no such file", func(path string) { must(t, leasefile.Remove(path)) }},
 		{"it is damaged", func(path string) { replaceFile(t, path+".lease", "") }},
 		{"world-writable", func(path string) { must(t, os.Chmod(path+".lease", 0o666)) }},
 		{"before the last reboot", func(path string) {
@@ -112,7 +113,7 @@ func TestStoreAnswersOnlyUnderAValidLease(t *testing.T) {
 			store := openUnwatched(t, link, log.options())
 			for range 2 {
 				install(t, path, entries, &mirror)
-				must(t, shadow.WriteLease(path, valid))
+				must(t, leasefile.Write(path, valid))
 				settle(t, store)
 				if _, ok := store.TrySnapshot(); !ok || store.Status().LeaseLeft < 30*time.Minute {
 					t.Fatalf("under a valid lease the status is %+v", store.Status())
@@ -131,7 +132,7 @@ func TestStoreAnswersOnlyUnderAValidLease(t *testing.T) {
 			}
 
 			install(t, path, entries, nil)
-			must(t, shadow.RemoveLease(path))
+			must(t, leasefile.Remove(path))
 			settle(t, store) // a host that has left needs no lease
 		})
 	}
@@ -146,19 +147,19 @@ func TestLeaseSampleIsReadAndWritten(t *testing.T) {
 	must(t, err)
 
 	const century = 36525 * 24 * time.Hour
-	must(t, shadow.WriteLease(path, shadow.Lease{Fleet: "K3TQ7M2XW5HZRB4NDJ6YVCFGLA", Floor: 42, Deadline: century}))
+	must(t, leasefile.Write(path, leasefile.Lease{Fleet: "K3TQ7M2XW5HZRB4NDJ6YVCFGLA", Floor: 42, Deadline: century}))
 	wantContent(t, path+".lease", lease)
 }
 
 func TestLeaseRunsOutByItself(t *testing.T) {
 	path := saved(t, content(t, mirrorSample))
-	deadline := shadow.BootTime() + 200*time.Millisecond
-	must(t, shadow.WriteLease(path, shadow.Lease{Fleet: "K3TQ7M2XW5HZRB4NDJ6YVCFGLA", Floor: 42, Deadline: deadline}))
+	deadline := leasefile.BootTime() + 200*time.Millisecond
+	must(t, leasefile.Write(path, leasefile.Lease{Fleet: "K3TQ7M2XW5HZRB4NDJ6YVCFGLA", Floor: 42, Deadline: deadline}))
 	store := openUnwatched(t, path, shadow.Options{})
 	eventually(t, "the lease has run out", func() bool {
-		asked := shadow.BootTime()
+		asked := leasefile.BootTime()
 		_, err := store.Snapshot(t.Context())
-		if _, ok := store.TrySnapshot(); (ok || err == nil) && asked >= deadline || err != nil && shadow.BootTime() < deadline {
+		if _, ok := store.TrySnapshot(); (ok || err == nil) && asked >= deadline || err != nil && leasefile.BootTime() < deadline {
 			t.Fatalf("%v after the deadline: %v", asked-deadline, err)
 		}
 		return err != nil

@@ -45,7 +45,7 @@ type Store struct {
 
 	latest      atomic.Pointer[loadResult]
 	loadsBegun  atomic.Uint64
-	lease       atomic.Pointer[leaseFile] // as last read; nil if none has been needed
+	lease       atomic.Pointer[loadedLease] // as last read; nil if none has been needed
 	leaseLapsed atomic.Bool
 	unlogged    atomic.Pointer[Snapshot] // waits for its "file loaded" line
 
@@ -92,7 +92,7 @@ func newStore(path string, options Options) (*Store, error) {
 
 // Snapshot returns the file as it is now. It takes no lock unless the file has
 // just changed. If the file is bad, it waits until that has lasted 250 ms and
-// then says what is wrong. It also fails for a mirror that needs a [Lease] and
+// then says what is wrong. It also fails for a mirror that needs a lease and
 // has no valid one.
 func (s *Store) Snapshot(ctx context.Context) (*Snapshot, error) {
 	r, err := s.currentGood(ctx)
@@ -173,7 +173,7 @@ func (s *Store) current(ctx context.Context) (*loadResult, error) {
 }
 
 // currentLease returns the lease as it is now.
-func (s *Store) currentLease(path string) *leaseFile {
+func (s *Store) currentLease(path string) *loadedLease {
 	lease := s.lease.Load()
 	if !lease.isAt(path) {
 		lease = readLease(path)
@@ -182,7 +182,7 @@ func (s *Store) currentLease(path string) *leaseFile {
 	return lease
 }
 
-func (s *Store) holdLease(lease *leaseFile) {
+func (s *Store) holdLease(lease *loadedLease) {
 	if old := s.lease.Swap(lease); old != nil && old.file != nil {
 		old.file.Close()
 	}

@@ -62,7 +62,7 @@ func finishEdit(c *cli.Context, result manage.Result, err error, printResult fun
 	logEdit(c.Command.Name, result)
 	printErr := printResult(result)
 	for _, id := range result.Disabled {
-		warn(shadow.Quote(id) + " was locked, and this edit would have brought it to life, so it is disabled; to switch it on: " + commandFor("enable", id))
+		warn(shadow.Quote(id) + " was locked, and this edit would have unlocked it, so it is disabled; to switch it on: " + commandFor("enable", id))
 	}
 	if unconfirmed, ok := errors.AsType[*manage.UnconfirmedError](err); ok && unconfirmed.AddOnly {
 		warn(err.Error())

@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/leasefile"
 )
 
 // backUp returns a function that puts the fleet's keys back as they are now.
@@ -38,7 +39,7 @@ func (h *host) wipe() {
 func (h *host) mustKeepItsFile(text string) {
 	h.t.Helper()
 	before := h.text()
-	must(h.t, shadow.RemoveLease(h.file))
+	must(h.t, leasefile.Remove(h.file))
 	for range 2 {
 		if err := h.step(h.t.Context()); !errors.Is(err, errRetired) {
 			wantError(h.t, err, text)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/leasefile"
 )
 
 // MinLease is the shortest lease. A shorter one would end during an election in etcd.
@@ -119,7 +120,7 @@ func enter(ctx context.Context, path string, config Config, prepare func(c *clus
 			if err := w.register(ctx, func(_ context.Context, write func() error) error { return write() }); err != nil {
 				return nil, nil, err
 			}
-			began = shadow.BootTime()
+			began = leasefile.BootTime()
 			if v, err = w.observeSelf(ctx, s); err != nil {
 				return nil, nil, err
 			}

@@ -11,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/leasefile"
 	"github.com/tokend/tokend/shadow/internal/sidefile"
 )
 
@@ -92,7 +93,7 @@ func withdraw(ctx context.Context, path string) error {
 	}
 	defer c.close()
 	return s.whileCurrent(ctx, path, func() error {
-		if err := shadow.WriteLease(path, shadow.Lease{Fleet: s.Fleet}); err != nil { // one that has ended
+		if err := leasefile.Write(path, leasefile.Lease{Fleet: s.Fleet}); err != nil { // one that has ended
 			return err
 		}
 		// In a fleet without a lease, the daemon looks for a lease file only when it loads the store.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/leasefile"
 	"github.com/tokend/tokend/shadow/internal/sidefile"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -168,7 +169,7 @@ func TestAnEditWaitsForARetiredInstance(t *testing.T) {
 func TestARetiredInstanceDoesNotRenew(t *testing.T) {
 	_, b := newFleet(t, MinLease)
 	must(t, b.copyDisk().step(t.Context()))
-	must(t, shadow.RemoveLease(b.file))
+	must(t, leasefile.Remove(b.file))
 	if err := b.step(t.Context()); !errors.Is(err, errRetired) || b.accepts("kept") {
 		t.Fatalf("a retired instance went on: %v", err)
 	}

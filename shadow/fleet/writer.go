@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/leasefile"
 )
 
 var errRetired = errors.New("this instance has been retired")
@@ -41,7 +42,7 @@ func (w *mirrorWriter) step(ctx context.Context) error {
 
 	// The lease counts from before the read. Counted from any later moment, it
 	// could outlast an edit's wait for a host that froze in between.
-	began := shadow.BootTime()
+	began := leasefile.BootTime()
 	v, err := w.observeSelf(ctx, newer(w.installed, onDisk))
 	if err != nil {
 		return err
@@ -138,9 +139,9 @@ func (w *mirrorWriter) observeSelf(ctx context.Context, base state) (view, error
 // daemon from answering out of an older mirror that somebody puts back.
 func (w *mirrorWriter) renew(h head, began time.Duration) error {
 	if h.Lease == 0 {
-		return shadow.RemoveLease(w.path) // an earlier fleet's, or the one that withdraw wrote
+		return leasefile.Remove(w.path) // an earlier fleet's, or the one that withdraw wrote
 	}
-	return shadow.WriteLease(w.path, shadow.Lease{Fleet: h.Fleet, Floor: h.Sequence, Deadline: began + h.Lease})
+	return leasefile.Write(w.path, leasefile.Lease{Fleet: h.Fleet, Floor: h.Sequence, Deadline: began + h.Lease})
 }
 
 // acknowledge lets edits up to v's head succeed, and so comes after the mirror

@@ -3,6 +3,7 @@ package daemon
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -11,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
@@ -250,7 +253,11 @@ func TestMetrics(t *testing.T) {
 func TestStatusOfAMirror(t *testing.T) {
 	d := newDaemon(t)
 	lease := func(left time.Duration) {
-		must(t, shadow.WriteLease(d.File, shadow.Lease{Fleet: "fleet", Floor: 7, Deadline: shadow.BootTime() + left}))
+		var now unix.Timespec
+		boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+		must(t, errors.Join(err, unix.ClockGettime(unix.CLOCK_BOOTTIME, &now)))
+		text := fmt.Appendf(nil, `{"boot": %q, "fleet": "fleet", "floor": 7, "deadline_ns": %d}`, strings.TrimSpace(string(boot)), now.Nano()+int64(left))
+		must(t, errors.Join(os.WriteFile(d.File+".new", text, 0o644), os.Rename(d.File+".new", d.File+".lease")))
 	}
 	lease(time.Hour)
 	must(t, shadow.NewEditor(d.File).Install(t.Context(), func(store *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {

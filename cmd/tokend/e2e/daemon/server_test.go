@@ -166,17 +166,17 @@ func TestFailedReloadIsReportedAndKeepsTheCertificate(t *testing.T) {
 	d.serve(api.Config{Inherited: map[string][]net.Listener{"tcp": {tcp}}, TLSCert: cert, TLSKey: key})
 
 	must(t, os.WriteFile(cert, []byte("cut short"), 0o600))
-	if err := d.server.TryReload(); err == nil || !strings.Contains(err.Error(), cert) {
+	if err := d.client().Reload(t.Context()); err == nil || !strings.Contains(err.Error(), cert) {
 		t.Errorf("with a broken certificate: %v", err)
 	}
 	connects(first)
 
 	second, err := rig.WriteCertificate(cert, key)
-	must(t, errors.Join(err, d.server.TryReload()))
+	must(t, errors.Join(err, d.client().Reload(t.Context())))
 	connects(second)
 
 	must(t, d.Write("{"))
-	if err := d.server.TryReload(); err == nil || !strings.Contains(err.Error(), d.File) {
+	if err := d.client().Reload(t.Context()); err == nil || !strings.Contains(err.Error(), d.File) {
 		t.Errorf("with a bad file: %v", err)
 	}
 }
