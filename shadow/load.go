@@ -19,15 +19,15 @@ type loadResult struct {
 	// At first, an unchanged stat does not prove an unchanged file. File times move in
 	// ticks, and a write sets them before it copies its bytes, so the content can still
 	// change under a new stat. The stat is settled once a load that began a whole settling
-	// time after statSeen has found the same stat and the same bytes. Until then every
-	// caller waits for a load that began after it arrived.
+	// time after statSeen has found the same stat and the same bytes, or sooner if it is at
+	// rest. Until then every caller waits for a load that began after it arrived.
 	statSeen time.Time
 	settled  bool
 
 	err        error
 	badSince   time.Time
 	mountPoint bool
-	leasePath  string // the file of a fleet host's [Lease]; empty if the store needs none
+	leasePath  string // the file of a fleet host's lease; empty if the store needs none
 
 	// The last good snapshot is kept while the file is bad, to compare the next good one with.
 	good     *Snapshot
@@ -41,6 +41,23 @@ func (s fileStat) settlingTime() time.Duration {
 		return 4 * time.Second // a filesystem that counts in ones or twos of seconds
 	}
 	return 20 * time.Millisecond // a kernel at 100 Hz
+}
+
+// isAtRest lets a stat settle sooner, for a load that began at that time and
+// that tick of the file clock. It holds for a large file that was written, synced
+// and renamed, where each further load would keep requests waiting.
+func (s fileStat) isAtRest(began time.Time, tick unix.Timespec) bool {
+	// A later change gets another ctime, if the filesystem keeps nanoseconds.
+	nextChangeShows := s.ctime.Nsec%1000 != 0 && tick.Nano() > s.ctime.Nano()
+	// A write that is still copying has set the mtime, up to one tick early.
+	lastWriteEnded := began.Sub(time.Unix(s.mtime.Unix())) >= s.settlingTime()*3/2
+	return nextChangeShows && lastWriteEnded
+}
+
+// fileClock reads the clock from which the kernel takes file times. It is zero if that fails.
+func fileClock() (tick unix.Timespec) {
+	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &tick)
+	return tick
 }
 
 // isCurrent reports whether the file at path is certain to be what r read.
@@ -65,6 +82,7 @@ func (s *Store) load() {
 	last := s.latest.Load()
 	next := &loadResult{began: time.Now(), content: last.content, good: last.good, loadedAt: last.loadedAt, reloads: last.reloads}
 
+	tick := fileClock()
 	f, err := open(s.path)
 	if err == nil {
 		next.content, next.stat, err = readFile(f, last.content)
@@ -73,7 +91,7 @@ func (s *Store) load() {
 		next.statSeen = time.Now()
 		if next.stat == last.stat && next.content == last.content {
 			next.statSeen = last.statSeen
-			next.settled = next.began.Sub(next.statSeen) >= next.stat.settlingTime()
+			next.settled = next.began.Sub(next.statSeen) >= next.stat.settlingTime() || next.stat.isAtRest(next.began, tick)
 		}
 		err = s.acceptSnapshot(next)
 	}
@@ -88,7 +106,7 @@ func (s *Store) load() {
 
 	s.logHealth(last, next)
 	s.latest.Store(next)
-	s.hold(f)
+	s.hold(f, next.stat.inode != last.stat.inode, next.settled)
 }
 
 // acceptSnapshot makes the snapshot that was just read the good one, and tells the
@@ -115,12 +133,22 @@ func (s *Store) acceptSnapshot(next *loadResult) error {
 	return nil
 }
 
-// hold keeps f open in place of the file that was held before. That one is
-// closed in the background, since the last close of a large file that has been
-// replaced frees its blocks, which is slow.
-func (s *Store) hold(f *os.File) {
-	if old := s.file; old != nil {
-		s.closing.Go(func() { old.Close() }) // closing a file that was only read loses nothing
+// hold keeps f, which may be nil, open in place of the file that was held before.
+//
+// The last close of a large file that has been replaced frees its blocks, which
+// is slow. So it is put off until no caller waits for a load, and is done in the background.
+func (s *Store) hold(f *os.File, replaced, settled bool) {
+	closeLater := func(f *os.File) {
+		if f != nil {
+			s.closing.Go(func() { f.Close() }) // closing a file that was only read loses nothing
+		}
 	}
-	s.file = f
+	if replaced {
+		s.file, s.replacedFile = s.replacedFile, s.file
+	}
+	closeLater(s.file)
+	if s.file = f; settled {
+		closeLater(s.replacedFile)
+		s.replacedFile = nil
+	}
 }

@@ -50,11 +50,12 @@ type Store struct {
 	unlogged    atomic.Pointer[Snapshot] // waits for its "file loaded" line
 
 	// reloadLock is a channel so that a caller can stop waiting for it. It guards what follows.
-	reloadLock chan struct{}
-	file       *os.File // the latest file, held so that its inode number is not reused
-	closing    sync.WaitGroup
-	listeners  []func([]Change)
-	closed     bool
+	reloadLock   chan struct{}
+	file         *os.File // the latest file, held so that its inode number is not reused
+	replacedFile *os.File // the one before, until the latest has settled
+	closing      sync.WaitGroup
+	listeners    []func([]Change)
+	closed       bool
 
 	stopWatching func()
 }
@@ -237,7 +238,7 @@ func (s *Store) Close() error {
 		s.latest.Store(&last)
 		s.unlogged.Store(nil)
 		s.holdLease(nil)
-		s.hold(nil)
+		s.hold(nil, false, true)
 		s.closing.Wait()
 	})
 	return nil
