@@ -18,7 +18,8 @@ trap 'rm -rf "$dir"' EXIT
 token=$("$tokend" create demo --scope read)
 "$tokend" serve &
 daemon=$!
-trap 'kill "$daemon" 2>/dev/null; wait "$daemon"; exit' INT TERM HUP
+# Ctrl-C reaches the daemon too, so it may be gone already, or die of this second signal.
+trap '{ kill "$daemon" && wait "$daemon"; } 2>/dev/null || :; exit 0' INT TERM HUP
 until "$tokend" status >/dev/null 2>&1; do
 	kill -0 "$daemon"
 	sleep 0.1
