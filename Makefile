@@ -12,7 +12,7 @@ export TOKEND_JOURNAL_SOCKET :=
 all: build/tokend
 
 # Rebuilt only when a source is newer, since "sudo make install" often finds no Go.
-build/tokend: go.mod go.sum $(shell find cmd api shadow verifycache lockfile \( -name testdata -o -name e2e \) -prune -o -type f ! -name '*_test.go' -print)
+build/tokend: go.mod go.sum $(shell find cmd api shadow verifycache lockfile \( -name testdata -o -name e2e -o -name bench \) -prune -o -type f ! -name '*_test.go' -print)
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o $@ ./cmd/tokend
 	@touch $@
 
@@ -51,7 +51,7 @@ soak:
 
 bench:
 	@mkdir -p build
-	$(GO) run ./cmd/tokend/e2e/bench -chart build/benchmark.svg $(BENCH_FLAGS)
+	$(GO) run ./cmd/tokend/bench -chart build/benchmark.svg $(BENCH_FLAGS)
 
 clean:
 	rm -rf build

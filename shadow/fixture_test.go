@@ -127,16 +127,6 @@ func openUnwatched(t testing.TB, path string, options shadow.Options) *shadow.St
 	return store
 }
 
-// eventually polls for what another goroutine or the clock must bring about.
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 // A logbook collects a store's log, without the parts that vary between runs.
 type logbook struct {
 	mu    sync.Mutex

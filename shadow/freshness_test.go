@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -92,7 +93,7 @@ func wantVerdict(t *testing.T, verifier *verifycache.Verifier, id, secret string
 // settle waits until the store answers by its stat alone.
 func settle(t *testing.T, store *shadow.Store) {
 	t.Helper()
-	eventually(t, "the stat is trusted", func() bool {
+	rig.Eventually(t, "the stat is trusted", func() bool {
 		_, err := store.Snapshot(t.Context())
 		return err == nil && store.Settled()
 	})
@@ -144,7 +145,7 @@ func testNoStaleAnswer(t *testing.T, layOut func(string) string) {
 func warm(t *testing.T, verifier *verifycache.Verifier, secret string) {
 	t.Helper()
 	hits := verifier.Stats().Hits
-	eventually(t, "the secret is cached", func() bool {
+	rig.Eventually(t, "the secret is cached", func() bool {
 		wantVerdict(t, verifier, "ci", secret, verifycache.Accepted)
 		return verifier.Stats().Hits > hits
 	})

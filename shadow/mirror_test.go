@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/internal/leasefile"
 )
@@ -156,7 +157,7 @@ func TestLeaseRunsOutByItself(t *testing.T) {
 	deadline := leasefile.BootTime() + 200*time.Millisecond
 	must(t, leasefile.Write(path, leasefile.Lease{Fleet: "K3TQ7M2XW5HZRB4NDJ6YVCFGLA", Floor: 42, Deadline: deadline}))
 	store := openUnwatched(t, path, shadow.Options{})
-	eventually(t, "the lease has run out", func() bool {
+	rig.Eventually(t, "the lease has run out", func() bool {
 		asked := leasefile.BootTime()
 		_, err := store.Snapshot(t.Context())
 		if _, ok := store.TrySnapshot(); (ok || err == nil) && asked >= deadline || err != nil && leasefile.BootTime() < deadline {

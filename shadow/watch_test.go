@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -17,7 +18,7 @@ const never = 24 * time.Hour
 func awaitLoad(t *testing.T, store *shadow.Store, text string) {
 	t.Helper()
 	want := parse(t, text).Digest()
-	eventually(t, "the watcher has loaded the file", func() bool {
+	rig.Eventually(t, "the watcher has loaded the file", func() bool {
 		status := store.Status()
 		return status.Err == nil && status.LastGood.Digest() == want
 	})
@@ -27,7 +28,7 @@ func awaitLoad(t *testing.T, store *shadow.Store, text string) {
 func watch(t *testing.T, path string, rearm time.Duration) *shadow.Store {
 	store := openUnwatched(t, path, shadow.Options{})
 	store.Watch(rearm)
-	eventually(t, "the watcher is armed", func() bool { return store.Loads() > 1 })
+	rig.Eventually(t, "the watcher is armed", func() bool { return store.Loads() > 1 })
 	return store
 }
 
@@ -56,7 +57,7 @@ func TestEventsFollowADirectoryThatComesAndGoes(t *testing.T) {
 		awaitLoad(t, store, text)
 
 		must(t, os.RemoveAll(root))
-		eventually(t, "the file is missed", func() bool { return errors.Is(store.Status().Err, os.ErrNotExist) })
+		rig.Eventually(t, "the file is missed", func() bool { return errors.Is(store.Status().Err, os.ErrNotExist) })
 	}
 }
 

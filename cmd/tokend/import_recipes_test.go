@@ -4,9 +4,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // The recipes run as the manual prints them, against the stand-ins in testdata.
@@ -43,15 +44,7 @@ func TestKafkaRecipesImportOnlyCurrentCredentials(t *testing.T) {
 // recipe returns the shell block of moving-in.md that contains text.
 func recipe(t *testing.T, text string) string {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/moving-in.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	block := regexp.MustCompile("```sh\n([^`]*" + regexp.QuoteMeta(text) + "[^`]*)```").FindSubmatch(page)
-	if block == nil {
-		t.Fatalf("the page has no recipe with %q", text)
-	}
-	return string(block[1])
+	return rig.BlockWith(t, "../../docs/moving-in.md", text)
 }
 
 // shellWithTokend runs a command line in dir, with tokend's paths in storeDir.

@@ -21,6 +21,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -99,15 +100,6 @@ func wantUnconfirmed(t *testing.T, err error, hosts ...string) {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for began := time.Now(); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Since(began) > time.Minute {
-			t.Fatal("still waiting until", what)
-		}
-	}
-}
-
 // A host has a store, and follows it as the daemon does. Its mirrorWriter runs only
 // when the test calls step.
 type host struct {
@@ -175,7 +167,7 @@ func (h *host) settle() {
 	h.restart()
 	must(h.t, h.step(h.t.Context()))
 	must(h.t, h.remove(h.t.Context(), h.predecessors))
-	eventually(h.t, "the host answers", func() bool {
+	rig.Eventually(h.t, "the host answers", func() bool {
 		must(h.t, h.step(h.t.Context()))
 		_, err := h.store.Snapshot(h.t.Context())
 		return err == nil
@@ -212,7 +204,7 @@ func (h *host) put(change func(*shadow.Draft) error) {
 			h.t.Fatal(err)
 		}
 	}
-	eventually(h.t, "the editing host is current", func() bool {
+	rig.Eventually(h.t, "the editing host is current", func() bool {
 		status, err := h.backend(0).Status(h.t.Context())
 		must(h.t, err)
 		return slices.Contains(status.Hosts, HostStatus{h.config.Host, status.Sequence})

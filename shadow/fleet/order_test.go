@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/internal/leasefile"
 	"github.com/tokend/tokend/shadow/internal/sidefile"
@@ -48,7 +49,7 @@ func TestALeaseCountsFromBeforeTheRead(t *testing.T) {
 	must(t, b.step(t.Context()))
 	b.mustRefuse()
 
-	eventually(t, "b answers again", func() bool { return b.step(t.Context()) == nil && b.accepts("kept") })
+	rig.Eventually(t, "b answers again", func() bool { return b.step(t.Context()) == nil && b.accepts("kept") })
 	b.mustRefuse()
 }
 
@@ -80,7 +81,7 @@ func TestAnOldMirrorIsBelowTheFloor(t *testing.T) {
 	b.putBack(old)
 	b.mustRefuse()
 
-	eventually(t, "b has repaired its mirror", func() bool { return b.step(t.Context()) == nil && b.accepts("kept") })
+	rig.Eventually(t, "b has repaired its mirror", func() bool { return b.step(t.Context()) == nil && b.accepts("kept") })
 	b.mustRefuse()
 }
 
@@ -173,7 +174,7 @@ func TestARetiredInstanceDoesNotRenew(t *testing.T) {
 	if err := b.step(t.Context()); !errors.Is(err, errRetired) || b.accepts("kept") {
 		t.Fatalf("a retired instance went on: %v", err)
 	}
-	eventually(t, "b has registered again", func() bool { return b.step(t.Context()) == nil && b.accepts("kept") })
+	rig.Eventually(t, "b has registered again", func() bool { return b.step(t.Context()) == nil && b.accepts("kept") })
 }
 
 func TestARerunWaitsAgain(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // ager makes connections look older than they are.
@@ -20,7 +22,7 @@ type ager struct {
 // age makes it as if the one new connection had been idle that long.
 func (a ager) age(by time.Duration) {
 	a.t.Helper()
-	eventually(a.t, "a new idle connection", func() bool {
+	rig.Eventually(a.t, "a new idle connection", func() bool {
 		a.limit.mu.Lock()
 		defer a.limit.mu.Unlock()
 		for s := range a.limit.slots {
@@ -61,7 +63,7 @@ func checkEviction(t *testing.T, l *limit, dial func() *client, waiting, release
 	close(release)
 	busy.want(200, "/wait")
 	busy.Close()
-	eventually(t, "a free slot", func() bool {
+	rig.Eventually(t, "a free slot", func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		return len(l.slots) == 2 && l.refused == 0 && l.evicted == 0
@@ -73,7 +75,7 @@ func TestFullListener(t *testing.T) {
 	forEachKind(t, func(t *testing.T, kind string) {
 		s := serve(t, kind, func(s *Server) { s.Listeners[0].MaxConnections = 3 })
 		s.dial().ping().Close()
-		eventually(t, "the close", func() bool { return s.count(reading) == 0 })
+		rig.Eventually(t, "the close", func() bool { return s.count(reading) == 0 })
 		checkEviction(t, s.loops[0].acceptors[0].limit, s.dial, s.waiting, s.release)
 		s.wantDropped("evicted")
 		s.wantDropped("too many connections")

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 func oneLoop(s *Server) { s.loopCount = 1 }
@@ -52,7 +54,7 @@ func TestOthersAreAnsweredWhileSomeStall(t *testing.T) {
 		const requests = 2000
 		deaf, long := s.dial(), strings.Repeat("e", 8<<10)
 		go io.WriteString(deaf, strings.Repeat(get("/", "Echo: "+long), requests))
-		eventually(t, "a full socket", func() bool { return s.count(writing) == 1 })
+		rig.Eventually(t, "a full socket", func() bool { return s.count(writing) == 1 })
 
 		for range 100 {
 			others.ping()
@@ -106,7 +108,7 @@ func TestHangingUpCancelsTheHandler(t *testing.T) {
 				}
 				c.Close()
 				receive(t, "the cancellation", s.cancelled)
-				eventually(t, "the close", func() bool { return s.count(waiting) == 0 })
+				rig.Eventually(t, "the close", func() bool { return s.count(waiting) == 0 })
 			})
 		}
 	}
@@ -118,7 +120,7 @@ func TestHalfClosedClientGetsItsReplies(t *testing.T) {
 		c := s.dial().ping().send(get("/wait") + get("/pipelined"))
 		c.closeWrite()
 		receive(t, "the handler", s.waiting)
-		eventually(t, "the loop to notice", func() (noticed bool) {
+		rig.Eventually(t, "the loop to notice", func() (noticed bool) {
 			s.onLoops(func(l *loop) {
 				for _, c := range l.conns {
 					noticed = c.watched == hungUp
@@ -152,7 +154,7 @@ func TestDeadlines(t *testing.T) {
 		busy := s.dial().send(get("/wait"))
 		receive(t, "the handler", s.waiting)
 		silent := dial(t, s.address, nil)
-		eventually(t, "the silent client", func() bool { return s.count(reading)+s.count(handshaking) == 3 })
+		rig.Eventually(t, "the silent client", func() bool { return s.count(reading)+s.count(handshaking) == 3 })
 
 		s.passDeadlines()
 		idle.wantClosed()
@@ -182,7 +184,7 @@ func TestDrain(t *testing.T) {
 			c.Close()
 			t.Error("the listener is still open")
 		}
-		eventually(t, "every loop to drain", func() bool {
+		rig.Eventually(t, "every loop to drain", func() bool {
 			all := true
 			s.onLoops(func(l *loop) { all = all && l.draining })
 			return all
@@ -216,7 +218,7 @@ func TestNoDescriptorOutlivesTheServer(t *testing.T) {
 	t.Run("first", func(t *testing.T) { exercise(t, "tcp") }) // Go's own poller opens some
 	before := descriptors()
 	forEachKind(t, exercise)
-	eventually(t, "descriptors to close", func() bool { return descriptors() <= before })
+	rig.Eventually(t, "descriptors to close", func() bool { return descriptors() <= before })
 }
 
 func TestAnAnswerOnTheLoopAllocatesNothing(t *testing.T) {
@@ -293,7 +295,7 @@ func TestARestingConnectionClosesAtOnce(t *testing.T) {
 			c.evict()
 		}
 	})
-	eventually(t, "the close", func() bool { return s.count(resting) == 0 })
+	rig.Eventually(t, "the close", func() bool { return s.count(resting) == 0 })
 }
 
 func TestALargeExchangeIsNotReusedAfterItsRequestWaits(t *testing.T) {

@@ -17,6 +17,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 const patience = 30 * time.Second
@@ -160,7 +162,7 @@ func (s *testServer) Dropped(_ Peer, cause string) {
 
 func (s *testServer) wantDropped(cause string) {
 	s.t.Helper()
-	eventually(s.t, cause, func() bool {
+	rig.Eventually(s.t, cause, func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return strings.Contains(strings.Join(s.dropped, "\n"), cause)
@@ -169,7 +171,7 @@ func (s *testServer) wantDropped(cause string) {
 
 // onLoops runs work on each loop, one after another.
 func (s *testServer) onLoops(work func(*loop)) {
-	eventually(s.t, "the loops", s.running.Load)
+	rig.Eventually(s.t, "the loops", s.running.Load)
 	for _, l := range s.loops {
 		done := make(chan struct{})
 		l.post(func() {
@@ -262,15 +264,6 @@ func receive(t *testing.T, what string, signal <-chan struct{}) {
 	case <-signal:
 	case <-time.After(patience):
 		t.Fatal("gave up waiting for " + what)
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for began := time.Now(); !done(); time.Sleep(time.Millisecond) {
-		if time.Since(began) > patience {
-			t.Fatal("gave up waiting for " + what)
-		}
 	}
 }
 

@@ -11,23 +11,23 @@ import (
 	"testing"
 
 	"github.com/tokend/tokend/api/client"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/etcdrig"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/etcdrig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 func (h *host) startSync() *rig.Process {
-	h.t.Helper()
+	h.T.Helper()
 	p, err := rig.Start(h.Command("sync"), filepath.Join(h.Dir, "sync.log"))
-	rig.Must(h.t, err)
-	h.t.Cleanup(func() { _ = p.Signal(syscall.SIGKILL); _ = p.Wait() }) // it may be frozen
-	eventually(h.t, "the mirror", func() bool { return strings.Contains(p.Log(), "the mirror is current") })
+	rig.Must(h.T, err)
+	h.T.Cleanup(func() { _ = p.Signal(syscall.SIGKILL); _ = p.Wait() }) // it may be frozen
+	rig.Eventually(h.T, "the mirror", func() bool { return strings.Contains(p.Log(), "the mirror is current") })
 	return p
 }
 
 func (h *host) wantVerdict(status int, token string) {
-	h.t.Helper()
+	h.T.Helper()
 	if reply, err := h.Ask(rig.Request("GET /v1/auth", "Authorization: Bearer "+token)); err != nil || reply.Status != status {
-		h.t.Fatalf("the daemon answers %d (%v), want %d", reply.Status, err, status)
+		h.T.Fatalf("the daemon answers %d (%v), want %d", reply.Status, err, status)
 	}
 }
 
@@ -35,12 +35,12 @@ func TestOnAFleet(t *testing.T) {
 	etcd, err := etcdrig.Start(t.TempDir(), 1, nil)
 	rig.Must(t, err)
 	t.Cleanup(etcd.Kill)
-	a, b, ctx := newHost(t), &host{Sandbox: rig.TestSandbox(t), t: t}, t.Context()
+	a, b, ctx := newHost(t), &host{Host: rig.NewHost(t)}, t.Context()
 	a.startAdmin("--wait", "5s") // before the host joins, which it must follow
-	a.run("fleet", "init", "--etcd", etcd.URLs(), "--host", "a")
-	b.run("fleet", "join", "--etcd", etcd.URLs(), "--host", "b")
+	a.Must("fleet", "init", "--etcd", etcd.URLs(), "--host", "a")
+	b.Must("fleet", "join", "--etcd", etcd.URLs(), "--host", "b")
 	syncA, syncB := a.startSync(), b.startSync()
-	b.startDaemon()
+	b.StartDaemon()
 	issuer := a.issuer()
 	wantStatus := func(status int, err error) {
 		t.Helper()

@@ -11,36 +11,22 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 const docs = "../../../../docs/"
 
 var tokenPattern = regexp.MustCompile(`tkd_\w+`)
 
-// manualBlock returns the code block of docs/issuing.md that holds part.
-func manualBlock(t *testing.T, part string) string {
-	t.Helper()
-	page, err := os.ReadFile(docs + "issuing.md")
-	rig.Must(t, err)
-	for _, block := range regexp.MustCompile("(?s)```\\w*\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
-		if strings.Contains(block[1], part) {
-			return block[1]
-		}
-	}
-	t.Fatalf("the manual has no block with %q", part)
-	return ""
-}
-
 // runManual runs a block of the manual on this host's paths, and without sudo.
 func (h *host) runManual(part string) string {
-	h.t.Helper()
-	script := strings.NewReplacer("sudo tokend", h.Binary, "/run/tokend/admin.sock", h.adminSocket).Replace(manualBlock(h.t, part))
+	h.T.Helper()
+	script := strings.NewReplacer("sudo tokend", h.Binary, "/run/tokend/admin.sock", h.adminSocket).Replace(rig.BlockWith(h.T, docs+"issuing.md", part))
 	cmd := exec.Command("sh", "-ec", script)
 	cmd.Dir, cmd.Env = h.Dir, h.Command().Env
 	out, err := cmd.CombinedOutput()
 	if err != nil {
-		h.t.Fatalf("%s\n%v: %s", script, err, out)
+		h.T.Fatalf("%s\n%v: %s", script, err, out)
 	}
 	return string(out)
 }
@@ -48,7 +34,7 @@ func (h *host) runManual(part string) string {
 // newManualHost has the manual's own issuer, in the file issuer.token.
 func newManualHost(t *testing.T) *host {
 	h := newHost(t)
-	h.run("delete", "shop")
+	h.Must("delete", "shop")
 	h.runManual("tokend create shop")
 	return h
 }
@@ -62,7 +48,7 @@ func TestTheManualsRequests(t *testing.T) {
 	if out := h.runManual("api tokens -d"); len(tokenPattern.FindAllString(out, -1)) != 2 || strings.Count(out, `"id":"cust-ada/laptop"`) != 4 {
 		t.Errorf("want four replies about the token, two of them with a secret:\n%s", out)
 	}
-	logLine, _, _ := strings.Cut(manualBlock(t, "msg=edit"), "uid=")
+	logLine, _, _ := strings.Cut(rig.BlockWith(t, docs+"issuing.md", "msg=edit"), "uid=")
 	if !strings.Contains(process.Log(), logLine) {
 		t.Errorf("the log has no %q:\n%s", logLine, process.Log())
 	}
@@ -71,7 +57,7 @@ func TestTheManualsRequests(t *testing.T) {
 func TestTheExampleApplication(t *testing.T) {
 	h := newManualHost(t)
 	h.startAdmin()
-	h.startDaemon()
+	h.StartDaemon()
 	binary := filepath.Join(h.Dir, "keys")
 	if out, err := exec.Command("go", "build", "-o", binary, docs+"examples/keys").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
@@ -79,7 +65,7 @@ func TestTheExampleApplication(t *testing.T) {
 	address, err := rig.FreePort()
 	rig.Must(t, err)
 	issuerFile := filepath.Join(h.Dir, "issuer.token")
-	h.start("keys", exec.Command(binary, "-listen", address, "-socket", h.Socket, "-admin-socket", h.adminSocket, "-token-file", issuerFile), "tcp", address)
+	h.StartListening("keys", exec.Command(binary, "-listen", address, "-socket", h.Socket, "-admin-socket", h.adminSocket, "-token-file", issuerFile), "tcp", address)
 
 	want := func(status int, line string, form url.Values, headers ...string) string {
 		t.Helper()

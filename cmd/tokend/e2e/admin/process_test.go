@@ -17,34 +17,17 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api/client"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("still waiting for " + what)
-		}
-	}
-}
-
-func (h *host) dial() *rig.Conn {
-	h.t.Helper()
-	conn, err := rig.Dial("unix", h.adminSocket)
-	rig.Must(h.t, err)
-	h.t.Cleanup(func() { conn.Close() })
-	return conn
-}
-
 // beginCreate sends the headers of a create, and returns once the server waits for its body, "{}".
 func (h *host) beginCreate() *rig.Conn {
-	h.t.Helper()
-	conn := h.dial()
+	h.T.Helper()
+	conn := h.Dial(h.adminSocket)
 	reply, err := conn.Ask(rig.Request("POST /v1/tokens", "Authorization: Bearer "+h.token, "Content-Length: 2", "Expect: 100-continue"))
 	if err != nil || reply.Status != 100 {
-		h.t.Fatalf("got %v (%v), want 100", reply, err)
+		h.T.Fatalf("got %v (%v), want 100", reply, err)
 	}
 	return conn
 }
@@ -59,7 +42,7 @@ func viaShell(script string, cmd *exec.Cmd) *exec.Cmd {
 func TestTheReplyIsThatOfShow(t *testing.T) {
 	h, ctx := newHost(t), t.Context()
 	h.startAdmin()
-	daemon, verifier := h.startDaemon(), client.New(h.Socket)
+	daemon, verifier := h.StartDaemon(), client.New(h.Socket)
 	defer verifier.Close()
 	issued, err := h.issuer().Create(ctx, "cust-1", client.TokenFields{Scopes: []string{"read"}, Rate: new("9/d"), Meta: []byte(`{"a":"<é>"}`)})
 	rig.Must(t, err)
@@ -71,10 +54,10 @@ func TestTheReplyIsThatOfShow(t *testing.T) {
 	}
 	rig.Must(t, daemon.Stop()) // which saves the use
 
-	reply, err := h.dial().Ask(rig.Request("GET /v1/tokens/cust-1", "Authorization: Bearer "+h.token))
+	reply, err := h.Dial(h.adminSocket).Ask(rig.Request("GET /v1/tokens/cust-1", "Authorization: Bearer "+h.token))
 	rig.Must(t, err)
 	var got, want map[string]any
-	rig.Must(t, errors.Join(json.Unmarshal([]byte(reply.Body), &got), json.Unmarshal([]byte(h.run("show", "cust-1", "--json")), &want)))
+	rig.Must(t, errors.Join(json.Unmarshal([]byte(reply.Body), &got), json.Unmarshal([]byte(h.Must("show", "cust-1", "--json")), &want)))
 	if !reflect.DeepEqual(got, want) || got["uses"] != 3.0 {
 		t.Errorf("the API gives %v\nand show gives %v, of a token used 3 times", got, want)
 	}
@@ -83,15 +66,15 @@ func TestTheReplyIsThatOfShow(t *testing.T) {
 // The daemon never sees an issuer's requests, so it must not pass for unused.
 func TestAnIssuersUseIsUnknown(t *testing.T) {
 	h := newHost(t)
-	h.run("create", "idle", "--scheme", "sha256")
+	h.Must("create", "idle", "--scheme", "sha256")
 	saved := time.Now().Add(2 * time.Hour).UTC().Format(time.RFC3339) // both were created over an hour before
 	rig.Must(t, os.MkdirAll(h.StateDir, 0o700))
 	rig.Must(t, os.WriteFile(filepath.Join(h.StateDir, "last-use.json"), fmt.Appendf(nil, `{"version": 1, "file": %q, "saved": %q,
 		"tokens": {"idle": {"since": "2001-01-01T00:00:00Z"}, "shop": {"since": "2001-01-01T00:00:00Z"}}}`, h.File, saved), 0o600))
-	if unused := h.run("list", "--unused", "1h"); !strings.Contains(unused, "idle") || strings.Contains(unused, "shop") {
+	if unused := h.Must("list", "--unused", "1h"); !strings.Contains(unused, "idle") || strings.Contains(unused, "shop") {
 		t.Errorf("want idle and not shop in:\n%s", unused)
 	}
-	if shown := h.run("show", "shop", "--json"); !strings.Contains(shown, `"uses": null`) {
+	if shown := h.Must("show", "shop", "--json"); !strings.Contains(shown, `"uses": null`) {
 		t.Errorf("the issuer has a count of uses:\n%s", shown)
 	}
 }
@@ -102,7 +85,7 @@ func TestSIGTERMFinishesTheEditUnderWay(t *testing.T) {
 	conn := h.beginCreate()
 	rig.Must(t, shadow.Edit(t.Context(), h.File, func(*shadow.Draft) error { // holds the file lock
 		rig.Must(t, errors.Join(conn.Send("{}"), process.Signal(syscall.SIGTERM)))
-		eventually(t, "the socket to close", func() bool {
+		rig.Eventually(t, "the socket to close", func() bool {
 			_, err := os.Stat(h.adminSocket)
 			return err != nil
 		})
@@ -145,14 +128,14 @@ func TestTLSAndTheIssuersAddress(t *testing.T) {
 
 	second, err := rig.WriteCertificate(cert, key)
 	rig.Must(t, errors.Join(err, process.Signal(syscall.SIGHUP)))
-	eventually(t, "the new certificate", func() bool { return trusts(second) })
+	rig.Eventually(t, "the new certificate", func() bool { return trusts(second) })
 	rig.Must(t, errors.Join(os.WriteFile(key, nil, 0o600), process.Signal(syscall.SIGHUP)))
-	eventually(t, "the failed reload", func() bool { return strings.Contains(process.Log(), "keeping the old certificate") })
+	rig.Eventually(t, "the failed reload", func() bool { return strings.Contains(process.Log(), "keeping the old certificate") })
 	if !trusts(second) {
 		t.Error("a broken key has ended the certificate in use")
 	}
 
-	h.run("set", "shop", "--cidr", "192.0.2.0/24")
+	h.Must("set", "shop", "--cidr", "192.0.2.0/24")
 	if err := create(client.NewTLS(address, second)); !forbidden(err) {
 		t.Errorf("from outside its ranges, the issuer gets %v", err)
 	}
@@ -198,7 +181,7 @@ func TestUnderSystemd(t *testing.T) {
 	cmd := viaShell(`ulimit -S -c "$(ulimit -H -c)"; export LISTEN_PID=$$`, h.adminCommand())
 	cmd.Env = append(cmd.Env, "LISTEN_FDS=1", "NOTIFY_SOCKET="+notices.LocalAddr().String(), "WATCHDOG_USEC=400000")
 	cmd.ExtraFiles = []*os.File{socket}
-	process := h.start("admin", cmd, "unix", inherited)
+	process := h.StartListening("admin", cmd, "unix", inherited)
 	awaitNotice("READY=1")
 	awaitNotice("WATCHDOG=1")
 	_, err = h.issuerOver(client.New(inherited)).Create(t.Context(), "", client.TokenFields{})
@@ -222,19 +205,19 @@ func TestSlowClientsCannotFillTheListener(t *testing.T) {
 	const connections = 8
 	h := newHost(t)
 	// 64 descriptors are kept for files, and 64 for connections that are being refused.
-	process := h.start("admin", viaShell(fmt.Sprint("ulimit -n ", 128+connections), h.adminCommand()), "unix", h.adminSocket)
+	process := h.StartListening("admin", viaShell(fmt.Sprint("ulimit -n ", 128+connections), h.adminCommand()), "unix", h.adminSocket)
 	for admitted := 0; admitted < connections; {
-		reply, err := h.dial().Ask(rig.Request("POST /v1/tokens", "Content-Length: 2", "Expect: 100-continue"))
+		reply, err := h.Dial(h.adminSocket).Ask(rig.Request("POST /v1/tokens", "Content-Length: 2", "Expect: 100-continue"))
 		rig.Must(t, err)
 		if reply.Status == 100 { // and not 503, while the connection of WaitListening lingers
 			admitted++
 		}
 	}
 	issuer := h.issuer()
-	eventually(t, "a create to get through", func() bool {
+	rig.Eventually(t, "a create to get through", func() bool {
 		time.Sleep(400 * time.Millisecond) // more refusals would crowd the eviction out of the log
 		_, err := issuer.Create(t.Context(), "", client.TokenFields{})
 		return err == nil
 	})
-	eventually(t, "the eviction in the log", func() bool { return strings.Contains(process.Log(), "evicted") })
+	rig.Eventually(t, "the eviction in the log", func() bool { return strings.Contains(process.Log(), "evicted") })
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 var (
@@ -19,12 +19,12 @@ var (
 
 func TestVerbsFlagsAndVariablesRemain(t *testing.T) {
 	released, current := bothVersions(t)
-	verbs := find(verbsInHelp, run(t, released, "", "help"))
+	verbs := find(verbsInHelp, released.Must("help"))
 	if !slices.Contains(verbs, "revoke") {
 		t.Fatalf("cannot read the released verbs: got %q", verbs)
 	}
 	for _, verb := range append(verbs, "manual") {
-		before, after := run(t, released, "", "help", verb), run(t, current, "", "help", verb)
+		before, after := released.Must("help", verb), current.Must("help", verb)
 		for _, pattern := range []*regexp.Regexp{flagsInHelp, variableInHelp} {
 			names := find(pattern, before)
 			if len(names) == 0 {
@@ -49,15 +49,15 @@ func find(pattern *regexp.Regexp, text string) (names []string) {
 
 func TestStatusFieldsAndMetricsRemain(t *testing.T) {
 	released, current := bothVersions(t)
-	token := run(t, released, "", "create", "ci")
+	token := released.Must("create", "ci")
 	var statuses []string
 	var metrics []map[string]float64
-	for _, tokend := range []*rig.Sandbox{released, current} {
-		daemon := serve(t, tokend)
-		run(t, tokend, token, "verify")
+	for _, tokend := range []*rig.Host{released, current} {
+		daemon := tokend.StartDaemon()
+		tokend.MustWith(token, "verify")
 		samples, err := tokend.Metrics()
 		rig.Must(t, err)
-		statuses, metrics = append(statuses, run(t, tokend, "", "status", "--json")), append(metrics, samples)
+		statuses, metrics = append(statuses, tokend.Must("status", "--json")), append(metrics, samples)
 		rig.Must(t, daemon.Stop())
 	}
 	after := flatten(t, statuses[1])

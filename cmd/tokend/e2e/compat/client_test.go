@@ -8,18 +8,18 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // One program, built with either version of the Go client, must print the same
 // against either daemon.
 func TestEitherClientWorksWithEitherDaemon(t *testing.T) {
 	released, current := bothVersions(t)
-	run(t, released, "", "init")
-	t.Setenv("TOKEN", run(t, released, "", "create", "ci", "--scope", "read", "--expires", "2099-01-01"))
-	run(t, released, "caf\xe9", "create", "latin", "--secret-stdin")
-	run(t, released, "caf\xe9", "create", "off", "--secret-stdin")
-	run(t, released, "", "disable", "off")
+	released.Must("init")
+	t.Setenv("TOKEN", released.Must("create", "ci", "--scope", "read", "--expires", "2099-01-01"))
+	released.MustWith("caf\xe9", "create", "latin", "--secret-stdin")
+	released.MustWith("caf\xe9", "create", "off", "--secret-stdin")
+	released.Must("disable", "off")
 
 	source, err := filepath.Abs("testdata/client/main.go")
 	rig.Must(t, err)
@@ -32,8 +32,8 @@ func TestEitherClientWorksWithEitherDaemon(t *testing.T) {
 	}
 
 	var want string
-	for i, tokend := range []*rig.Sandbox{released, current} {
-		daemon := serve(t, tokend)
+	for i, tokend := range []*rig.Host{released, current} {
+		daemon := tokend.StartDaemon()
 		for _, c := range clients {
 			got := output(t, ".", filepath.Join(current.Dir, c[0]), tokend.Socket)
 			if want == "" {

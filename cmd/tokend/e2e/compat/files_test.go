@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 type credential struct{ id, secret, reason string }
 
 // fillStore writes an entry of each kind, and returns a credential for each secret.
-func fillStore(t *testing.T, tokend *rig.Sandbox) []credential {
+func fillStore(t *testing.T, tokend *rig.Host) []credential {
 	rig.Must(t, tokend.Write(fmt.Sprintf(`{"version": 1, "tokens": {
 		"meta": {"hash": %[1]q, "meta": {"owner": "storage team", "racks": [4, 7]}},
 		"expired": {"hash": %[1]q, "expires": "2020-01-01T00:00:00Z"},
@@ -35,20 +35,20 @@ func fillStore(t *testing.T, tokend *rig.Sandbox) []credential {
 		{"mistyped", chosenSecret, "invalid"},
 		{"jürgen", chosenSecret, "accepted"},
 		{"chosen", chosenSecret, "accepted"},
-		{"ci", run(t, tokend, "", "create", "ci", "--scope", "deploy,repo:read", "--expires", "90d", "--comment", `café "main"`), "accepted"},
-		{"ci", run(t, tokend, "", "rotate", "ci", "--grace", "1d", "--scheme", "sha256"), "accepted"},
-		{"off", run(t, tokend, "", "create", "off", "--scheme", "sha256"), "disabled"},
+		{"ci", tokend.Must("create", "ci", "--scope", "deploy,repo:read", "--expires", "90d", "--comment", `café "main"`), "accepted"},
+		{"ci", tokend.Must("rotate", "ci", "--grace", "1d", "--scheme", "sha256"), "accepted"},
+		{"off", tokend.Must("create", "off", "--scheme", "sha256"), "disabled"},
 	}
-	run(t, tokend, "jürgen:"+cryptHash, "import", "-", "--from", "htpasswd", "--scope", "registry")
-	run(t, tokend, chosenSecret, "create", "chosen", "--secret-stdin")
-	run(t, tokend, "", "disable", "off")
+	tokend.MustWith("jürgen:"+cryptHash, "import", "-", "--from", "htpasswd", "--scope", "registry")
+	tokend.MustWith(chosenSecret, "create", "chosen", "--secret-stdin")
+	tokend.Must("disable", "off")
 	return credentials
 }
 
 // verifyAll starts a daemon, checks each verdict, and stops it, which saves last use.
-func verifyAll(t *testing.T, tokend *rig.Sandbox, credentials []credential) {
+func verifyAll(t *testing.T, tokend *rig.Host, credentials []credential) {
 	t.Helper()
-	daemon := serve(t, tokend)
+	daemon := tokend.StartDaemon()
 	for _, c := range credentials {
 		out, err := tokend.Run(c.secret, "verify", c.id, "--json")
 		if (err == nil) != (c.reason == "accepted") || err != nil && flatten(t, out)["/reason"] != c.reason {
@@ -62,16 +62,16 @@ func TestUpgradeOpensTheStoreAndLastUseWhole(t *testing.T) {
 	released, current := bothVersions(t)
 	credentials := fillStore(t, released)
 	verifyAll(t, released, credentials)
-	before := flatten(t, run(t, released, "", "list", "--json"))
+	before := flatten(t, released.Must("list", "--json"))
 	if before["/1/id"] != "ci" || before["/1/last_used"] == "<nil>" || before["/1/previous/0/last_used"] == "<nil>" {
 		t.Fatalf("the release saved no last use: %v", before)
 	}
-	wantFields(t, run(t, current, "", "list", "--json"), before)
+	wantFields(t, current.Must("list", "--json"), before)
 
 	// The history must also survive being loaded and saved by the new daemon.
-	rig.Must(t, serve(t, current).Stop())
+	rig.Must(t, current.StartDaemon().Stop())
 	maps.DeleteFunc(before, func(field, _ string) bool { return strings.HasSuffix(field, "/tracked_until") })
-	wantFields(t, run(t, current, "", "list", "--json"), before)
+	wantFields(t, current.Must("list", "--json"), before)
 	verifyAll(t, current, credentials)
 }
 
@@ -80,8 +80,8 @@ func TestEditKeepsTheBytesOfReleasedEntries(t *testing.T) {
 	fillStore(t, released)
 	before, err := os.ReadFile(current.File)
 	rig.Must(t, err)
-	run(t, current, "", "create", "extra")
-	run(t, current, "", "delete", "extra")
+	current.Must("create", "extra")
+	current.Must("delete", "extra")
 	after, err := os.ReadFile(current.File)
 	rig.Must(t, err)
 	if string(after) != string(before) {
@@ -93,7 +93,7 @@ func TestDowngradeOpensAStoreWithoutNewFields(t *testing.T) {
 	released, current := bothVersions(t)
 	credentials := fillStore(t, current)
 	verifyAll(t, current, credentials)
-	wantFields(t, run(t, current, "", "list", "--json"), flatten(t, run(t, released, "", "list", "--json")))
+	wantFields(t, current.Must("list", "--json"), flatten(t, released.Must("list", "--json")))
 	verifyAll(t, released, credentials)
 }
 

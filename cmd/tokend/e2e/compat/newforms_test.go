@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -25,8 +25,8 @@ func TestReleaseLocksEntriesWithNewFields(t *testing.T) {
 		"rate": {"hash": %[1]q, "rate": "100/m"}}}`, cryptHash, sha256.Sum256([]byte(foreignToken)))))
 
 	// An edit by the release must leave them as they are, and valid for this tree.
-	run(t, released, "", "create", "extra")
-	wantFields(t, run(t, current, "", "check", "--json"), map[string]string{"/ok": "true", "/tokens": "6"})
+	released.Must("create", "extra")
+	wantFields(t, current.Must("check", "--json"), map[string]string{"/ok": "true", "/tokens": "6"})
 	verifyAll(t, released, []credential{
 		{"cidrs", chosenSecret, "invalid"},
 		{"foreign", foreignToken, "invalid"},
@@ -35,14 +35,14 @@ func TestReleaseLocksEntriesWithNewFields(t *testing.T) {
 		{"rate", chosenSecret, "invalid"},
 	})
 	for _, id := range []string{"cidrs", "foreign", "issues", "rate"} {
-		wantFields(t, run(t, released, "", "show", id, "--json"), map[string]string{"/state": "locked"})
+		wantFields(t, released.Must("show", id, "--json"), map[string]string{"/state": "locked"})
 	}
 }
 
 // A release that served a mirror would ignore its lease.
 func TestReleaseRefusesAMirror(t *testing.T) {
 	released, current := bothVersions(t)
-	run(t, current, chosenSecret, "create", "plain", "--secret-stdin")
+	current.MustWith(chosenSecret, "create", "plain", "--secret-stdin")
 	rig.Must(t, shadow.NewEditor(current.File).Install(t.Context(), func(store *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
 		return store, &shadow.Mirror{Fleet: "fleet", Sequence: 1, Nonce: "nonce"}, nil
 	}))

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 var releaseBinary, releaseSource string
@@ -31,26 +31,9 @@ func TestMain(m *testing.M) {
 
 // bothVersions returns the released binary and this tree's, which share one
 // store, socket and state directory.
-func bothVersions(t *testing.T) (released, current *rig.Sandbox) {
-	current = rig.TestSandbox(t)
-	return rig.NewSandbox(releaseBinary, current.Dir), current
-}
-
-// run runs a verb that must succeed, and returns its stdout.
-func run(t *testing.T, tokend *rig.Sandbox, stdin string, args ...string) string {
-	t.Helper()
-	out, err := tokend.Run(stdin, args...)
-	rig.Must(t, err)
-	return out
-}
-
-// serve starts a daemon, which stops at the end of the test if not before.
-func serve(t *testing.T, tokend *rig.Sandbox) *rig.Process {
-	t.Helper()
-	daemon, err := tokend.Serve()
-	rig.Must(t, err)
-	t.Cleanup(func() { rig.Must(t, daemon.Stop()) })
-	return daemon
+func bothVersions(t *testing.T) (released, current *rig.Host) {
+	current = rig.NewHost(t)
+	return current.With(releaseBinary), current
 }
 
 // output runs a program in dir, with the settings that tokend is built with.

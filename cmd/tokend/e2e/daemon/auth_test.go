@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -33,9 +33,9 @@ func forge(token string) string {
 
 // checkVerdict asks all three verifying routes, and checks every header and the body.
 func (d *daemon) checkVerdict(id, secret, scope string, status int, body string, shared, forProxies map[string]string) {
-	d.t.Helper()
+	d.T.Helper()
 	check := func(request, body string, more map[string]string) {
-		d.t.Helper()
+		d.T.Helper()
 		reply := d.want(status, request)
 		want := http.Header{"Cache-Control": {"no-store"}, "Content-Length": {fmt.Sprint(len(body))}}
 		for _, headers := range []map[string]string{shared, more} {
@@ -45,7 +45,7 @@ func (d *daemon) checkVerdict(id, secret, scope string, status int, body string,
 		}
 		reply.Header.Del("Date")
 		if reply.Body != body || reply.Close || !maps.EqualFunc(reply.Header, want, slices.Equal) {
-			d.t.Errorf("%q:\n got %v %q\nwant %v %q", request, reply.Header, reply.Body, want, body)
+			d.T.Errorf("%q:\n got %v %q\nwant %v %q", request, reply.Header, reply.Body, want, body)
 		}
 	}
 	check(request("GET /v1/auth?scope="+scope, bearer(id+":"+secret)), "", forProxies)
@@ -55,7 +55,7 @@ func (d *daemon) checkVerdict(id, secret, scope string, status int, body string,
 }
 
 func (d *daemon) checkRefusal(id, secret, scope string, status int, reason string) {
-	d.t.Helper()
+	d.T.Helper()
 	shared := map[int]map[string]string{401: {"WWW-Authenticate": `Bearer realm="tokend"`}, 429: {"Retry-After": "1"}}
 	shared[403] = map[string]string{"WWW-Authenticate": `Bearer realm="tokend", error="insufficient_scope", scope="` + scope + `"`}
 	d.checkVerdict(id, secret, scope, status, `{"valid":false,"reason":"`+reason+`"}`, shared[status], map[string]string{"X-Token-Reason": reason})
@@ -103,7 +103,7 @@ func TestSpentGuessBudgetIsBusy(t *testing.T) {
 	d.want(200, auth("ann:short"))
 
 	// A guess comes back each second, so all are spent again before each request.
-	c, guesses := d.dial(), 0
+	c, guesses := d.Dial(d.Socket), 0
 	refusedWith := func(request string) rig.Reply {
 		for ; guesses < 1000; guesses++ {
 			_, err := c.Ask(auth(fmt.Sprint("ann:guess", guesses)))
@@ -164,7 +164,7 @@ func TestCredentials(t *testing.T) {
 		}
 	}
 
-	c := d.dial() // nothing carries over from one request to the next
+	c := d.Dial(d.Socket) // nothing carries over from one request to the next
 	d.wantOn(c, 200, auth(token))
 	if h := d.wantOn(c, 401, request("GET /v1/auth")).Header; h.Get("X-Token-Id") != "" {
 		t.Errorf("a refusal has the headers %v", h)

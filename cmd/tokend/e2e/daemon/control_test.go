@@ -16,25 +16,25 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tokend/tokend/api"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
 
 // costs checks how many hashes do takes.
 func (d *daemon) costs(hashes uint64, what string, do func()) {
-	d.t.Helper()
+	d.T.Helper()
 	before := d.status().Hashes
 	do()
 	if got := d.status().Hashes - before; got != hashes {
-		d.t.Errorf("%s cost %d hashes, want %d", what, got, hashes)
+		d.T.Errorf("%s cost %d hashes, want %d", what, got, hashes)
 	}
 }
 
 // asks returns a function that presents each secret that many times.
 func (d *daemon) asks(times, status int, secrets ...string) func() {
 	return func() {
-		c := d.dial()
+		c := d.Dial(d.Socket)
 		defer c.Close()
 		for _, secret := range secrets {
 			for range times {
@@ -47,8 +47,8 @@ func (d *daemon) asks(times, status int, secrets ...string) func() {
 func TestHashesOfTheRealBinary(t *testing.T) {
 	d := newDaemon(t)
 	a, b, c := d.create("a"), d.create("b"), d.create("c")
-	slow := d.cli("create", "slow") // at the default cost, so that callers overlap
-	d.run()
+	slow := d.Must("create", "slow") // at the default cost, so that callers overlap
+	d.StartDaemon()
 
 	d.costs(1, "a cold forgery", d.asks(3, 401, forge(a)))
 	d.costs(1, "1,000 verifies", d.asks(1000, 200, a))
@@ -62,16 +62,16 @@ func TestHashesOfTheRealBinary(t *testing.T) {
 	})
 	d.costs(2, "two more tokens", d.asks(2, 200, b, c))
 	for _, edit := range [][]string{{"set", "c", "--comment", "x"}, {"disable", "c"}, {"rotate", "c"}, {"delete", "c"}, {"create", "new"}} {
-		d.cli(edit...)
+		d.Must(edit...)
 		d.costs(0, "the others, after "+edit[0], d.asks(1, 200, a, b, slow))
 	}
 	d.costs(0, "a deleted token", d.asks(1, 401, c))
 
-	d.cli("cache", "flush")
+	d.Must("cache", "flush")
 	d.costs(1, "a flushed token", d.asks(5, 200, a))
-	d.cli("cache", "disable")
+	d.Must("cache", "disable")
 	d.costs(20, "20 verifies with the cache off", d.asks(20, 200, a))
-	d.cli("cache", "enable")
+	d.Must("cache", "enable")
 	d.costs(1, "20 with it on again", d.asks(20, 200, a))
 }
 
@@ -97,14 +97,14 @@ func TestProxmoxFileInPlace(t *testing.T) {
 	}
 	write()
 
-	plain := d.run()
+	plain := d.StartDaemon()
 	d.want(503, auth("a:b"))
 	if cause := d.status().Error; !strings.Contains(cause, "--proxmox-secrets-only") || !strings.Contains(cause, "tokend import") {
 		t.Errorf("without the flag, the error is %q", cause)
 	}
 	must(t, plain.Stop())
 
-	d.run("--proxmox-secrets-only")
+	d.StartDaemon("--proxmox-secrets-only")
 	askAll := func() {
 		for id := range hashes {
 			if got := d.want(200, ask(id)).Header.Get("X-Token-Id"); got != id {

@@ -10,20 +10,20 @@ import (
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/client"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
 func (d *daemon) createForeign(id, token string) string {
-	d.t.Helper()
+	d.T.Helper()
 	_, err := d.Run(token, "create", id, "--secret-stdin", "--scheme", "foreign")
-	must(d.t, err)
+	must(d.T, err)
 	return token
 }
 
 func (d *daemon) client() *client.Client {
 	c := client.New(d.Socket)
-	d.t.Cleanup(c.Close)
+	d.T.Cleanup(c.Close)
 	return c
 }
 
@@ -44,7 +44,7 @@ func throughMiddleware(guard func(http.Handler) http.Handler, headers ...string)
 // wantID checks that the routes for proxies and the middleware all accept headers
 // as id, or all refuse them if id is empty. named is the option "header", if any.
 func (d *daemon) wantID(id, named string, headers ...string) {
-	d.t.Helper()
+	d.T.Helper()
 	status, targets := 200, []string{"/v1/auth", "/v1/envoy/-/?header=Cookie"}
 	if id == "" {
 		status = 401
@@ -54,12 +54,12 @@ func (d *daemon) wantID(id, named string, headers ...string) {
 	}
 	for _, target := range targets {
 		if got := d.want(status, request("GET "+target, headers...)).Header.Get("X-Token-Id"); got != id {
-			d.t.Errorf("%s, %q: accepted as %q, want %q", target, headers, got, id)
+			d.T.Errorf("%s, %q: accepted as %q, want %q", target, headers, got, id)
 		}
 	}
 	w := throughMiddleware(d.client().RequireWith(client.RequireOptions{Header: named}), headers...)
 	if got := w.Header().Get("X-Token-Id"); w.Code != status || got != id {
-		d.t.Errorf("the middleware, %q: %d as %q, want %d as %q", headers, w.Code, got, status, id)
+		d.T.Errorf("the middleware, %q: %d as %q, want %d as %q", headers, w.Code, got, status, id)
 	}
 }
 

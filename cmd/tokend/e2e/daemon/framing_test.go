@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/tokend/tokend/api"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 func TestAnnouncedBodyIsNeitherAwaitedNorRead(t *testing.T) {
@@ -25,7 +25,7 @@ func TestAnnouncedBodyIsNeitherAwaitedNorRead(t *testing.T) {
 		} {
 			// The last is more than the socket holds, so it is still being sent when the reply is.
 			for _, body := range []string{"", smuggled, strings.Repeat(smuggled, 10_000)} {
-				c := d.dial()
+				c := d.Dial(d.Socket)
 				if reply := d.wantOn(c, 200, request(target, bearer(token), announcement)+body); !reply.Close {
 					t.Errorf("%s with %q: the connection stays open", target, announcement)
 				}
@@ -34,7 +34,7 @@ func TestAnnouncedBodyIsNeitherAwaitedNorRead(t *testing.T) {
 			}
 		}
 	}
-	c := d.dial()
+	c := d.Dial(d.Socket)
 	d.wantOn(c, 400, request("POST /v1/verify", "Transfer-Encoding: identity")+smuggled)
 	d.wantClosed(c)
 	if !d.status().Cache.Enabled {
@@ -49,7 +49,7 @@ func TestConnectionsAreKeptAlive(t *testing.T) {
 	body := `{"secret": "` + token + `"}`
 	chunked := request("POST /v1/verify", "Transfer-Encoding: chunked") + fmt.Sprintf("1\r\n{\r\n%x\r\n%s\r\n0\r\n\r\n", len(body)-1, body[1:])
 
-	c := d.dial()
+	c := d.Dial(d.Socket)
 	d.wantOn(c, 200, request("POST /v1/auth", bearer(token), "Content-Length: 0"))
 	d.wantOn(c, 200, "GET /v1/auth HTTP/1.0\r\nConnection: keep-alive\r\n"+bearer(token)+"\r\n\r\n")
 	d.wantOn(c, 200, chunked)
@@ -79,7 +79,7 @@ func TestMalformedRequests(t *testing.T) {
 		request("GET /v1/auth", credential, "Transfer-Encoding: gzip"), request("GET /v1/auth", credential+"\x00"),
 		request("POST /v1/verify", "Transfer-Encoding: chunked") + "zz\r\n",
 	} {
-		c := d.dial()
+		c := d.Dial(d.Socket)
 		d.wantOn(c, 400, text+request("GET /healthz"))
 		d.wantClosed(c)
 		c.Close()
@@ -109,7 +109,7 @@ func TestOneConnectionHoldsLittleMemory(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
-	c, before := d.dial(), heap()
+	c, before := d.Dial(d.Socket), heap()
 	for line := range 400 { // 24 MB, were each line's buffer kept
 		d.wantOn(c, 200, request("GET /healthz", strings.Repeat("a:\r\n", line)+"Long: "+strings.Repeat("x", 60_000)))
 	}

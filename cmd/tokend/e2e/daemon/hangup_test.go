@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -53,11 +53,11 @@ func TestClientsThatHangUpAreNotHashed(t *testing.T) {
 				return int(samples["tokend_"+name])
 			}
 			awaitQueue := func(depth int) {
-				d.await(fmt.Sprint("a queue of ", depth), func() bool { return metric(`hash_queue_depth{lane="other"}`) == depth })
+				rig.Eventually(d.T, fmt.Sprint("a queue of ", depth), func() bool { return metric(`hash_queue_depth{lane="other"}`) == depth })
 			}
 
 			send("holds the only worker")
-			d.await("the first hash", func() bool { return metric("hashes_total") == 1 })
+			rig.Eventually(d.T, "the first hash", func() bool { return metric("hashes_total") == 1 })
 			patient := send(password)
 			must(t, patient.Conn.(interface{ CloseWrite() error }).CloseWrite())
 			var leaving []*rig.Conn

@@ -18,7 +18,7 @@ import (
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/client"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -83,18 +83,18 @@ func TestAddressOfARequest(t *testing.T) {
 
 // askSaslauthd returns the text of the reply, which is empty for a temporary failure.
 func (d *daemon) askSaslauthd(socket, login, password, service string) string {
-	d.t.Helper()
+	d.T.Helper()
 	c, err := rig.Dial("unix", socket)
-	must(d.t, err)
+	must(d.T, err)
 	defer c.Close()
 	var text []byte
 	for _, field := range []string{login, password, service, ""} {
 		text = append(binary.BigEndian.AppendUint16(text, uint16(len(field))), field...)
 	}
-	must(d.t, c.Send(string(text)))
+	must(d.T, c.Send(string(text)))
 	reply, err := io.ReadAll(c)
 	if err != nil || len(reply) < 2 {
-		d.t.Fatalf("got %q, %v", reply, err)
+		d.T.Fatalf("got %q, %v", reply, err)
 	}
 	return string(reply[2:])
 }
@@ -190,12 +190,12 @@ func TestManyClientsGetWhatTheBucketAllows(t *testing.T) {
 	const clients, requests, allowed = 64, 50, 1000
 	d := newDaemon(t)
 	token := d.put(shadow.Token{ID: "ci", Rate: shadow.Rate{Requests: allowed, Per: day}}, "")
-	d.run()
+	d.StartDaemon()
 	began, wrong := time.Now(), forge(token)
 	var accepted atomic.Int64
 	var running sync.WaitGroup
 	for range clients {
-		c := d.dial()
+		c := d.Dial(d.Socket)
 		running.Go(func() {
 			for range requests {
 				d.wantOn(c, 401, auth(wrong))
@@ -220,13 +220,13 @@ func TestCachedVerdictAllocatesNothing(t *testing.T) {
 		ID: "ci", Scopes: []string{"read"}, Expires: time.Now().Add(day).Truncate(time.Second),
 		Rate: shadow.Rate{Requests: 1e6, Per: time.Second}, CIDRs: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
 	}, "")
-	d.run()
+	d.StartDaemon()
 	allocations := func() float64 {
 		samples, err := d.Metrics()
 		must(t, err)
 		return samples["go_memstats_mallocs_total"]
 	}
-	c, text := d.dial(), request("GET /v1/auth?scope=read&address=192.0.2.1", bearer(token))
+	c, text := d.Dial(d.Socket), request("GET /v1/auth?scope=read&address=192.0.2.1", bearer(token))
 	d.wantOn(c, 200, text)
 	before := allocations()
 	for range requests / batch {

@@ -12,12 +12,13 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
 // addMany adds tokens in one edit, as an import does.
 func (d *daemon) addMany(count int) {
-	d.t.Helper()
+	d.T.Helper()
 	d.edit(func(draft *shadow.Draft) error {
 		for i := range count {
 			credential, err := shadow.NewSHA256Credential(shadow.GenerateToken())
@@ -45,12 +46,12 @@ func TestUnreadStderrDelaysNoVerdictAndNoExit(t *testing.T) {
 	stderr.Close()
 	defer time.AfterFunc(2*time.Minute, func() { cmd.Process.Kill() }).Stop()
 	defer cmd.Process.Kill()
-	d.await("the socket", func() bool { _, err := d.Ask(request("GET /healthz")); return err == nil })
+	rig.Eventually(d.T, "the socket", func() bool { _, err := d.Ask(request("GET /healthz")); return err == nil })
 
 	d.addMany(3000) // their audit lines are several times what a pipe holds
 	d.want(200, auth(token))
 	d.want(401, auth("wrong"))
-	d.cli("delete", "ci")
+	d.Must("delete", "ci")
 	d.want(401, auth(token))
 
 	must(t, cmd.Process.Signal(syscall.SIGTERM))
@@ -63,10 +64,10 @@ func TestUnreadStderrDelaysNoVerdictAndNoExit(t *testing.T) {
 func TestALargeImportLosesNoAuditLine(t *testing.T) {
 	const count = 100_000
 	d := newDaemon(t)
-	p := d.run()
+	p := d.StartDaemon()
 	d.addMany(count)
 	d.want(200, request("GET /readyz"))
-	d.await("the last line", func() bool {
+	rig.Eventually(d.T, "the last line", func() bool {
 		time.Sleep(100 * time.Millisecond)
 		return strings.Contains(d.log(), "id=imported-99999 ")
 	})
@@ -79,13 +80,13 @@ func TestALargeImportLosesNoAuditLine(t *testing.T) {
 // serveWithLog serves in this process, with a logger that the store does not share.
 func (d *daemon) serveWithLog(log *slog.Logger) {
 	store, err := shadow.Open(d.File, shadow.Options{})
-	must(d.t, err)
+	must(d.T, err)
 	server, err := api.Listen(store, api.Config{Socket: d.Socket, Logger: log})
-	must(d.t, err)
+	must(d.T, err)
 	served := make(chan error)
-	go func() { served <- server.Serve(d.t.Context()) }()
-	d.t.Cleanup(func() {
-		must(d.t, <-served)
+	go func() { served <- server.Serve(d.T.Context()) }()
+	d.T.Cleanup(func() {
+		must(d.T, <-served)
 		store.Close()
 	})
 }

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -83,7 +83,7 @@ func TestNoSecretIsShown(t *testing.T) {
 		}
 		// A new daemon before the log's limit is met, so that no line is left out.
 		for len(attempts) > 0 {
-			p := d.run("--saslauthd-socket", mux, "--client-address-header", "X-Forwarded-For")
+			p := d.StartDaemon("--saslauthd-socket", mux, "--client-address-header", "X-Forwarded-For")
 			batch := attempts[:min(len(attempts), 25)]
 			for _, attempt := range batch {
 				shown.WriteString(exchangeAll(t, attempt[0], attempt[1]))
@@ -95,7 +95,7 @@ func TestNoSecretIsShown(t *testing.T) {
 	}
 
 	// The same secrets, pasted into the file.
-	p := d.run()
+	p := d.StartDaemon()
 	for _, text := range []string{`{"version": 1, "tokens": {"a": {"hash": "§"}, "b": {"hash": "x", "expires": "§"}}}`, `{"version": "§"}`, `{"tokens": §}`} {
 		for _, secret := range secrets[:2] {
 			must(t, d.Write(strings.ReplaceAll(text, "§", secret)))
@@ -137,13 +137,13 @@ func TestNoSecretIsShown(t *testing.T) {
 
 func TestAuditTrail(t *testing.T) {
 	d := newDaemon(t)
-	p := d.run("--client-address-header", "X-Forwarded-For")
+	p := d.StartDaemon("--client-address-header", "X-Forwarded-For")
 	caller := fmt.Sprintf("uid=%d pid=%d", os.Geteuid(), os.Getpid())
 	logs := func(want string, do func()) {
 		t.Helper()
 		before := len(d.log())
 		do()
-		d.await(want, func() bool { return strings.Contains(d.log()[before:], want+"\n") })
+		rig.Eventually(d.T, want, func() bool { return strings.Contains(d.log()[before:], want+"\n") })
 	}
 	refusal := func(want string, headers ...string) {
 		t.Helper()
@@ -152,7 +152,7 @@ func TestAuditTrail(t *testing.T) {
 
 	var token string
 	logs(`msg="token added" id="my ci" scopes=read`, func() { token = d.create("my ci", "read") })
-	logs(`msg="token changed" id="my ci" fields=disabled scopes=read disabled=true`, func() { d.cli("disable", "my ci") })
+	logs(`msg="token changed" id="my ci" fields=disabled scopes=read disabled=true`, func() { d.Must("disable", "my ci") })
 	refusal(` reason=disabled id="my ci"`, bearer(token))
 	refusal(` reason=invalid id="my ci"`, bearer("my ci:guess"))
 	refusal(` reason=invalid`, bearer("not-in-the-store:guess"))
@@ -160,7 +160,7 @@ func TestAuditTrail(t *testing.T) {
 	refusal(` reason=invalid cause="several credentials"`, bearer(token), "X-Api-Key: other")
 	refusal(` reason=invalid cause="malformed credential"`, "Authorization: Basic "+token)
 	logs(" client=192.0.2.9 reason=disabled id=\"my ci\"", func() { d.want(401, request("GET /v1/auth?address=192.0.2.9", bearer(token))) })
-	logs(`msg="token removed" id="my ci"`, func() { d.cli("delete", "my ci") })
+	logs(`msg="token removed" id="my ci"`, func() { d.Must("delete", "my ci") })
 	logs(`msg="cache command" command=flush `+caller, func() { d.want(200, request("POST /v1/cache/flush")) })
 	logs(`msg="bad request" `+caller+" status=404", func() { d.want(404, request("GET /")) })
 
@@ -170,7 +170,7 @@ func TestAuditTrail(t *testing.T) {
 	refusal(` reason=invalid cause="no credential"`, `X-Forwarded-For: 192.0.2.1 id=root`)
 	must(t, p.Stop())
 
-	d.run()
+	d.StartDaemon()
 	refusal(` reason=invalid cause="no credential"`, "X-Forwarded-For: 192.0.2.1")
 }
 
@@ -178,8 +178,8 @@ func TestRefusalsAddBoundedLog(t *testing.T) {
 	const refusals, batch = 100_000, 100
 	d := newDaemon(t)
 	began := time.Now()
-	p := d.run("--log-format", "json")
-	c := d.dial()
+	p := d.StartDaemon("--log-format", "json")
+	c := d.Dial(d.Socket)
 	for range refusals / batch {
 		must(t, c.Send(strings.Repeat(auth("guess")+request("GET /nowhere"), batch/2)))
 		for range batch {

@@ -12,15 +12,15 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/verifycache"
 )
 
 func TestSIGTERMDrains(t *testing.T) {
 	d := newDaemon(t)
 	body := `{"secret": "` + d.create("ci") + `"}`
-	p := d.run()
-	idle, underWay := d.dial(), d.dial()
+	p := d.StartDaemon()
+	idle, underWay := d.Dial(d.Socket), d.Dial(d.Socket)
 	d.wantOn(idle, 200, request("GET /healthz"))
 	d.wantOn(underWay, 100, request("POST /v1/verify", fmt.Sprint("Content-Length: ", len(body)), "Expect: 100-continue"))
 
@@ -46,7 +46,7 @@ func TestStoppingWaitsForAHash(t *testing.T) {
 		hashing <- true
 		<-release
 	}}})
-	idle, waiting := d.dial(), d.dial()
+	idle, waiting := d.Dial(d.Socket), d.Dial(d.Socket)
 	d.wantOn(idle, 200, request("GET /healthz"))
 	must(t, waiting.Send(auth(token)))
 	<-hashing
@@ -63,8 +63,8 @@ func TestStoppingWaitsForAHash(t *testing.T) {
 func TestSIGHUPRereadsAndKeepsTheCache(t *testing.T) {
 	d := newDaemon(t)
 	token := d.create("ci", "aaaa")
-	p := d.run()
-	c := d.dial()
+	p := d.StartDaemon()
+	c := d.Dial(d.Socket)
 	d.wantOn(c, 200, auth(token))
 
 	// A store through a mapping that is already dirty moves no time and raises no
@@ -89,7 +89,7 @@ func TestSIGHUPRereadsAndKeepsTheCache(t *testing.T) {
 	d.wantOn(c, 200, request("GET /v1/auth?scope=bbbb", bearer(token)))
 
 	must(t, p.Signal(syscall.SIGHUP))
-	d.await("the second reload", func() bool { return strings.Count(d.log(), "msg=reloaded") == 2 })
+	rig.Eventually(d.T, "the second reload", func() bool { return strings.Count(d.log(), "msg=reloaded") == 2 })
 	d.costs(0, "an unchanged token after SIGHUP", d.asks(2, 200, token))
 }
 
@@ -109,7 +109,7 @@ func TestStartsOnABadFile(t *testing.T) {
 			good, err := os.ReadFile(d.File)
 			must(t, err)
 			must(t, spoil(d.Sandbox))
-			d.run()
+			d.StartDaemon()
 
 			d.want(200, request("GET /healthz"))
 			if body := d.want(503, request("GET /readyz")).Body; body != "unavailable\n" {

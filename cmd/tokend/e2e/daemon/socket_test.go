@@ -46,7 +46,7 @@ func TestSocketPathThatCannotBeUsed(t *testing.T) {
 
 func TestStaleSocketIsReplaced(t *testing.T) {
 	d := newDaemon(t)
-	killed := d.run()
+	killed := d.StartDaemon()
 	if _, err := d.Run("", "serve"); err == nil || !strings.Contains(err.Error(), "exit status 3") || !strings.Contains(err.Error(), "already listening") {
 		t.Errorf("a second daemon: %v", err)
 	}
@@ -54,7 +54,7 @@ func TestStaleSocketIsReplaced(t *testing.T) {
 	killed.Wait()
 	_, err := os.Lstat(d.Socket)
 	must(t, err)
-	d.run()
+	d.StartDaemon()
 	d.want(200, request("GET /healthz"))
 }
 
@@ -87,7 +87,7 @@ func TestSocketModeAndGroup(t *testing.T) {
 	} {
 		d := newDaemon(t)
 		mux := filepath.Join(d.Dir, "mux")
-		d.run(append(c.flags, "--saslauthd-socket", mux)...)
+		d.StartDaemon(append(c.flags, "--saslauthd-socket", mux)...)
 		d.want(200, request("GET /healthz"))
 		for _, path := range []string{d.Socket, mux} {
 			info, err := os.Lstat(path)

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/tokend/tokend/api"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 func TestVerifyBodies(t *testing.T) {

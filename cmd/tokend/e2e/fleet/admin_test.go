@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/tokend/tokend/api/client"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // One `tokend admin` runs from before its host joins until after it has left.
@@ -33,9 +33,9 @@ func TestTheManagementAPIEditsTheFleet(t *testing.T) {
 	rig.Must(t, err)
 	a.enter("init", etcd.URLs())
 	b.enter("join", etcd.URLs())
-	b.wantVerdict(early.Secret, http.StatusOK)
+	b.WantVerdict(early.Secret, http.StatusOK)
 	rig.Must(t, admin.Delete(ctx, "cust-early"))
-	b.wantVerdict(early.Secret, http.StatusUnauthorized)
+	b.WantVerdict(early.Secret, http.StatusUnauthorized)
 
 	var callers sync.WaitGroup
 	for range 20 {
@@ -44,7 +44,7 @@ func TestTheManagementAPIEditsTheFleet(t *testing.T) {
 			if err == nil {
 				err = admin.Delete(ctx, issued.ID)
 			}
-			if status := b.verdict(issued.Secret); err != nil || status != http.StatusUnauthorized {
+			if status := b.Verdict(issued.Secret); err != nil || status != http.StatusUnauthorized {
 				t.Errorf("after a delete, b answers %d: %v", status, err)
 			}
 		})
@@ -63,11 +63,11 @@ func TestTheManagementAPIEditsTheFleet(t *testing.T) {
 		}
 	}
 
-	a.must("fleet", "leave")
+	a.Must("fleet", "leave")
 	local, err := admin.Create(ctx, "cust-local", client.TokenFields{})
 	rig.Must(t, err)
-	a.wantVerdict(local.Secret, http.StatusOK)
+	a.WantVerdict(local.Secret, http.StatusOK)
 	b.startSync()
-	b.must("fleet", "status", "--wait", "1m")
-	b.wantVerdict(local.Secret, http.StatusUnauthorized)
+	b.Must("fleet", "status", "--wait", "1m")
+	b.WantVerdict(local.Secret, http.StatusUnauthorized)
 }

@@ -19,8 +19,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/etcdrig"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/etcdrig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // TestNoStaleAcceptUnderFaults revokes tokens from three hosts while they and
@@ -205,7 +205,7 @@ func (w *world) injectFaults(random *rand.Rand) {
 
 func (w *world) waitForRevocations() {
 	enough := len(w.confirmed()) + 6
-	eventually(w.t, "revocations are confirmed", func() bool { return len(w.confirmed()) >= enough || w.t.Failed() })
+	rig.Eventually(w.t, "revocations are confirmed", func() bool { return len(w.confirmed()) >= enough || w.t.Failed() })
 }
 
 func (w *world) confirmed() []string {
@@ -219,15 +219,15 @@ func (w *world) keepRevoking(ctx context.Context, h *host, random *rand.Rand) {
 	for n := 0; ctx.Err() == nil; n++ {
 		id := fmt.Sprint(h.name, "-", n)
 		created := h.run("create", id, "--scheme", "sha256")
-		if created.code != 0 {
-			if created.code != 3 {
+		if created.Code != 0 {
+			if created.Code != 3 {
 				w.t.Errorf("create: %+v", created)
 			}
 			continue
 		}
 		w.mu.Lock()
 		victim := w.live[0]
-		w.live = append(w.live[1:], liveToken{id, created.stdout})
+		w.live = append(w.live[1:], liveToken{id, created.Stdout})
 		w.mu.Unlock()
 
 		verbs := [][]string{{"delete", "--missing-ok"}, {"disable"}, {"rotate", "--scheme", "sha256"}}
@@ -238,8 +238,8 @@ func (w *world) keepRevoking(ctx context.Context, h *host, random *rand.Rand) {
 		for code := -1; code != 0 && ctx.Err() == nil; {
 			o := h.run(args...)
 			w.mu.Lock()
-			w.exits[o.code]++
-			if code = o.code; code == 0 {
+			w.exits[o.Code]++
+			if code = o.Code; code == 0 {
 				w.revoked = append(w.revoked, victim.secret)
 			}
 			w.mu.Unlock()
@@ -268,7 +268,7 @@ func (w *world) keepAsking(ctx context.Context, h *host) {
 }
 
 func (w *world) ask(h *host, revoked string) {
-	status := h.verdict(revoked)
+	status := h.Verdict(revoked)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.answers[status]++; status == http.StatusOK && w.answers[status] == 1 {
@@ -282,8 +282,8 @@ func (w *world) checkRecovery() {
 	if w.t.Failed() {
 		return
 	}
-	eventually(w.t, "the mirrors are equal and current", func() bool {
-		return w.hosts[0].run("fleet", "status", "--wait").code == 0 && w.hosts[0].text() == w.hosts[1].text() && w.hosts[0].text() == w.hosts[2].text()
+	rig.Eventually(w.t, "the mirrors are equal and current", func() bool {
+		return w.hosts[0].run("fleet", "status", "--wait").Code == 0 && w.hosts[0].text() == w.hosts[1].text() && w.hosts[0].text() == w.hosts[2].text()
 	})
 	for _, h := range w.hosts {
 		h.waitForVerdict(w.kept, http.StatusOK)

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/etcdrig"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/etcdrig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // startProxy returns an address that leads to target. While cut reports true for

@@ -14,7 +14,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -23,21 +23,21 @@ func TestTwoHostsCreateOneID(t *testing.T) {
 	a, b, _ := newFleet(t, startEtcd(t))
 	for n := range 20 {
 		id := fmt.Sprint("contested-", n)
-		var outcomes [2]outcome
+		var outcomes [2]rig.Outcome
 		var both sync.WaitGroup
 		for i, h := range []*host{a, b} {
 			both.Go(func() { outcomes[i] = h.run("create", id, "--scheme", "sha256") })
 		}
 		both.Wait()
 		winner, loser := outcomes[0], outcomes[1]
-		if winner.code != 0 {
+		if winner.Code != 0 {
 			winner, loser = loser, winner
 		}
-		if winner.code != 0 || loser.code != 1 || loser.stdout != "" {
+		if winner.Code != 0 || loser.Code != 1 || loser.Stdout != "" {
 			t.Fatalf("want one token and one refusal, got %+v", outcomes)
 		}
-		a.waitForVerdict(winner.stdout, http.StatusOK)
-		b.waitForVerdict(winner.stdout, http.StatusOK)
+		a.waitForVerdict(winner.Stdout, http.StatusOK)
+		b.waitForVerdict(winner.Stdout, http.StatusOK)
 	}
 }
 
@@ -64,7 +64,7 @@ func TestALargeImportIsAllOrNothing(t *testing.T) {
 	a.create("other")
 	wantTokens := func(want int) {
 		t.Helper()
-		b.must("fleet", "status", "--wait", "2m")
+		b.Must("fleet", "status", "--wait", "2m")
 		for _, h := range []*host{a, b} {
 			mirror, err := shadow.Read(h.File)
 			if rig.Must(t, err); mirror.Len() != want {
@@ -89,13 +89,13 @@ func TestALargeImportIsAllOrNothing(t *testing.T) {
 		t.Fatalf("the import was killed with %d keys in etcd, and so not midway", n)
 	}
 	wantTokens(2)
-	b.must("delete", "other", "--wait", "1m")
+	b.Must("delete", "other", "--wait", "1m")
 	if n := storedKeys(); n != 1 {
 		t.Errorf("after the next edit, etcd holds %d keys for one token", n)
 	}
 
 	importing := startImport()
-	b.must("delete", "leaked", "--wait", "1m")
+	b.Must("delete", "leaked", "--wait", "1m")
 	wantTokens(0)
 	rig.Must(t, importing.Signal(syscall.SIGCONT))
 	if err := importing.Wait(); err != nil {
@@ -103,11 +103,11 @@ func TestALargeImportIsAllOrNothing(t *testing.T) {
 	}
 	wantTokens(size)
 	for _, h := range []*host{a, b} {
-		h.wantVerdict(leaked, http.StatusUnauthorized)
-		h.wantVerdict(key(size-1), http.StatusOK)
+		h.WantVerdict(leaked, http.StatusUnauthorized)
+		h.WantVerdict(key(size-1), http.StatusOK)
 	}
-	b.must("delete", "customer-0", "--wait", "1m")
-	a.wantVerdict(key(0), http.StatusUnauthorized)
+	b.Must("delete", "customer-0", "--wait", "1m")
+	a.WantVerdict(key(0), http.StatusUnauthorized)
 	if n := storedKeys(); n != size-1 {
 		t.Errorf("etcd holds %d keys, want %d", n, size-1)
 	}

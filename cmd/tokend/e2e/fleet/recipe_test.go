@@ -9,12 +9,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/etcdrig"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/etcdrig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 const manualPage = "../../../../docs/fleet.md"
@@ -47,11 +46,11 @@ func readRecipe(t *testing.T, tokend string) *recipe {
 	_, section, _ := strings.Cut(string(page), "\n## Set up etcd\n")
 	section, _, _ = strings.Cut(section, "\n## ")
 	section = strings.NewReplacer("10.0.0.", "127.0.0.", ":2379", ":"+r.clientPort, ":2380", ":"+port(), "/etc/tokend/etcd", r.dir).Replace(section)
-	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1)
+	blocks := rig.Blocks(section)
 	if len(blocks) != 4 {
 		t.Fatalf("the recipe has %d blocks of commands, want 4", len(blocks))
 	}
-	r.certificates, r.member, r.roles, r.enter = blocks[0][1], blocks[1][1], blocks[2][1], blocks[3][1]
+	r.certificates, r.member, r.roles, r.enter = blocks[0].Text, blocks[1].Text, blocks[2].Text, blocks[3].Text
 	return r
 }
 
@@ -61,13 +60,6 @@ func (r *recipe) command(h *host, script string, variables ...string) *exec.Cmd 
 	cmd.Dir = r.dir
 	cmd.Env = append(append(h.Command().Env, "PATH="+r.path+":"+os.Getenv("PATH")), variables...)
 	return cmd
-}
-
-func (r *recipe) want(code int, stderr string, h *host, script string, variables ...string) {
-	r.t.Helper()
-	if o := outcomeOf(r.command(h, script, variables...)); o.code != code || !strings.Contains(o.stderr, stderr) {
-		r.t.Fatalf("%s\ngot %+v, want exit %d and %q", script, o, code, stderr)
-	}
 }
 
 func TestTheManualsRecipeForTLSAndRoles(t *testing.T) {
@@ -84,7 +76,9 @@ func TestTheManualsRecipeForTLSAndRoles(t *testing.T) {
 		rig.Must(t, member.WaitListening("tcp", fmt.Sprint("127.0.0.", n, ":", r.clientPort)))
 	}
 	exports, _, _ := strings.Cut(r.roles, "\n")
-	eventually(t, "etcd has a leader", func() bool { return outcomeOf(r.command(ops, exports+"\netcdctl endpoint health --cluster")).code == 0 })
+	rig.Eventually(t, "etcd has a leader", func() bool {
+		return rig.OutcomeOf(r.command(ops, exports+"\netcdctl endpoint health --cluster")).Code == 0
+	})
 	r.want(0, "", ops, r.roles)
 
 	leaked := ops.create("leaked")
@@ -92,23 +86,30 @@ func TestTheManualsRecipeForTLSAndRoles(t *testing.T) {
 	r.want(0, "", web, r.enter, "VERB=join", "NAME=web1")
 	ops.startSync()
 	web.startSync()
-	web.wantVerdict(leaked, http.StatusOK)
-	if o := web.run("fleet", "status", "--wait", "1m"); o.code != 0 || strings.Contains(o.stderr, "permission") {
+	web.WantVerdict(leaked, http.StatusOK)
+	if o := web.run("fleet", "status", "--wait", "1m"); o.Code != 0 || strings.Contains(o.Stderr, "permission") {
 		t.Errorf("fleet status with the mirror's role: %+v", o)
 	}
 
 	const denied = "does not let this host's certificate do that"
-	web.want(3, denied, "create", "intruder")
-	web.want(3, denied, "delete", "leaked")
-	web.want(3, denied, "fleet", "forget", "ops")
+	web.Want(3, denied, "create", "intruder")
+	web.Want(3, denied, "delete", "leaked")
+	web.Want(3, denied, "fleet", "forget", "ops")
 	r.want(3, denied, stranger, strings.Replace(r.enter, "--host $NAME", "--host web2", 1), "VERB=join", "NAME=web1")
 	url := "https://127.0.0.1:" + r.clientPort
-	stranger.want(3, "unknown authority", "fleet", "join", "--etcd", url)
-	stranger.want(3, "cannot reach", "fleet", "join", "--etcd", url, "--etcd-cacert", filepath.Join(r.dir, "ca.crt"))
+	stranger.Want(3, "unknown authority", "fleet", "join", "--etcd", url)
+	stranger.Want(3, "cannot reach", "fleet", "join", "--etcd", url, "--etcd-cacert", filepath.Join(r.dir, "ca.crt"))
 	r.want(3, "the daemon could read", stranger, strings.Replace(r.enter, "chmod 600", "chmod 644", 1), "VERB=join", "NAME=root")
 
-	ops.must("delete", "leaked", "--wait", "1m")
-	web.wantVerdict(leaked, http.StatusUnauthorized)
-	web.must("fleet", "leave")
+	ops.Must("delete", "leaked", "--wait", "1m")
+	web.WantVerdict(leaked, http.StatusUnauthorized)
+	web.Must("fleet", "leave")
 	ops.wantStates("ops=true")
+}
+
+func (r *recipe) want(code int, stderr string, h *host, script string, variables ...string) {
+	r.t.Helper()
+	if o := rig.OutcomeOf(r.command(h, script, variables...)); o.Code != code || !strings.Contains(o.Stderr, stderr) {
+		r.t.Fatalf("%s\ngot %+v, want exit %d and %q", script, o, code, stderr)
+	}
 }

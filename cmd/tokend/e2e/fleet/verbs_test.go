@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/etcdrig"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/etcdrig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // states returns what "fleet status --json" says, such as "a=true b=false".
@@ -27,7 +27,7 @@ func (h *host) states() string {
 			Current bool
 		}
 	}
-	rig.Must(h.t, json.Unmarshal([]byte(h.must("fleet", "status", "--json")), &status))
+	rig.Must(h.T, json.Unmarshal([]byte(h.Must("fleet", "status", "--json")), &status))
 	var states []string
 	for _, host := range status.Hosts {
 		states = append(states, fmt.Sprint(host.Name, "=", host.Current))
@@ -36,9 +36,9 @@ func (h *host) states() string {
 }
 
 func (h *host) wantStates(want string) {
-	h.t.Helper()
+	h.T.Helper()
 	if got := h.states(); got != want {
-		h.t.Fatalf("the hosts are %q, want %q", got, want)
+		h.T.Fatalf("the hosts are %q, want %q", got, want)
 	}
 }
 
@@ -46,29 +46,29 @@ func TestEveryEditingVerbEditsTheFleet(t *testing.T) {
 	t.Parallel()
 	a, b, token := newFleet(t, startEtcd(t))
 	const wait = "--wait=1m"
-	a.must("disable", "leaked", wait)
-	b.wantVerdict(token, http.StatusUnauthorized)
-	b.must("enable", "leaked", wait)
-	a.wantVerdict(token, http.StatusOK)
-	rotated := a.must("rotate", "leaked", wait)
-	b.wantVerdict(token, http.StatusUnauthorized)
-	b.wantVerdict(rotated, http.StatusOK)
-	a.must("set", "leaked", "--comment", "before", wait)
+	a.Must("disable", "leaked", wait)
+	b.WantVerdict(token, http.StatusUnauthorized)
+	b.Must("enable", "leaked", wait)
+	a.WantVerdict(token, http.StatusOK)
+	rotated := a.Must("rotate", "leaked", wait)
+	b.WantVerdict(token, http.StatusUnauthorized)
+	b.WantVerdict(rotated, http.StatusOK)
+	a.Must("set", "leaked", "--comment", "before", wait)
 
 	edit := b.Command("edit", wait)
 	edit.Env = append(edit.Env, "EDITOR=sed -i s/before/after/")
-	if o := outcomeOf(edit); o.code != 0 || !strings.Contains(a.must("show", "leaked"), "after") {
+	if o := rig.OutcomeOf(edit); o.Code != 0 || !strings.Contains(a.Must("show", "leaked"), "after") {
 		t.Fatalf("edit: %+v", o)
 	}
 	table := filepath.Join(t.TempDir(), "keys.csv")
 	const foreign = "shop_live_0123456789abcdef0123456789abcdef"
 	rig.Must(t, os.WriteFile(table, []byte("id,token\nshop,"+foreign+"\n"), 0o600))
-	a.must("import", "--from", "csv", table, wait)
+	a.Must("import", "--from", "csv", table, wait)
 	b.waitForVerdict(foreign, http.StatusOK)
 
-	b.must("delete", "--wait", "leaked")
-	a.wantVerdict(rotated, http.StatusUnauthorized)
-	a.want(1, "no such id", "delete", "leaked", wait)
+	b.Must("delete", "--wait", "leaked")
+	a.WantVerdict(rotated, http.StatusUnauthorized)
+	a.Want(1, "no such id", "delete", "leaked", wait)
 	if a.text() != b.text() || !strings.Contains(a.text(), `"version": 2`) {
 		t.Errorf("the mirrors differ, or are not version 2:\n%s\n%s", a.text(), b.text())
 	}
@@ -78,19 +78,19 @@ func TestAHostThatDoesNotConfirm(t *testing.T) {
 	t.Parallel()
 	a, b, leaked := newFleet(t, startEtcd(t))
 	kill(b.sync)
-	created := a.want(0, "warning: the edit is stored, but these hosts have not confirmed it", "create", "new")
+	created := a.Want(0, "warning: the edit is stored, but these hosts have not confirmed it", "create", "new")
 	a.waitForVerdict(created, http.StatusOK)
-	rotated := a.want(4, "not confirmed", "rotate", "new", "--wait", "0s")
+	rotated := a.Want(4, "not confirmed", "rotate", "new", "--wait", "0s")
 	a.waitForVerdict(rotated, http.StatusOK)
-	a.want(4, "not confirmed", "delete", "leaked", "--wait", "0s")
-	eventually(t, "a is current", func() bool { return a.states() == "a=true b=false" })
-	b.wantVerdict(leaked, http.StatusOK)
+	a.Want(4, "not confirmed", "delete", "leaked", "--wait", "0s")
+	rig.Eventually(t, "a is current", func() bool { return a.states() == "a=true b=false" })
+	b.WantVerdict(leaked, http.StatusOK)
 	for _, rerun := range []string{"delete leaked", "delete --missing-ok leaked", "enable new", "fleet status"} {
-		a.want(4, "have not confirmed it: b\n", append(strings.Fields(rerun), "--wait", "100ms")...)
+		a.Want(4, "have not confirmed it: b\n", append(strings.Fields(rerun), "--wait", "100ms")...)
 	}
 	edit := a.Command("edit", "--wait", "100ms")
 	edit.Env = append(edit.Env, "EDITOR=sed -i /leaked/d")
-	if o := outcomeOf(edit); o.code != 4 || o.stdout != "unchanged" {
+	if o := rig.OutcomeOf(edit); o.Code != 4 || o.Stdout != "unchanged" {
 		t.Errorf("an edit that finds the token gone already: %+v", o)
 	}
 	// The last import adds a token, but also repeats the replacement of a secret.
@@ -100,21 +100,21 @@ func TestAHostThatDoesNotConfirm(t *testing.T) {
 		code int
 	}{{"shop,%s1\n", 0}, {"shop,%s2\n", 4}, {"shop,%s2\nother,%[1]s3\n", 4}} {
 		rig.Must(t, os.WriteFile(table, fmt.Appendf(nil, "id,token\n"+step.rows, strings.Repeat("key", 12)), 0o600))
-		if o := a.run("import", "--from", "csv", "--overwrite", table, "--wait", "100ms"); o.code != step.code {
+		if o := a.run("import", "--from", "csv", "--overwrite", table, "--wait", "100ms"); o.Code != step.code {
 			t.Errorf("importing %q: got %+v, want exit %d", step.rows, o, step.code)
 		}
 	}
 
 	b.startSync()
-	a.must("fleet", "status", "--wait", "1m")
-	b.wantVerdict(leaked, http.StatusUnauthorized)
-	b.want(3, "another sync is running", "sync")
+	a.Must("fleet", "status", "--wait", "1m")
+	b.WantVerdict(leaked, http.StatusUnauthorized)
+	b.Want(3, "another sync is running", "sync")
 
 	kill(b.sync)
-	a.want(1, "use `tokend fleet leave`", "fleet", "forget", "a")
-	a.want(1, "no host of that name", "fleet", "forget", "c")
-	a.must("fleet", "forget", "b")
-	a.must("delete", "new", "--wait", "1m")
+	a.Want(1, "use `tokend fleet leave`", "fleet", "forget", "a")
+	a.Want(1, "no host of that name", "fleet", "forget", "c")
+	a.Must("fleet", "forget", "b")
+	a.Must("delete", "new", "--wait", "1m")
 	a.wantStates("a=true")
 }
 
@@ -128,14 +128,14 @@ func TestAnOldStorePutBackStillEditsTheFleet(t *testing.T) {
 	b.enter("join", etcd.URLs())
 	kill(a.sync)
 	rig.Must(t, a.Write(version1))
-	a.want(4, "not confirmed", "delete", "leaked", "--wait", "0s")
+	a.Want(4, "not confirmed", "delete", "leaked", "--wait", "0s")
 	b.waitForVerdict(leaked, http.StatusUnauthorized)
 
 	// A copy of a mirror is in no fleet, and takes no edit until it is made an ordinary store.
 	backup := newHost(t, "backup")
 	rig.Must(t, backup.Write(b.text()))
-	backup.want(3, "mirror", "create", "new")
-	backup.must("fleet", "leave", "--force")
+	backup.Want(3, "mirror", "create", "new")
+	backup.Must("fleet", "leave", "--force")
 	backup.create("new")
 }
 
@@ -147,30 +147,30 @@ func TestJoiningAndLeaving(t *testing.T) {
 	join := func(name string, flags ...string) []string {
 		return append([]string{"fleet", "join", "--etcd", etcd.URLs(), "--host", name}, flags...)
 	}
-	c.want(1, "another machine has the name b", join("b")...)
+	c.Want(1, "another machine has the name b", join("b")...)
 	rig.Must(t, c.Write("damaged"))
-	c.want(1, "--discard-local", join("c")...)
+	c.Want(1, "--discard-local", join("c")...)
 	rig.Must(t, os.Remove(c.File))
 	local := c.create("leaked") // the same id as in the fleet, with another secret
-	c.want(1, `1 of the tokens in `+c.File+`, such as "leaked"`, join("c")...)
-	c.wantVerdict(local, http.StatusOK)
+	c.Want(1, `1 of the tokens in `+c.File+`, such as "leaked"`, join("c")...)
+	c.WantVerdict(local, http.StatusOK)
 	a.wantStates("a=true b=true")
 
-	c.must(join("c", "--discard-local")...)
-	c.must(join("c")...)
-	c.wantVerdict(local, http.StatusUnauthorized)
-	c.wantVerdict(leaked, http.StatusOK)
+	c.Must(join("c", "--discard-local")...)
+	c.Must(join("c")...)
+	c.WantVerdict(local, http.StatusUnauthorized)
+	c.WantVerdict(leaked, http.StatusOK)
 	a.wantStates("a=true b=true c=true")
 
 	// c has no sync, and still takes the revocation with it.
-	a.want(4, "not confirmed", "disable", "leaked", "--wait", "0s")
-	c.must("fleet", "leave")
-	c.wantVerdict(leaked, http.StatusUnauthorized)
-	b.must("fleet", "leave")
+	a.Want(4, "not confirmed", "disable", "leaked", "--wait", "0s")
+	c.Must("fleet", "leave")
+	c.WantVerdict(leaked, http.StatusUnauthorized)
+	b.Must("fleet", "leave")
 	b.waitForLog("not in a fleet")
-	b.must("enable", "leaked")
-	b.wantVerdict(leaked, http.StatusOK)
-	a.must("fleet", "status", "--wait", "1m")
+	b.Must("enable", "leaked")
+	b.WantVerdict(leaked, http.StatusOK)
+	a.Must("fleet", "status", "--wait", "1m")
 	if a.wantStates("a=true"); !strings.Contains(b.text(), `"version": 1`) {
 		t.Errorf("the store is not version 1 again:\n%s", b.text())
 	}
@@ -194,7 +194,7 @@ func TestChangesOfHostsAreLoggedToTheJournal(t *testing.T) {
 	} {
 		cmd := step.on.Command(strings.Fields("fleet " + step.args)...)
 		cmd.Env = append(cmd.Env, "TOKEND_JOURNAL_SOCKET="+journal.LocalAddr().String())
-		if o := outcomeOf(cmd); o.code != 0 {
+		if o := rig.OutcomeOf(cmd); o.Code != 0 {
 			t.Fatalf("%s: %+v", step.args, o)
 		}
 		record := make([]byte, 4096)
@@ -212,14 +212,14 @@ func TestUnregisterOnExit(t *testing.T) {
 	kill(b.sync)
 	b.startSync("--unregister-on-exit")
 	kept := a.create("kept")
-	a.must("fleet", "status", "--wait", "1m")
+	a.Must("fleet", "status", "--wait", "1m")
 	rig.Must(t, b.sync.Stop())
-	a.must("delete", "leaked", "--wait", "1m")
-	b.wantVerdict(leaked, http.StatusServiceUnavailable)
+	a.Must("delete", "leaked", "--wait", "1m")
+	b.WantVerdict(leaked, http.StatusServiceUnavailable)
 
 	b.startSync()
 	b.waitForVerdict(kept, http.StatusOK)
-	b.wantVerdict(leaked, http.StatusUnauthorized)
+	b.WantVerdict(leaked, http.StatusUnauthorized)
 }
 
 func TestSyncMetrics(t *testing.T) {
@@ -242,8 +242,8 @@ func TestSyncMetrics(t *testing.T) {
 		rig.Must(t, err)
 		return value
 	}
-	a.must("delete", "leaked", "--wait", "1m")
-	eventually(t, "the edit is counted", func() bool { return metric("sequence") == 2 && metric("last_success_timestamp_seconds") > 0 })
+	a.Must("delete", "leaked", "--wait", "1m")
+	rig.Eventually(t, "the edit is counted", func() bool { return metric("sequence") == 2 && metric("last_success_timestamp_seconds") > 0 })
 	for _, file := range []string{manualPage, "../../../../docs/examples/alerts.yml"} {
 		text, err := os.ReadFile(file)
 		rig.Must(t, err)
@@ -252,9 +252,9 @@ func TestSyncMetrics(t *testing.T) {
 		}
 	}
 	etcd.Kill()
-	eventually(t, "a failure is counted", func() bool { return metric("failures_total") > 0 })
+	rig.Eventually(t, "a failure is counted", func() bool { return metric("failures_total") > 0 })
 	failures, lastSuccess := metric("failures_total"), metric("last_success_timestamp_seconds")
-	eventually(t, "another is counted", func() bool { return metric("failures_total") > failures })
+	rig.Eventually(t, "another is counted", func() bool { return metric("failures_total") > failures })
 	if metric("last_success_timestamp_seconds") != lastSuccess || metric("sequence") != 2 {
 		t.Error("a failure changed the last success or the sequence number")
 	}

@@ -18,7 +18,7 @@ import (
 
 func (s sandbox) client() *client.Client {
 	c := client.New(s.Socket)
-	s.t.Cleanup(c.Close)
+	s.T.Cleanup(c.Close)
 	return c
 }
 
@@ -33,14 +33,14 @@ func reason(err error) string {
 func TestClientVerdicts(t *testing.T) {
 	s := newSandbox(t)
 	expires := time.Date(2099, 1, 1, 0, 0, 0, 0, time.UTC)
-	ci := s.run("create", "ci", "--scope", "deploy,read", "--expires", "2099-01-01")
-	off := s.run("create", "off")
-	s.run("disable", "off")
+	ci := s.Must("create", "ci", "--scope", "deploy,read", "--expires", "2099-01-01")
+	off := s.Must("create", "off")
+	s.Must("disable", "off")
 	s.createWithSecret("latin", "caf\xe9:1", "--scope", "read", "--expires", "2099-01-01")
 	s.createWithSecret("bare", "caf\xe9")
 	s.createWithSecret("\ufffd", "caf\ufffd")
 	s.createWithSecret("odd", " <\"\\\u2028\t&> ")
-	s.serve()
+	s.StartDaemon()
 	c := s.client()
 
 	for _, want := range []struct {
@@ -86,11 +86,11 @@ func TestClientVerdicts(t *testing.T) {
 
 func TestClientTellsWhyACorrectSecretIsRefused(t *testing.T) {
 	s := newSandbox(t)
-	s.serve()
+	s.StartDaemon()
 	c := s.client()
 	for _, secret := range []string{"café", "caf\xe9"} {
 		digest := sha1.Sum([]byte(secret))
-		s.write(filepath.Base(s.File), fmt.Sprintf(`{"version": 1, "tokens": {
+		s.WriteFile(filepath.Base(s.File), fmt.Sprintf(`{"version": 1, "tokens": {
 			"expired": {"hash": "{SHA}%s", "expires": "2001-01-01T00:00:00Z"},
 			"disabled": {"hash": "{SHA}%[1]s", "disabled": true}}}`, base64.StdEncoding.EncodeToString(digest[:])))
 		for _, id := range []string{"expired", "disabled"} {
@@ -110,7 +110,7 @@ func TestClientTellsCouldNotCheck(t *testing.T) {
 	if _, err := c.Verify(t.Context(), "ci", "secret"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("with no daemon: %v", err)
 	}
-	s.serve("--guess-rate", "1")
+	s.StartDaemon("--guess-rate", "1")
 	for _, suffix := range []string{"", "\xe9"} {
 		s.exhaustGuessBudget(func(id, secret string) bool {
 			_, err := c.Verify(t.Context(), id, secret+suffix)
@@ -128,10 +128,10 @@ func TestClientTellsCouldNotCheck(t *testing.T) {
 
 func TestClientOutlivesRestarts(t *testing.T) {
 	s := newSandbox(t)
-	token := s.run("create", "ci", "--scheme", "sha256")
+	token := s.Must("create", "ci", "--scheme", "sha256")
 	c := s.client()
 	for range 3 {
-		daemon := s.serve()
+		daemon := s.StartDaemon()
 		var calls sync.WaitGroup
 		for range 8 {
 			calls.Go(func() {
@@ -147,7 +147,7 @@ func TestClientOutlivesRestarts(t *testing.T) {
 
 func TestClientControlsTheCache(t *testing.T) {
 	s := newSandbox(t)
-	token := s.run("create", "ci")
+	token := s.Must("create", "ci")
 	_, address := s.serveTCP()
 	c := s.client()
 

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // The addresses and paths in docs/examples.
@@ -57,10 +59,10 @@ func through(t *testing.T, configs []config, test func(*testing.T, *stack)) {
 
 // startNginx includes an example in its http block, as a stock nginx.conf does.
 func (s sandbox) startNginx(file string, edits ...string) endpoint {
-	s.t.Helper()
-	address, accessLog := freePort(s.t), filepath.Join(s.Dir, "access.log")
-	included := s.write("included.conf", example(s.t, file, append(edits, docSocket, s.Socket, docProxy, address, docAccessLog, accessLog)...))
-	main := s.write("nginx.conf", fmt.Sprintf(`
+	s.T.Helper()
+	address, accessLog := freePort(s.T), filepath.Join(s.Dir, "access.log")
+	included := s.WriteFile("included.conf", example(s.T, file, append(edits, docSocket, s.Socket, docProxy, address, docAccessLog, accessLog)...))
+	main := s.WriteFile("nginx.conf", fmt.Sprintf(`
 		daemon off; master_process off; pid nginx.pid; error_log stderr;
 		events {}
 		http {
@@ -75,20 +77,20 @@ func (s sandbox) startNginx(file string, edits ...string) endpoint {
 }
 
 func (s sandbox) startCaddy(program, file string, edits ...string) endpoint {
-	s.t.Helper()
-	address := freePort(s.t)
+	s.T.Helper()
+	address := freePort(s.T)
 	_, port, err := net.SplitHostPort(address)
-	must(s.t, err)
+	must(s.T, err)
 	const offline = "{\n\tadmin off\n\tauto_https off\n\tgrace_period 1s\n}\n\n"
-	main := s.write("Caddyfile", offline+example(s.t, file, append(edits, docSocket, s.Socket, ":8080", ":"+port)...))
+	main := s.WriteFile("Caddyfile", offline+example(s.T, file, append(edits, docSocket, s.Socket, ":8080", ":"+port)...))
 	return s.start(s.command(program, "run", "--config", main), endpoint{"tcp", address})
 }
 
 func (s sandbox) startTraefik(file string, edits ...string) endpoint {
-	s.t.Helper()
-	address := freePort(s.t)
-	dynamic := s.write("dynamic.yaml", example(s.t, file, edits...))
-	static := s.write("static.yaml", fmt.Sprintf(`
+	s.T.Helper()
+	address := freePort(s.T)
+	dynamic := s.WriteFile("dynamic.yaml", example(s.T, file, edits...))
+	static := s.WriteFile("static.yaml", fmt.Sprintf(`
 global: {checkNewVersion: false, sendAnonymousUsage: false}
 log: {level: WARN}
 accessLog: {}
@@ -96,19 +98,19 @@ entryPoints: {web: {address: %q, transport: {lifeCycle: {graceTimeOut: 1s}}}}
 providers: {providersThrottleDuration: 1ms, file: {filename: %q}}
 `, address, dynamic))
 	e := s.start(s.command("traefik", "--configFile", static), endpoint{"tcp", address})
-	eventually(s.t, "Traefik has its routers", func() bool { return e.get(s.t, "/").status != 404 })
+	rig.Eventually(s.T, "Traefik has its routers", func() bool { return e.get(s.T, "/").status != 404 })
 	return e
 }
 
 // logs returns all that the programs in the sandbox have logged so far.
 func (s sandbox) logs() string {
-	s.t.Helper()
+	s.T.Helper()
 	paths, err := filepath.Glob(filepath.Join(s.Dir, "*.log"))
-	must(s.t, err)
+	must(s.T, err)
 	var all strings.Builder
 	for _, path := range paths {
 		text, err := os.ReadFile(path)
-		must(s.t, err)
+		must(s.T, err)
 		all.Write(text)
 	}
 	return all.String()

@@ -10,10 +10,10 @@ import (
 
 func TestTestsaslauthd(t *testing.T) {
 	s := newSandbox(t)
-	ann := s.run("create", "ann", "--scope", "smtp")
-	bob := s.run("create", "bob@example.org", "--scope", "smtp,imap")
-	off := s.run("create", "off", "--scope", "smtp")
-	s.run("disable", "off")
+	ann := s.Must("create", "ann", "--scope", "smtp")
+	bob := s.Must("create", "bob@example.org", "--scope", "smtp,imap")
+	off := s.Must("create", "off", "--scope", "smtp")
+	s.Must("disable", "off")
 	socket := s.serveSASL()
 
 	for _, c := range []struct{ login, realm, password, service, want string }{
@@ -35,9 +35,9 @@ func TestTestsaslauthd(t *testing.T) {
 // sasl-sample-server checks a PLAIN login through libsasl2, as Postfix does.
 func TestCyrusLibrary(t *testing.T) {
 	s := newSandbox(t)
-	ann := s.run("create", "ann", "--scope", "smtp")
-	bob := s.run("create", "bob@example.org", "--scope", "smtp")
-	s.write("sample.conf", example(t, "smtpd.conf", "/run/tokend/saslauthd.sock", s.serveSASL().address))
+	ann := s.Must("create", "ann", "--scope", "smtp")
+	bob := s.Must("create", "bob@example.org", "--scope", "smtp")
+	s.WriteFile("sample.conf", example(t, "smtpd.conf", "/run/tokend/saslauthd.sock", s.serveSASL().address))
 
 	check := func(want, login, password, service, realm string) {
 		t.Helper()

@@ -22,8 +22,8 @@ func TestEnvoyRoute(t *testing.T) {
 	}
 
 	s := newSandbox(t)
-	plain, admin := s.run("create", "plain"), s.run("create", "root", "--scope", "admin,read")
-	s.serve()
+	plain, admin := s.Must("create", "plain"), s.Must("create", "root", "--scope", "admin,read")
+	s.StartDaemon()
 	check := func(method, target string, credentials ...string) response {
 		t.Helper()
 		headers := append(credentials, added[1]+": "+added[2], "content-length: 0", "x-envoy-internal: true", "x-envoy-expected-rq-timeout-ms: 30000")

@@ -13,7 +13,7 @@ func TestImportedKeyWorksUntilItIsDeleted(t *testing.T) {
 	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(key)))
 	through(t, shortConfigs, func(t *testing.T, s *stack) {
 		s.wantRefused(s.proxy.get(t, "/", bearer(key)), 401, "invalid")
-		s.run("import", "--from", "csv", s.write("keys.csv", "id,sha256,scopes\nacme,"+digest+",orders\n"))
+		s.Must("import", "--from", "csv", s.WriteFile("keys.csv", "id,sha256,scopes\nacme,"+digest+",orders\n"))
 		for _, credential := range []string{bearer(key), "X-Api-Key: " + key, basic(key, "")} {
 			s.wantForwarded(s.proxy.get(t, "/", credential), "acme", "orders")
 		}

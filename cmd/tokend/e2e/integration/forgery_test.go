@@ -35,7 +35,7 @@ func TestClientCannotChooseItsIdentity(t *testing.T) {
 		forgeries = append(forgeries, headers)
 	}
 	through(t, allConfigs, func(t *testing.T, s *stack) {
-		expiring := s.run("create", "expiring", "--expires", "2099-01-01", "--scheme", "sha256")
+		expiring := s.Must("create", "expiring", "--expires", "2099-01-01", "--scheme", "sha256")
 		for _, forged := range forgeries {
 			s.wantForwarded(s.proxy.get(t, "/", append(forged, bearer(s.plain))...), "plain", "-")
 			s.wantForwarded(s.proxy.get(t, "/", append(forged, bearer(expiring))...), "expiring", "-")

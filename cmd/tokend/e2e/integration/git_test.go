@@ -19,18 +19,18 @@ func (s sandbox) git(args ...string) *exec.Cmd {
 
 // cloneWithEachURL clones app.git with every usual way to put a token in a URL.
 func (s sandbox) cloneWithEachURL(proxy endpoint, id, token string) {
-	s.t.Helper()
+	s.T.Helper()
 	url := func(userinfo string) string { return "http://" + userinfo + "@" + proxy.address + "/app.git" }
 	for _, userinfo := range []string{
 		id + ":" + token, "oauth2:" + token, "x-access-token:" + token, "__token__:" + token, token + ":", token + ":x-oauth-basic", token,
 	} {
-		clone := s.t.TempDir()
+		clone := s.T.TempDir()
 		s.succeeds(s.git("clone", url(userinfo), clone))
 		s.succeeds(s.git("-C", clone, "rev-parse", "--verify", "HEAD"))
 	}
 	s.fails(s.git("ls-remote", url("someone:"+token)), "Authentication failed")
 	if logs := s.logs(); strings.Contains(logs, token) {
-		s.t.Errorf("the token is in the logs:\n%s", logs)
+		s.T.Errorf("the token is in the logs:\n%s", logs)
 	}
 }
 
@@ -53,12 +53,12 @@ func TestGitServerBehindAProxy(t *testing.T) {
 func TestNginxServesGit(t *testing.T) {
 	s := newSandbox(t)
 	passwords := map[string]string{
-		"reader":   s.run("create", "reader", "--scope", "git"),
-		"writer":   s.run("create", "writer", "--scope", "git,git-push"),
-		"outsider": s.run("create", "outsider"),
+		"reader":   s.Must("create", "reader", "--scope", "git"),
+		"writer":   s.Must("create", "writer", "--scope", "git,git-push"),
+		"outsider": s.Must("create", "outsider"),
 		"stranger": "wrong",
 	}
-	daemon := s.serve("--guess-rate", "1")
+	daemon := s.StartDaemon("--guess-rate", "1")
 
 	// git's credential helper supplies the password, as a user's would.
 	git := func(user string, args ...string) *exec.Cmd {
@@ -81,7 +81,7 @@ func TestNginxServesGit(t *testing.T) {
 	}
 
 	works("", "init", "--bare", "repos/app.git")
-	hook := s.write("repos/app.git/hooks/pre-receive", "#!/bin/sh\nenv > pushed.env\n")
+	hook := s.WriteFile("repos/app.git/hooks/pre-receive", "#!/bin/sh\nenv > pushed.env\n")
 	must(t, os.Chmod(hook, 0o700))
 	fcgi := endpoint{"unix", filepath.Join(s.Dir, "fcgiwrap.sock")}
 	s.start(s.command("fcgiwrap", "-s", "unix:"+fcgi.address), fcgi)
@@ -92,7 +92,7 @@ func TestNginxServesGit(t *testing.T) {
 	// Past a megabyte, git sends its pack in chunks.
 	content := strings.Repeat("x", 2<<20)
 	works("writer", "clone", remote, "first")
-	s.write("first/large", content)
+	s.WriteFile("first/large", content)
 	works("", "-C", "first", "-c", "core.compression=0", "add", "large")
 	works("", "-C", "first", "commit", "-m", "Add a file")
 	fails("error: 403", "reader", "-C", "first", "push", "origin", "HEAD")
@@ -120,17 +120,17 @@ func TestNginxServesGit(t *testing.T) {
 		proxy.send(t, "POST", target, "", basic("reader", passwords["reader"]), contentLength("")).want(t, 403)
 	}
 
-	s.run("set", "reader", "--rate", "1/d")
+	s.Must("set", "reader", "--rate", "1/d")
 	proxy.get(t, "/app.git/HEAD", bearer(passwords["reader"])).want(t, 200).wantQuota(t, []string{"1"}, []string{"0"})
 	fails("error: 429", "reader", "-C", "second", "fetch")
-	s.run("set", "reader", "--rate", "none", "--cidr", "127.0.0.2")
+	s.Must("set", "reader", "--rate", "none", "--cidr", "127.0.0.2")
 	if r := proxy.get(t, "/app.git/HEAD", bearer(passwords["reader"]), "X-Forwarded-For: 127.0.0.2").want(t, 403); r.body != `{"error":"address"}`+"\n" {
 		t.Errorf("the refusal is %q", r.body)
 	}
-	s.run("set", "reader", "--cidr", "127.0.0.1")
+	s.Must("set", "reader", "--cidr", "127.0.0.1")
 	works("reader", "-C", "second", "fetch")
 
-	s.run("revoke", "reader")
+	s.Must("revoke", "reader")
 	fails("Authentication failed", "reader", "-C", "second", "fetch")
 
 	// git forgets a stored password at a 401, so an outage must not look like one.

@@ -9,24 +9,26 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // getFrom sends a GET from the loopback address ip.
 func (s *stack) getFrom(ip, target string, headers ...string) response {
-	s.t.Helper()
+	s.T.Helper()
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(ip)}}
 	conn, err := dialer.Dial("tcp", s.proxy.address)
-	must(s.t, err)
+	must(s.T, err)
 	defer conn.Close()
-	must(s.t, conn.SetDeadline(time.Now().Add(timeout)))
-	return roundTrip(s.t, conn, "GET", target, "", headers...)
+	must(s.T, conn.SetDeadline(time.Now().Add(timeout)))
+	return roundTrip(s.T, conn, "GET", target, "", headers...)
 }
 
 func TestClientCannotChooseItsAddress(t *testing.T) {
 	// Neither is 127.0.0.1, the proxy's own address.
 	const inside, outside = "127.0.0.2", "127.0.0.3"
 	through(t, allConfigs, func(t *testing.T, s *stack) {
-		office := bearer(s.run("create", "office", "--scope", "admin", "--cidr", inside, "--scheme", "sha256"))
+		office := bearer(s.Must("create", "office", "--scope", "admin", "--cidr", inside, "--scheme", "sha256"))
 		for _, path := range []string{"/", "/admin"} {
 			s.wantForwarded(s.getFrom(inside, path, office), "office", "admin")
 			s.wantForwarded(s.getFrom(inside, path+"?address="+outside, office, "X-Forwarded-For: "+outside), "office", "admin")
@@ -45,7 +47,7 @@ func TestClientCannotChooseItsAddress(t *testing.T) {
 				}
 			}
 		}
-		eventually(t, "the daemon logs the client's address", func() bool { return strings.Contains(s.daemon.Log(), "client="+outside) })
+		rig.Eventually(t, "the daemon logs the client's address", func() bool { return strings.Contains(s.daemon.Log(), "client="+outside) })
 		if log := s.daemon.Log(); strings.Contains(log, "client="+inside) {
 			t.Errorf("the daemon logged a forged address:\n%s", log)
 		}
@@ -62,7 +64,7 @@ func (r response) wantQuota(t *testing.T, limit, remaining []string) {
 
 func TestClientSeesItsRate(t *testing.T) {
 	through(t, allConfigs, func(t *testing.T, s *stack) {
-		metered := bearer(s.run("create", "metered", "--scope", "admin", "--rate", "2/h", "--scheme", "sha256"))
+		metered := bearer(s.Must("create", "metered", "--scope", "admin", "--rate", "2/h", "--scheme", "sha256"))
 		start := time.Now()
 		for i, path := range []string{"/", "/admin"} {
 			r := s.proxy.get(t, path, metered)

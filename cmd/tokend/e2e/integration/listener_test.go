@@ -18,11 +18,12 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api/client"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 func TestTCPServesOnlyVerdictsAndProbes(t *testing.T) {
 	s := newSandbox(t)
-	token := s.run("create", "ci")
+	token := s.Must("create", "ci")
 	_, address := s.serveTCP()
 	tcp, unix := endpoint{"tcp", address}, endpoint{"unix", s.Socket}
 
@@ -79,7 +80,7 @@ func TestPublicAddressNeedsTLSOrPlaintext(t *testing.T) {
 
 func TestSIGHUPReloadsTheCertificate(t *testing.T) {
 	s := newSandbox(t)
-	token := s.run("create", "ci")
+	token := s.Must("create", "ci")
 	first := s.writeCertificate()
 	daemon, address := s.serveTCP("--tls-cert", s.certPath(), "--tls-key", s.keyPath())
 
@@ -96,16 +97,16 @@ func TestSIGHUPReloadsTheCertificate(t *testing.T) {
 	second := s.writeCertificate()
 	must(t, verify(client.NewTLS(address, first)))
 	must(t, daemon.Signal(syscall.SIGHUP))
-	eventually(t, "the new certificate is served", func() bool { return verify(client.NewTLS(address, second)) == nil })
+	rig.Eventually(t, "the new certificate is served", func() bool { return verify(client.NewTLS(address, second)) == nil })
 	if err := verify(client.NewTLS(address, first)); !errors.As(err, new(*tls.CertificateVerificationError)) {
 		t.Errorf("a client that trusts only the old certificate got %v", err)
 	}
 
 	// A renewal that went wrong is logged, and leaves the last good pair in use.
 	before := len(daemon.Log())
-	s.write(filepath.Base(s.keyPath()), "not a key")
+	s.WriteFile(filepath.Base(s.keyPath()), "not a key")
 	must(t, daemon.Signal(syscall.SIGHUP))
-	eventually(t, "the bad key is logged", func() bool { return strings.Contains(daemon.Log()[before:], "PEM") })
+	rig.Eventually(t, "the bad key is logged", func() bool { return strings.Contains(daemon.Log()[before:], "PEM") })
 	must(t, verify(client.NewTLS(address, second)))
 }
 
@@ -117,7 +118,7 @@ func TestSocketModeAndGroup(t *testing.T) {
 	group, err := user.LookupGroupId(strconv.Itoa(gid))
 	must(t, err)
 	s := newSandbox(t)
-	s.serve("--socket-mode", "0620", "--socket-group", group.Name)
+	s.StartDaemon("--socket-mode", "0620", "--socket-group", group.Name)
 	endpoint{"unix", s.Socket}.get(t, "/healthz").want(t, 200)
 	info, err := os.Stat(s.Socket)
 	must(t, err)
@@ -132,18 +133,18 @@ func (s sandbox) keyPath() string  { return filepath.Join(s.Dir, "tls.key") }
 // writeCertificate writes a new self-signed pair for 127.0.0.1, and returns a client's
 // configuration that trusts it alone.
 func (s sandbox) writeCertificate() *tls.Config {
-	s.t.Helper()
+	s.T.Helper()
 	public, private, err := ed25519.GenerateKey(nil)
-	must(s.t, err)
+	must(s.T, err)
 	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	must(s.t, err)
+	must(s.T, err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
-	must(s.t, err)
+	must(s.T, err)
 
 	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
-	must(s.t, os.WriteFile(s.certPath(), certPEM, 0o600))
-	must(s.t, os.WriteFile(s.keyPath(), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	must(s.T, os.WriteFile(s.certPath(), certPEM, 0o600))
+	must(s.T, os.WriteFile(s.keyPath(), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(certPEM)
 	return &tls.Config{RootCAs: roots}

@@ -5,12 +5,14 @@ package integration
 import (
 	"strings"
 	"testing"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // logLine waits for the proxy's line that holds text.
 func (s sandbox) logLine(text string) (line string) {
-	s.t.Helper()
-	eventually(s.t, text+" is logged", func() bool {
+	s.T.Helper()
+	rig.Eventually(s.T, text+" is logged", func() bool {
 		for line = range strings.Lines(s.logs()) {
 			if strings.Contains(line, text) {
 				return true
@@ -24,7 +26,7 @@ func (s sandbox) logLine(text string) (line string) {
 func TestAccessLogHasTheIDAndNoCredential(t *testing.T) {
 	through(t, allConfigs, func(t *testing.T, s *stack) {
 		const id = "ci-{env.HOME}-$host"
-		token := s.run("create", id, "--scheme", "sha256")
+		token := s.Must("create", id, "--scheme", "sha256")
 		for path, credential := range map[string]string{
 			"/as-bearer": bearer(token), "/as-name": basic(token, ""), "/as-password": basic("oauth2", token), "/as-key": "X-Api-Key: " + token,
 		} {

@@ -8,21 +8,21 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 const module = "github.com/tokend/tokend"
 
 func TestAnotherModuleGuardsAHandler(t *testing.T) {
 	s := newSandbox(t)
-	plain, deployer := s.run("create", "plain"), s.run("create", "ci", "--scope", "deploy")
-	daemon := s.serve()
+	plain, deployer := s.Must("create", "plain"), s.Must("create", "ci", "--scope", "deploy")
+	daemon := s.StartDaemon()
 
 	checkout, err := filepath.Abs("../../../..")
 	must(t, err)
 	web := endpoint{"tcp", freePort(t)}
-	s.write("main.go", example(t, "service/main.go", "/run/tokend/tokend.sock", s.Socket, "127.0.0.1:3000", web.address))
-	s.write("go.mod", fmt.Sprintf("module example.org/service\ngo 1.26.0\nrequire %s v0.0.0\nreplace %[1]s => %q\n", module, checkout))
+	s.WriteFile("main.go", example(t, "service/main.go", "/run/tokend/tokend.sock", s.Socket, "127.0.0.1:3000", web.address))
+	s.WriteFile("go.mod", fmt.Sprintf("module example.org/service\ngo 1.26.0\nrequire %s v0.0.0\nreplace %[1]s => %q\n", module, checkout))
 	build := exec.Command("go", "build", "-buildvcs=false", "-o", "service")
 	build.Dir = s.Dir
 	build.Env = append(os.Environ(), "GOPROXY=off", "GOWORK=off") // it must need no download
@@ -50,7 +50,7 @@ func TestAnotherModuleGuardsAHandler(t *testing.T) {
 	deploy().want(t, 401)
 	deploy(bearer("wrong")).want(t, 401)
 	deploy(bearer(plain)).want(t, 403)
-	s.run("revoke", "plain")
+	s.Must("revoke", "plain")
 	deploy(bearer(plain)).want(t, 401)
 	must(t, daemon.Stop())
 	deploy(bearer(deployer)).want(t, 503)

@@ -22,8 +22,8 @@ func (s sandbox) npm(args ...string) *exec.Cmd {
 
 func TestNpmInstallsAScopedPackage(t *testing.T) {
 	source := newSandbox(t)
-	source.write("package.json", `{"name": "@corp/x", "version": "1.0.0", "files": ["index.js"]}`)
-	source.write("index.js", `module.exports = "installed"`)
+	source.WriteFile("package.json", `{"name": "@corp/x", "version": "1.0.0", "files": ["index.js"]}`)
+	source.WriteFile("index.js", `module.exports = "installed"`)
 	source.succeeds(source.npm("pack", "--offline"))
 
 	each(t, shortConfigs, func(t *testing.T, c config) {
@@ -43,9 +43,9 @@ func TestNpmInstallsAScopedPackage(t *testing.T) {
 				http.NotFound(w, r)
 			}
 		})
-		s.write("package.json", "{}")
+		s.WriteFile("package.json", "{}")
 		install := func(token string) *exec.Cmd {
-			s.write(".npmrc", fmt.Sprintf("registry=http://%s/\n//%[1]s/:_authToken=%s\nfetch-retries=0\nreplace-registry-host=always\n", s.proxy.address, token))
+			s.WriteFile(".npmrc", fmt.Sprintf("registry=http://%s/\n//%[1]s/:_authToken=%s\nfetch-retries=0\nreplace-registry-host=always\n", s.proxy.address, token))
 			return s.npm("install", "@corp/x")
 		}
 		s.fails(install(s.plain), "/@corp%2fx - scope")
@@ -62,7 +62,7 @@ func TestOpenAISDKStreams(t *testing.T) {
 	install := sdk.npm("install", "--prefix", sdk.Dir, "--prefer-offline", "openai@6.30.1")
 	install.Env = os.Environ()
 	sdk.succeeds(install)
-	script := sdk.write("chat.mjs", testdata(t, "chat.mjs"))
+	script := sdk.WriteFile("chat.mjs", testdata(t, "chat.mjs"))
 
 	// Not Traefik: see TestStreamThatAnswersAPostIsWhole.
 	through(t, only(shortConfigs, nginxAndCaddy...), func(t *testing.T, s *stack) {
@@ -110,7 +110,7 @@ func TestOpenAISDKStreams(t *testing.T) {
 			t.Errorf("got %q, %v", got, err)
 		}
 
-		s.run("disable", "plain")
+		s.Must("disable", "plain")
 		s.fails(chat(), `401 "disabled"`)
 	})
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // sources says where to get each program that the tests run.
@@ -31,14 +31,14 @@ var sources = map[string]string{
 // command runs an outside program with the sandbox for its home, and with none of
 // the environment that could send it elsewhere, such as an HTTP proxy.
 func (s sandbox) command(name string, args ...string) *exec.Cmd {
-	s.t.Helper()
+	s.T.Helper()
 	path, err := exec.LookPath(name)
 	if err != nil {
 		path, err = exec.LookPath("/usr/sbin/" + name)
 	}
 	if err != nil {
 		// Not a skip, which "go test" would print as "ok".
-		s.t.Fatalf("%s is not on PATH: install %s", name, sources[name])
+		s.T.Fatalf("%s is not on PATH: install %s", name, sources[name])
 	}
 	cmd := exec.Command(path, args...)
 	cmd.Dir = s.Dir
@@ -48,29 +48,29 @@ func (s sandbox) command(name string, args ...string) *exec.Cmd {
 
 // start returns once the program listens at e.
 func (s sandbox) start(cmd *exec.Cmd, e endpoint) endpoint {
-	s.t.Helper()
+	s.T.Helper()
 	p, err := rig.Start(cmd, filepath.Join(s.Dir, filepath.Base(cmd.Path)+".log"))
-	must(s.t, err)
-	stopAtEnd(s.t, p)
-	must(s.t, p.WaitListening(e.network, e.address))
+	must(s.T, err)
+	stopAtEnd(s.T, p)
+	must(s.T, p.WaitListening(e.network, e.address))
 	return e
 }
 
 // succeeds runs cmd and returns its output.
 func (s sandbox) succeeds(cmd *exec.Cmd) string {
-	s.t.Helper()
+	s.T.Helper()
 	out, err := cmd.CombinedOutput()
 	if err != nil {
-		s.t.Fatalf("%s: %v\n%s", cmd, err, out)
+		s.T.Fatalf("%s: %v\n%s", cmd, err, out)
 	}
 	return strings.TrimSpace(string(out))
 }
 
 // fails runs cmd, which must fail and print want.
 func (s sandbox) fails(cmd *exec.Cmd, want string) {
-	s.t.Helper()
+	s.T.Helper()
 	if out, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
-		s.t.Errorf("%s: got %v, %q; want a failure with %q", cmd, err, out, want)
+		s.T.Errorf("%s: got %v, %q; want a failure with %q", cmd, err, out, want)
 	}
 }
 

@@ -18,7 +18,7 @@ func TestProxyVerdicts(t *testing.T) {
 		}
 
 		for _, headers := range [][]string{
-			nil, {bearer("wrong")}, {bearer(s.run("generate"))}, {basic("root", s.plain)}, {bearer(s.admin), "X-Api-Key: " + s.plain},
+			nil, {bearer("wrong")}, {bearer(s.Must("generate"))}, {basic("root", s.plain)}, {bearer(s.admin), "X-Api-Key: " + s.plain},
 		} {
 			// The refusal is JSON whatever the path's extension.
 			for _, target := range []string{"/", "/admin/index.html"} {
@@ -31,12 +31,12 @@ func TestProxyVerdicts(t *testing.T) {
 		s.wantBlocked(s.proxy.get(t, "/", bearer(s.plain), bearer(s.admin)), 400, 401)
 		s.wantBlocked(s.proxy.get(t, "/", "X-Api-Key: "+s.plain, "X-Api-Key: "+s.admin), 401)
 
-		s.run("disable", "plain")
+		s.Must("disable", "plain")
 		s.wantRefused(s.proxy.send(t, "POST", "/reports", "x", bearer(s.plain), contentLength("x")), 401, "disabled")
-		s.run("enable", "plain")
+		s.Must("enable", "plain")
 		s.wantForwarded(s.proxy.get(t, "/reports", bearer(s.plain)), "plain", "-")
 
-		s.run("revoke", "plain")
+		s.Must("revoke", "plain")
 		s.wantRefused(s.proxy.get(t, "/reports", bearer(s.plain)), 401, "invalid")
 		s.wantForwarded(s.proxy.get(t, "/reports", bearer(s.admin)), "root", "admin read")
 
@@ -91,7 +91,7 @@ func TestProxyFailsClosed(t *testing.T) {
 			}
 		}
 
-		s.serve(s.flags...)
+		s.StartDaemon(s.flags...)
 		s.wantForwarded(s.proxy.get(t, "/", bearer(s.plain)), "plain", "-")
 
 		s.exhaustGuessBudget(func(id, secret string) bool {
@@ -130,6 +130,6 @@ func TestProxyPassesLargeRequests(t *testing.T) {
 func TestProxyKeepsIDsAsText(t *testing.T) {
 	through(t, allConfigs, func(t *testing.T, s *stack) {
 		const id = `zoë "{env.HOME}" $host %41, {{.}}`
-		s.wantForwarded(s.proxy.get(t, "/", bearer(s.run("create", id))), id, "-")
+		s.wantForwarded(s.proxy.get(t, "/", bearer(s.Must("create", id))), id, "-")
 	})
 }

@@ -9,9 +9,9 @@ import (
 
 func TestPythonExample(t *testing.T) {
 	s := newSandbox(t)
-	token := s.run("create", "ci", "--scope", "deploy")
-	daemon := s.serve()
-	script := s.write("verify.py", example(t, "verify.py", docSocket, s.Socket))
+	token := s.Must("create", "ci", "--scope", "deploy")
+	daemon := s.StartDaemon()
+	script := s.WriteFile("verify.py", example(t, "verify.py", docSocket, s.Socket))
 
 	check := func(secret, scope string, code int, output string) {
 		t.Helper()
@@ -42,7 +42,7 @@ func TestPythonClient(t *testing.T) {
 		if got := call(); got != "plain\nplain" {
 			t.Errorf("with a valid token: %q", got)
 		}
-		s.run("disable", "plain")
+		s.Must("disable", "plain")
 		if got := call(); got != "401 disabled\n401 disabled" {
 			t.Errorf("with a disabled token: %q", got)
 		}

@@ -12,9 +12,9 @@ import (
 )
 
 func (s sandbox) serveSASL(flags ...string) endpoint {
-	s.t.Helper()
+	s.T.Helper()
 	e := endpoint{"unix", filepath.Join(s.Dir, "saslauthd.sock")}
-	must(s.t, s.serve(append(flags, "--saslauthd-socket", e.address)...).WaitListening(e.network, e.address))
+	must(s.T, s.StartDaemon(append(flags, "--saslauthd-socket", e.address)...).WaitListening(e.network, e.address))
 	return e
 }
 
@@ -43,10 +43,10 @@ func (e endpoint) login(t *testing.T, fields ...string) string {
 
 func TestSASLVerdicts(t *testing.T) {
 	s := newSandbox(t)
-	ann := s.run("create", "ann", "--scope", "smtp,imap")
-	web := s.run("create", "web")
-	off := s.run("create", "off", "--scope", "smtp")
-	s.run("disable", "off")
+	ann := s.Must("create", "ann", "--scope", "smtp,imap")
+	web := s.Must("create", "web")
+	off := s.Must("create", "off", "--scope", "smtp")
+	s.Must("disable", "off")
 	s.createWithSecret("bob@example.org", "caf\xe9: au lait", "--scope", "smtp")
 	socket := s.serveSASL("--guess-rate", "1")
 
@@ -76,7 +76,7 @@ func TestSASLVerdicts(t *testing.T) {
 		}
 	}
 
-	s.run("revoke", "ann")
+	s.Must("revoke", "ann")
 	check("NO invalid", "ann", ann, "smtp", "")
 	s.exhaustGuessBudget(func(id, secret string) bool { return socket.login(t, id, secret, "smtp", "") == "" })
 	s.breakStore()
@@ -86,7 +86,7 @@ func TestSASLVerdicts(t *testing.T) {
 func TestSASLDropsBadRequests(t *testing.T) {
 	t.Parallel() // it waits for the daemon's read timeout
 	s := newSandbox(t)
-	token := s.run("create", "ann", "--scope", "smtp")
+	token := s.Must("create", "ann", "--scope", "smtp")
 	socket := s.serveSASL()
 	whole := counted("ann", token, "smtp", "")
 

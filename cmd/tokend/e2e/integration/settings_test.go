@@ -43,7 +43,7 @@ func (c config) withOrigins(first, second string) []string {
 func TestScopeSetting(t *testing.T) {
 	each(t, allConfigs, func(t *testing.T, c config) {
 		s := newStack(t, c, c.withQuery("scope=admin,read")...)
-		reader := s.run("create", "reader", "--scope", "read", "--scheme", "sha256")
+		reader := s.Must("create", "reader", "--scope", "read", "--scheme", "sha256")
 		for _, target := range []string{"/", "/a%20b+c", "/?scope=read", "/?"} {
 			s.wantForwarded(s.proxy.get(t, target, bearer(s.admin)), "root", "admin read")
 			s.wantRefused(s.proxy.get(t, target, bearer(reader)), 403, "scope")
@@ -78,8 +78,8 @@ const (
 )
 
 func (s *stack) preflight(target, origin string) response {
-	s.t.Helper()
-	return s.proxy.send(s.t, "OPTIONS", target, "", "Origin: "+origin,
+	s.T.Helper()
+	return s.proxy.send(s.T, "OPTIONS", target, "", "Origin: "+origin,
 		"Access-Control-Request-Method: PUT", "Access-Control-Request-Headers: authorization,x-api-key")
 }
 

@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // A stack is tokend, a proxy, and a service that records what reaches it.
@@ -40,7 +40,7 @@ type forwarded struct {
 // newStack runs an example after making edits, which are old, new pairs.
 func newStack(t *testing.T, c config, edits ...string) *stack {
 	s := &stack{sandbox: newSandbox(t), config: c, requests: make(chan forwarded, 1)}
-	s.plain, s.admin = s.run("create", "plain"), s.run("create", "root", "--scope", "admin,read", "--scheme", "sha256")
+	s.plain, s.admin = s.Must("create", "plain"), s.Must("create", "root", "--scope", "admin,read", "--scheme", "sha256")
 
 	// nginx and Caddy must work with the daemon's default flags.
 	listen := freePort(t)
@@ -48,7 +48,7 @@ func newStack(t *testing.T, c config, edits ...string) *stack {
 	if c.program == "traefik" {
 		s.flags = append(s.flags, "--listen", listen, "--client-address-header", "X-Forwarded-For")
 	}
-	s.daemon = s.serve(s.flags...)
+	s.daemon = s.StartDaemon(s.flags...)
 
 	s.setService(s.record)
 	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.service.Load())(w, r) }))
@@ -74,65 +74,65 @@ func (s *stack) setService(handler http.HandlerFunc) { s.service.Store(&handler)
 func (s *stack) record(_ http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
-		s.t.Error(err)
+		s.T.Error(err)
 	}
 	select {
 	case s.requests <- forwarded{r.RequestURI, r.Header, string(body)}:
 	default:
-		s.t.Errorf("an extra request for %s reached the service", r.RequestURI)
+		s.T.Errorf("an extra request for %s reached the service", r.RequestURI)
 	}
 }
 
 // lastRequest returns what the last request showed the service, if it got there. It
 // fails the test if that included a credential.
 func (s *stack) lastRequest() (v forwarded, arrived bool) {
-	s.t.Helper()
+	s.T.Helper()
 	select {
 	case v = <-s.requests:
 	default:
 		return forwarded{}, false
 	}
 	if seen := fmt.Sprint(v.target, v.header); strings.Contains(seen, "tkd_") || v.cgi("AUTHORIZATION") != nil || v.cgi("X_API_KEY") != nil {
-		s.t.Errorf("the service saw a credential: %s", seen)
+		s.T.Errorf("the service saw a credential: %s", seen)
 	}
 	return v, true
 }
 
 // wantForwarded checks that a request reached the service as id, or as nobody if that is empty.
 func (s *stack) wantForwarded(r response, id, scopes string) forwarded {
-	s.t.Helper()
-	r.want(s.t, http.StatusOK)
+	s.T.Helper()
+	r.want(s.T, http.StatusOK)
 	v, arrived := s.lastRequest()
 	if !arrived {
-		s.t.Fatal("200 came from the proxy, not the service")
+		s.T.Fatal("200 came from the proxy, not the service")
 	}
 	wantID, wantScopes := []string{id}, []string{scopes}
 	if id == "" {
 		wantID, wantScopes = nil, nil
 	}
 	if !slices.Equal(v.cgi("X_TOKEN_ID"), wantID) || !slices.Equal(v.cgi("X_TOKEN_SCOPES"), wantScopes) || v.cgi("X_TOKEN_EXPIRES") != nil {
-		s.t.Errorf("%s: want id %q and scopes %q, but the service saw %v", v.target, id, scopes, v.header)
+		s.T.Errorf("%s: want id %q and scopes %q, but the service saw %v", v.target, id, scopes, v.header)
 	}
 	return v
 }
 
 // wantBlocked checks that a request got one of statuses and never reached the service.
 func (s *stack) wantBlocked(r response, statuses ...int) response {
-	s.t.Helper()
+	s.T.Helper()
 	if v, arrived := s.lastRequest(); arrived || !slices.Contains(statuses, r.status) {
-		s.t.Errorf("got %d, want one of %v; the service saw %q", r.status, statuses, v.target)
+		s.T.Errorf("got %d, want one of %v; the service saw %q", r.status, statuses, v.target)
 	}
 	return r
 }
 
 // wantRefused is wantBlocked for one status, with the reason in a JSON body.
 func (s *stack) wantRefused(r response, status int, reason string) response {
-	s.t.Helper()
+	s.T.Helper()
 	s.wantBlocked(r, status)
 	var body struct{ Error string }
 	err := json.Unmarshal([]byte(r.body), &body)
 	if contentType := r.header.Get("Content-Type"); err != nil || body.Error != reason || contentType != "application/json" {
-		s.t.Errorf("want the reason %q in JSON, got %q as %q", reason, r.body, contentType)
+		s.T.Errorf("want the reason %q in JSON, got %q as %q", reason, r.body, contentType)
 	}
 	return r
 }

@@ -16,13 +16,13 @@ import (
 
 // open sends a GET and returns once the reply's headers have arrived.
 func (s *stack) open(headers ...string) (*http.Response, *bufio.ReadWriter) {
-	s.t.Helper()
-	conn := s.proxy.dial(s.t)
+	s.T.Helper()
+	conn := s.proxy.dial(s.T)
 	_, err := fmt.Fprintf(conn, "GET / HTTP/1.1\r\nHost: service.example\r\n%s\r\n\r\n", strings.Join(headers, "\r\n"))
-	must(s.t, err)
+	must(s.T, err)
 	stream := bufio.NewReadWriter(bufio.NewReader(conn), bufio.NewWriter(conn))
 	resp, err := http.ReadResponse(stream.Reader, nil)
-	must(s.t, err)
+	must(s.T, err)
 	return resp, stream
 }
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // "make run" gives try.sh a relative path.
@@ -16,16 +16,16 @@ func TestTryPrintsCommandsThatWorkAnywhere(t *testing.T) {
 	s := newSandbox(t)
 	const checkout = "ann's $code"
 	must(t, os.Mkdir(filepath.Join(s.Dir, checkout), 0o700))
-	binary, err := os.ReadFile(tokend)
+	binary, err := os.ReadFile(rig.NewHost(t).Binary)
 	must(t, err)
-	must(t, os.Chmod(s.write(checkout+"/tokend", string(binary)), 0o700))
+	must(t, os.Chmod(s.WriteFile(checkout+"/tokend", string(binary)), 0o700))
 
-	cmd := s.command("sh", s.write("try.sh", example(t, "try.sh")), checkout+"/tokend")
+	cmd := s.command("sh", s.WriteFile("try.sh", example(t, "try.sh")), checkout+"/tokend")
 	cmd.Env = append(cmd.Env, "TMPDIR="+checkout)
 	try, err := rig.Start(cmd, filepath.Join(s.Dir, "try.log"))
 	must(t, err)
 	stopAtEnd(t, try)
-	eventually(t, "the commands are printed", func() bool { return strings.Contains(try.Log(), "delete demo") })
+	rig.Eventually(t, "the commands are printed", func() bool { return strings.Contains(try.Log(), "delete demo") })
 
 	var commands []string
 	for line := range strings.Lines(try.Log()) {

@@ -19,25 +19,25 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
 // moveStore puts the store in dir, alone, with padding that makes writing it take a while.
-func moveStore(t *testing.T, box *rig.Sandbox, dir string, padding int) {
+func moveStore(t *testing.T, box *rig.Host, dir string, padding int) {
 	box.File = filepath.Join(dir, "token.shadow")
 	hash := `"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="`
 	must(t, box.Write(`{"version": 1, "tokens": {"padding": {`+hash+`, "meta": {"x": "`+strings.Repeat("x", padding)+`"}}}}`))
 }
 
 // leftovers lists the files in the store's directory, apart from it and its lock.
-func leftovers(t *testing.T, box *rig.Sandbox) []string {
+func leftovers(t *testing.T, box *rig.Host) []string {
 	names, err := filepath.Glob(filepath.Dir(box.File) + "/*")
 	must(t, err)
 	return slices.DeleteFunc(names, func(name string) bool { return name == box.File || name == box.File+".lock" })
 }
 
-func readWhole(t *testing.T, box *rig.Sandbox) map[string]entry {
+func readWhole(t *testing.T, box *rig.Host) map[string]entry {
 	t.Helper()
 	text, err := os.ReadFile(box.File)
 	must(t, err)
@@ -53,15 +53,15 @@ func readWhole(t *testing.T, box *rig.Sandbox) map[string]entry {
 func TestKilledWriters(t *testing.T) { forEachSize(t, killWriters) }
 
 func killWriters(t *testing.T, large bool) {
-	r, box := seeded(t), rig.TestSandbox(t)
+	r, box := seeded(t), rig.NewHost(t)
 	moveStore(t, box, t.TempDir(), 1<<20)
 	if large {
 		writeLargeStore(t, box)
 	}
 	serve(t, box, box.Command("serve"))
-	c := dial(t, box)
+	c := box.Dial(box.Socket)
 	began := time.Now()
-	run(t, box, "set", "padding", "--comment", "timed")
+	box.Must("set", "padding", "--comment", "timed")
 	life := time.Since(began)
 
 	outcomes := make(map[string]int)
@@ -100,15 +100,15 @@ func killWriters(t *testing.T, large bool) {
 			outcomes[fmt.Sprintf("killed: %v, stored: %v", err != nil, made)]++
 		}
 		if printed != "" {
-			verdict, err := (&editor{Sandbox: box}).verify(c, round, id, printed)
+			verdict, err := (&editor{Host: box}).verify(c, round, id, printed)
 			if err != nil || verdict != (state{printed, now.Disabled}).verdict(printed) {
 				t.Fatalf("the token that %v printed is %s: %v", args, verdict, err)
 			}
 		}
 	}
 	t.Log(outcomes)
-	run(t, box, "create", "last", "--scheme", "sha256")
-	run(t, box, "check")
+	box.Must("create", "last", "--scheme", "sha256")
+	box.Must("check")
 	if left := leftovers(t, box); len(left) > 0 {
 		t.Errorf("files are left over: %v", left)
 	}
@@ -117,7 +117,7 @@ func killWriters(t *testing.T, large bool) {
 	}
 }
 
-func runAndKill(t *testing.T, r *rand.Rand, box *rig.Sandbox, cmd *exec.Cmd, life time.Duration) (printed string, err error) {
+func runAndKill(t *testing.T, r *rand.Rand, box *rig.Host, cmd *exec.Cmd, life time.Duration) (printed string, err error) {
 	watcher, err := fsnotify.NewWatcher()
 	must(t, err)
 	defer watcher.Close()
@@ -156,10 +156,10 @@ type obstacle struct {
 }
 
 // checkFailedWrites runs every writing verb under an obstacle.
-func checkFailedWrites(t *testing.T, dir string, obstruct func(*rig.Sandbox) obstacle) {
-	box := rig.TestSandbox(t)
+func checkFailedWrites(t *testing.T, dir string, obstruct func(*rig.Host) obstacle) {
+	box := rig.NewHost(t)
 	moveStore(t, box, dir, 64<<10)
-	token := run(t, box, "create", "old", "--scheme", "sha256")
+	token := box.Must("create", "old", "--scheme", "sha256")
 	before, err := os.ReadFile(box.File)
 	must(t, err)
 	p := serve(t, box, box.Command("serve"))
@@ -188,7 +188,7 @@ func checkFailedWrites(t *testing.T, dir string, obstruct func(*rig.Sandbox) obs
 	if h.remove != nil {
 		h.remove()
 	}
-	for _, token := range []string{token, run(t, box, "create", "new", "--scheme", "sha256")} {
+	for _, token := range []string{token, box.Must("create", "new", "--scheme", "sha256")} {
 		if reply, err := box.Ask(auth(token)); reply.Status != 200 {
 			t.Errorf("afterwards: %v, %v", reply, err)
 		}
@@ -197,14 +197,14 @@ func checkFailedWrites(t *testing.T, dir string, obstruct func(*rig.Sandbox) obs
 
 func TestFileSizeLimit(t *testing.T) {
 	r := seeded(t)
-	checkFailedWrites(t, t.TempDir(), func(*rig.Sandbox) obstacle {
+	checkFailedWrites(t, t.TempDir(), func(*rig.Host) obstacle {
 		return obstacle{cause: "file too large", adjust: func(cmd *exec.Cmd) { limited(cmd, "-f", r.IntN(64)) }} // in blocks
 	})
 }
 
 func TestFullDisk(t *testing.T) {
 	dir := privateDisk(t)
-	checkFailedWrites(t, dir+"/store", func(*rig.Sandbox) obstacle {
+	checkFailedWrites(t, dir+"/store", func(*rig.Host) obstacle {
 		// A little room stays, so that the write fails half-way.
 		must(t, os.WriteFile(dir+"/room", make([]byte, 16<<10), 0o600))
 		if err := os.WriteFile(dir+"/filler", make([]byte, 1<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
@@ -217,15 +217,15 @@ func TestFullDisk(t *testing.T) {
 
 func TestReadOnlyDisk(t *testing.T) {
 	dir := privateDisk(t)
-	checkFailedWrites(t, dir+"/store", func(*rig.Sandbox) obstacle {
+	checkFailedWrites(t, dir+"/store", func(*rig.Host) obstacle {
 		must(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
 		return obstacle{cause: "read-only file system", remove: func() { must(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT, "")) }}
 	})
 }
 
 func TestReadOnlyDirectory(t *testing.T) {
-	dir := rig.TestSandbox(t).Dir
-	checkFailedWrites(t, dir, func(box *rig.Sandbox) obstacle {
+	dir := rig.NewHost(t).Dir
+	checkFailedWrites(t, dir, func(box *rig.Host) obstacle {
 		h := obstacle{cause: "permission denied", remove: func() { must(t, os.Chmod(dir, 0o700)) }}
 		t.Cleanup(h.remove)
 		must(t, os.Chmod(dir, 0o555))

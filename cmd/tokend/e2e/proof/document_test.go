@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 type entry struct {
@@ -40,7 +40,7 @@ func (d rawDocument) inLayout() []byte {
 
 // writeLargeStore writes 3,000 entries whose ids sort before, between and after
 // those that the proofs edit, so that a reload reuses most of the previous snapshot.
-func writeLargeStore(t *testing.T, box *rig.Sandbox) {
+func writeLargeStore(t *testing.T, box *rig.Host) {
 	const value = `{"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="}`
 	doc := rawDocument{Tokens: map[string]json.RawMessage{"padding": []byte(value)}}
 	for i := range 600 {

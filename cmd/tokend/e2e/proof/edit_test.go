@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api/client"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -89,7 +89,7 @@ func chosenSecret(r *rand.Rand) string { return fmt.Sprintf("%016x%016x", r.Uint
 
 // An editor changes the file of a sandbox while its daemon is asked.
 type editor struct {
-	*rig.Sandbox
+	*rig.Host
 	admin *client.Admin // for byAPI
 	// layout makes rewrites keep tokend's own layout, of which the daemon parses only the changed lines.
 	layout   bool

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 const (
@@ -25,14 +25,14 @@ func capped(cmd *exec.Cmd, mib int) *exec.Cmd { return limited(cmd, "-d", mib<<1
 
 // A cappedSandbox is one whose daemon and verbs run under a cap on memory.
 type cappedSandbox struct {
-	*rig.Sandbox
+	*rig.Host
 	t     *testing.T
 	token string
 }
 
 func newCappedSandbox(t *testing.T) cappedSandbox {
-	box := newSandbox(t)
-	token := run(t, box, "create", "ci", "--scheme", "sha256")
+	box := newHost(t)
+	token := box.Must("create", "ci", "--scheme", "sha256")
 	serve(t, box, capped(box.Command("serve"), smallMiB))
 	return cappedSandbox{box, t, token}
 }
@@ -58,7 +58,7 @@ func (p cappedSandbox) exits(code int, says, stdin string, args ...string) {
 	}
 }
 
-func (p cappedSandbox) hashes() float64 { return metrics(p.t, p.Sandbox)["tokend_hashes_total"] }
+func (p cappedSandbox) hashes() float64 { return p.MustMetrics()["tokend_hashes_total"] }
 
 func TestLimitOnHeaders(t *testing.T) {
 	p := newCappedSandbox(t)
@@ -168,7 +168,7 @@ func TestCostCeilings(t *testing.T) {
 	for id := range over.Tokens {
 		p.answers(401, "", auth(id+":secret"))
 	}
-	if locked := metrics(t, p.Sandbox)["tokend_tokens_locked"]; int(locked) != len(over.Tokens) || p.hashes() != 0 {
+	if locked := p.MustMetrics()["tokend_tokens_locked"]; int(locked) != len(over.Tokens) || p.hashes() != 0 {
 		t.Errorf("%v of %d entries are locked, and %v hashes were made", locked, len(over.Tokens), p.hashes())
 	}
 	p.exits(2, "ceiling", "", "create", "x", "--argon2-memory=262145")

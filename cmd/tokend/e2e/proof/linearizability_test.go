@@ -12,7 +12,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -98,16 +98,16 @@ func TestLinearizability(t *testing.T) {
 }
 
 func record(t *testing.T, r *rand.Rand, large bool) *recording {
-	box := newSandbox(t)
+	box := newHost(t)
 	if large {
 		writeLargeStore(t, box)
 	}
 	serve(t, box, box.Command("serve"))
-	rec := &recording{editor: editor{Sandbox: box, layout: large}, t: t, began: time.Now(), secrets: make(map[string][]string)}
+	rec := &recording{editor: editor{Host: box, layout: large}, t: t, began: time.Now(), secrets: make(map[string][]string)}
 	ids := []string{"a", "b", "c"}
 	var editors, verifiers sync.WaitGroup
 	for client := range 2 {
-		r, c := fork(r), dial(t, box)
+		r, c := fork(r), box.Dial(box.Socket)
 		editors.Go(func() {
 			for range 50 {
 				id := pick(r, ids...)
@@ -118,12 +118,12 @@ func record(t *testing.T, r *rand.Rand, large bool) *recording {
 			}
 		})
 	}
-	overtaker, first, second := fork(r), dial(t, box), dial(t, box)
+	overtaker, first, second := fork(r), box.Dial(box.Socket), box.Dial(box.Socket)
 	editors.Go(func() { rec.overtakeHashes(overtaker, first, second) })
 
 	edited := make(chan struct{})
 	for client := 4; client < 8; client++ {
-		r, c := fork(r), dial(t, box)
+		r, c := fork(r), box.Dial(box.Socket)
 		verifiers.Go(func() {
 			for !t.Failed() {
 				select {

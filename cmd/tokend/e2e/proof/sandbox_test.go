@@ -6,11 +6,10 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -46,31 +45,22 @@ func fork(r *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(r.Uint64(), r.U
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
 
-// newSandbox has an empty store and no daemon.
-func newSandbox(t *testing.T) *rig.Sandbox {
-	box := rig.TestSandbox(t)
-	run(t, box, "init")
+// newHost has an empty store and no daemon.
+func newHost(t *testing.T) *rig.Host {
+	box := rig.NewHost(t)
+	box.Must("init")
 	return box
 }
 
-func run(t *testing.T, box *rig.Sandbox, args ...string) string {
-	t.Helper()
-	out, err := box.Run("", args...)
-	must(t, err)
-	return out
-}
-
 // serve starts cmd, which must then last until the test ends and stop cleanly.
-func serve(t *testing.T, box *rig.Sandbox, cmd *exec.Cmd) *rig.Process {
+func serve(t *testing.T, box *rig.Host, cmd *exec.Cmd) *rig.Process {
 	t.Helper()
-	p, err := rig.Start(cmd, filepath.Join(box.Dir, "tokend.log"))
-	must(t, err)
+	p := box.StartListening("tokend", cmd, "unix", box.Socket)
 	t.Cleanup(func() {
 		if err := p.Stop(); err != nil {
-			t.Errorf("the daemon ended with %v:\n%.8000s", err, p.Log())
+			t.Errorf("the daemon ended with %v", err)
 		}
 	})
-	must(t, p.WaitListening("unix", box.Socket))
 	return p
 }
 
@@ -93,19 +83,4 @@ func exitCode(err error) int {
 
 func auth(credential string, headers ...string) string {
 	return request("GET /v1/auth", append([]string{"Authorization: Bearer " + credential}, headers...)...)
-}
-
-func dial(t *testing.T, box *rig.Sandbox) *rig.Conn {
-	t.Helper()
-	c, err := rig.Dial("unix", box.Socket)
-	must(t, err)
-	t.Cleanup(func() { c.Close() })
-	return c
-}
-
-func metrics(t *testing.T, box *rig.Sandbox) map[string]float64 {
-	t.Helper()
-	samples, err := box.Metrics()
-	must(t, err)
-	return samples
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api/client"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -45,8 +45,8 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	const phases = 12
-	r, box := seeded(t), newSandbox(t)
-	s := &soak{editor: editor{Sandbox: box}, t: t, daemon: serve(t, box, box.Command("serve", "--cache-size", "12"))}
+	r, box := seeded(t), newHost(t)
+	s := &soak{editor: editor{Host: box}, t: t, daemon: serve(t, box, box.Command("serve", "--cache-size", "12"))}
 	admin := s.startAdmin()
 	for i := range 16 {
 		token := &soakToken{id: fmt.Sprint(soakPrefix, "first", i)}
@@ -76,7 +76,7 @@ func TestSoak(t *testing.T) {
 		if t.Failed() {
 			return
 		}
-		samples := metrics(t, box)
+		samples := box.MustMetrics()
 		samples["admin_resident_kib"] = statusKiB(t, admin, "VmRSS")
 		open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", admin.Pid())) // only root may look
 		samples["admin_open_fds"] = float64(len(open))
@@ -99,7 +99,7 @@ func TestSoak(t *testing.T) {
 }
 
 func (s *soak) startAdmin() *rig.Process {
-	issuer := run(s.t, s.Sandbox, "create", "issuer", "--scheme", "sha256", "--issue-prefix", soakPrefix)
+	issuer := s.Must("create", "issuer", "--scheme", "sha256", "--issue-prefix", soakPrefix)
 	socket := s.Dir + "/admin.sock"
 	p, err := rig.Start(s.Command("admin", "--admin-socket", socket), s.Dir+"/admin.log")
 	must(s.t, err)

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 var ping = request("GET /healthz")
 
 // openMany opens that many connections, and calls begin for each.
-func openMany(t *testing.T, box *rig.Sandbox, size int, begin func(i int, c *rig.Conn)) []*rig.Conn {
+func openMany(t *testing.T, box *rig.Host, size int, begin func(i int, c *rig.Conn)) []*rig.Conn {
 	var descriptors syscall.Rlimit
 	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors))
 	if descriptors.Cur < maxConnections+500 {
@@ -29,7 +29,7 @@ func openMany(t *testing.T, box *rig.Sandbox, size int, begin func(i int, c *rig
 	}
 	conns := make([]*rig.Conn, size)
 	for i := range conns {
-		conns[i] = dial(t, box)
+		conns[i] = box.Dial(box.Socket)
 		begin(i, conns[i])
 	}
 	return conns
@@ -45,7 +45,7 @@ func fillSocket(c *rig.Conn) {
 }
 
 // awaitVerdict calls as a real client would, trying again while it is refused.
-func awaitVerdict(t *testing.T, box *rig.Sandbox, token string) {
+func awaitVerdict(t *testing.T, box *rig.Host, token string) {
 	began := time.Now()
 	for {
 		reply, err := box.Ask(auth(token))
@@ -72,7 +72,7 @@ func statusKiB(t *testing.T, p *rig.Process, field string) (kib float64) {
 }
 
 func TestLimitOnConnections(t *testing.T) {
-	box := newSandbox(t)
+	box := newHost(t)
 	serve(t, box, capped(box.Command("serve"), 512))
 	// One too many is refused or evicts an idle one, depending on the machine's speed.
 	conns := openMany(t, box, maxConnections+50, func(i int, c *rig.Conn) {
@@ -122,8 +122,8 @@ func TestStalledConnections(t *testing.T) {
 			continue
 		}
 		t.Run(kind.name, func(t *testing.T) {
-			box := newSandbox(t)
-			token := run(t, box, "create", "ci", "--scheme", "sha256")
+			box := newHost(t)
+			token := box.Must("create", "ci", "--scheme", "sha256")
 			daemon := serve(t, box, capped(box.Command("serve"), kind.capMiB))
 			conns := openMany(t, box, maxConnections+50, kind.begin)
 			var dripping sync.WaitGroup
@@ -143,17 +143,17 @@ func TestStalledConnections(t *testing.T) {
 
 // With few descriptors, connections must not take those that reading the store needs.
 func TestManyConnectionsUnderALowLimitOnFiles(t *testing.T) {
-	box := newSandbox(t)
+	box := newHost(t)
 	serve(t, box, limited(box.Command("serve"), "-n", 256))
 	openMany(t, box, 400, func(_ int, c *rig.Conn) { _, _ = c.Ask(ping) })
-	awaitVerdict(t, box, run(t, box, "create", "ci", "--scheme", "sha256"))
+	awaitVerdict(t, box, box.Must("create", "ci", "--scheme", "sha256"))
 }
 
 func TestTimeouts(t *testing.T) {
 	t.Parallel() // it only waits
-	box := newSandbox(t)
+	box := newHost(t)
 	serve(t, box, box.Command("serve"))
-	idle, began := dial(t, box), time.Now()
+	idle, began := box.Dial(box.Socket), time.Now()
 	_, err := idle.Ask(ping)
 	must(t, err)
 
@@ -170,7 +170,7 @@ func TestTimeouts(t *testing.T) {
 			})
 		},
 	} {
-		c := dial(t, box)
+		c := box.Dial(box.Socket)
 		clients.Go(func() {
 			stall(c)
 			if reply, err := c.Receive(); reply.Status != 408 || time.Since(began) < timeout || time.Since(began) > timeout+quick {
@@ -178,7 +178,7 @@ func TestTimeouts(t *testing.T) {
 			}
 		})
 	}
-	neverReads := dial(t, box)
+	neverReads := box.Dial(box.Socket)
 	must(t, neverReads.SetWriteDeadline(began.Add(timeout+quick)))
 	if _, err := neverReads.Write([]byte(strings.Repeat(ping, 200_000))); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("a client that never reads is not cut off: %v", err)

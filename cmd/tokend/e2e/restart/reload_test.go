@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // The unit's ExecReload is this verb, so its exit code is that of "systemctl reload".
@@ -30,8 +30,8 @@ func TestReloadFailsOnABrokenCertificateOrStore(t *testing.T) {
 			t.Errorf("got %v, want exit code 3 and an error about %s", err, path)
 		}
 		rig.Must(t, os.WriteFile(path, good, 0o600))
-		d.run("reload")
+		d.Must("reload")
 	}
-	d.wantStatus(d.token, http.StatusOK)
+	d.WantVerdict(d.token, http.StatusOK)
 	d.wantHashes(0)
 }

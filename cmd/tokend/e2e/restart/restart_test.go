@@ -13,15 +13,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
 // A daemon is tokend under a supervisor.
 type daemon struct {
-	*rig.Sandbox
-	t          *testing.T
+	*rig.Host
 	supervisor *rig.Supervisor
 	process    *rig.Process
 	token      string // of the id "ci"
@@ -29,70 +28,55 @@ type daemon struct {
 
 // warmDaemon starts a daemon and gets its one token cached.
 func warmDaemon(t *testing.T) *daemon {
-	d := &daemon{Sandbox: rig.TestSandbox(t), t: t}
-	d.token = d.run("create", "ci")
+	d := &daemon{Host: rig.NewHost(t)}
+	d.token = d.Must("create", "ci")
 	var err error
 	d.supervisor, err = rig.NewSupervisor(d.Socket)
 	rig.Must(t, err)
 	t.Cleanup(d.supervisor.Close)
 	d.start()
 	t.Cleanup(d.stop)
-	d.wantStatus(d.token, http.StatusOK)
+	d.WantVerdict(d.token, http.StatusOK)
 	d.wantHashes(1)
 	return d
 }
 
-func (d *daemon) run(args ...string) string {
-	d.t.Helper()
-	out, err := d.Run("", args...)
-	rig.Must(d.t, err)
-	return out
-}
-
 func (d *daemon) start(flags ...string) {
-	d.t.Helper()
+	d.T.Helper()
 	process, err := d.supervisor.Start(d.Command(append([]string{"serve"}, flags...)...))
-	rig.Must(d.t, err)
+	rig.Must(d.T, err)
 	d.process = process
 	if d.supervisor.Stored != nil {
-		d.t.Fatal("the daemon is ready, and the handover is still in the store")
+		d.T.Fatal("the daemon is ready, and the handover is still in the store")
 	}
 }
 
 func (d *daemon) stop() {
-	d.t.Helper()
-	rig.Must(d.t, d.supervisor.Stop(d.process))
-}
-
-func (d *daemon) wantStatus(token string, want int) {
-	d.t.Helper()
-	reply, err := d.Ask(rig.Request("GET /v1/auth", "Authorization: Bearer "+token))
-	if err != nil || reply.Status != want {
-		d.t.Fatalf("got %d (%v), want %d", reply.Status, err, want)
-	}
+	d.T.Helper()
+	rig.Must(d.T, d.supervisor.Stop(d.process))
 }
 
 func (d *daemon) wantHashes(want float64) {
-	d.t.Helper()
+	d.T.Helper()
 	metrics, err := d.Metrics()
 	if got, ok := metrics["tokend_hashes_total"]; !ok || got != want {
-		d.t.Fatalf("got %v hashes (%v), want %v", got, err, want)
+		d.T.Fatalf("got %v hashes (%v), want %v", got, err, want)
 	}
 }
 
 // wantStartLine stops the daemon, and checks that it logged one line about how it started.
 func (d *daemon) wantStartLine(want string) {
-	d.t.Helper()
+	d.T.Helper()
 	d.stop()
 	if log := d.process.Log(); strings.Count(log, ` start"`) != 1 || !strings.Contains(log, want) {
-		d.t.Errorf("want one line about the start, with %s:\n%s", want, log)
+		d.T.Errorf("want one line about the start, with %s:\n%s", want, log)
 	}
 }
 
 func (d *daemon) handover() []byte {
-	d.t.Helper()
+	d.T.Helper()
 	content, err := io.ReadAll(io.NewSectionReader(d.supervisor.Stored, 0, math.MaxInt32))
-	rig.Must(d.t, err)
+	rig.Must(d.T, err)
 	return content
 }
 
@@ -104,8 +88,8 @@ func TestRestartAndReloadCostNoHash(t *testing.T) {
 			t.Fatal("the handover holds the secret")
 		}
 		d.start()
-		d.run("reload")
-		d.wantStatus(d.token, http.StatusOK)
+		d.Must("reload")
+		d.WantVerdict(d.token, http.StatusOK)
 		d.wantHashes(0)
 	}
 	d.wantStartLine(`msg="warm start"`)
@@ -115,29 +99,29 @@ func TestEditsWhileTheDaemonIsDownHold(t *testing.T) {
 	d := warmDaemon(t)
 	tokens := make(map[string]string)
 	for _, verb := range []string{"delete", "disable", "rotate"} {
-		tokens[verb] = d.run("create", verb)
-		d.wantStatus(tokens[verb], http.StatusOK)
+		tokens[verb] = d.Must("create", verb)
+		d.WantVerdict(tokens[verb], http.StatusOK)
 	}
 	d.stop()
 	for verb := range tokens {
-		d.run(verb, verb)
+		d.Must(verb, verb)
 	}
 	d.start()
-	d.wantStatus(d.token, http.StatusOK)
+	d.WantVerdict(d.token, http.StatusOK)
 	d.wantHashes(0)
 	for _, token := range tokens {
-		d.wantStatus(token, http.StatusUnauthorized)
+		d.WantVerdict(token, http.StatusUnauthorized)
 	}
 }
 
 func TestRestartDoesNotRefillABucket(t *testing.T) {
 	d := warmDaemon(t)
-	limited := d.run("create", "limited", "--rate", "2/d")
-	d.wantStatus(limited, http.StatusOK)
+	limited := d.Must("create", "limited", "--rate", "2/d")
+	d.WantVerdict(limited, http.StatusOK)
 	d.stop()
 	d.start()
-	d.wantStatus(limited, http.StatusOK)
-	d.wantStatus(limited, http.StatusTooManyRequests)
+	d.WantVerdict(limited, http.StatusOK)
+	d.WantVerdict(limited, http.StatusTooManyRequests)
 }
 
 func TestColdStarts(t *testing.T) {
@@ -145,18 +129,18 @@ func TestColdStarts(t *testing.T) {
 		"after a crash that follows a warm start": func(d *daemon) {
 			d.stop()
 			d.start()
-			rig.Must(d.t, d.process.Signal(syscall.SIGKILL))
+			rig.Must(d.T, d.process.Signal(syscall.SIGKILL))
 			_ = d.supervisor.Stop(d.process) // it reports the signal
 			d.start()
 		},
-		"after a flush":                    func(d *daemon) { d.run("cache", "flush"); d.stop(); d.start() },
+		"after a flush":                    func(d *daemon) { d.Must("cache", "flush"); d.stop(); d.start() },
 		"with the cache turned off":        func(d *daemon) { d.stop(); d.start("--no-cache") },
 		"with the warm restart turned off": func(d *daemon) { d.stop(); d.start("--no-warm-restart") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := warmDaemon(t)
 			restart(d)
-			d.wantStatus(d.token, http.StatusOK)
+			d.WantVerdict(d.token, http.StatusOK)
 			d.wantHashes(1)
 		})
 	}
@@ -200,7 +184,7 @@ func TestBadHandoverGivesAColdStartAndOneLine(t *testing.T) {
 			defer d.supervisor.Stored.Close()
 			d.supervisor.Stored = replace(t, d.handover())
 			d.start()
-			d.wantStatus(d.token, http.StatusOK)
+			d.WantVerdict(d.token, http.StatusOK)
 			d.wantHashes(1)
 			d.wantStartLine(`level=WARN msg="cold start" cause=`)
 		})
@@ -226,6 +210,6 @@ func TestFailedStartKeepsTheHandoverForTheNext(t *testing.T) {
 		t.Fatal("the daemon started without its certificate")
 	}
 	d.start()
-	d.wantStatus(d.token, http.StatusOK)
+	d.WantVerdict(d.token, http.StatusOK)
 	d.wantHashes(0)
 }

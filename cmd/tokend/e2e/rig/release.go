@@ -8,7 +8,7 @@ import (
 )
 
 // Release is the commit of the latest release.
-const Release = "9c9e521"
+const Release = "cb1f48f"
 
 // ExportRelease writes the source of the latest release into a new directory
 // under dir, and returns its path. It needs git and the repository's history.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // bearer is the first account's token, sent alone.

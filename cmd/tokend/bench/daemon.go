@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api/client"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 

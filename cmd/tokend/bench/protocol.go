@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // An account is a credential that the servers under test know.

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tokend/tokend/api/client"
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // restart counts what it costs to ask for every token once, 500 at a

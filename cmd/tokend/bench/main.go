@@ -20,7 +20,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // A bench is what every scenario shares.

@@ -18,7 +18,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
-	"github.com/tokend/tokend/cmd/tokend/e2e/internal/rig"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // Tool builds "etcd" or "etcdctl" into Go's cache, and returns its path. The
