@@ -14,6 +14,7 @@ import (
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/admin"
+	"github.com/tokend/tokend/cmd/tokend/internal/service"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -63,10 +64,10 @@ func serveAdmin(c *cli.Context) error {
 	buffer := api.NewLogBuffer(config.Logger.Handler())
 	defer buffer.Flush()
 	log := slog.New(buffer)
-	return runService(c.Context, log, func() (service, error) {
+	return service.Run(c.Context, log, version, func() (service.Service, error) {
 		store, err := shadow.Open(c.String("file"), shadow.Options{}) // the daemon logs its changes
 		if err != nil {
-			return service{}, err
+			return service.Service{}, err
 		}
 		if err := store.Status().Err; err != nil {
 			log.Warn("every request gets 503 until the store can be used", "error", err.Error())
@@ -77,21 +78,21 @@ func serveAdmin(c *cli.Context) error {
 			if errors.Is(err, fs.ErrNotExist) && config.TLSCert == "" {
 				err = hinted{err, "make the socket's directory, or choose another path"}
 			}
-			return service{}, err
+			return service.Service{}, err
 		}
-		return service{
-			serve: func(ctx context.Context) error {
+		return service.Service{
+			Serve: func(ctx context.Context) error {
 				defer store.Close()
 				return server.Serve(ctx)
 			},
-			reload: func() {
+			Reload: func() {
 				if err := server.Reload(); err != nil {
 					log.Error("keeping the old certificate", "error", err.Error())
 				} else {
 					log.Info("reloaded")
 				}
 			},
-			responds: func(ctx context.Context) bool {
+			Responds: func(ctx context.Context) bool {
 				_, err := store.Snapshot(ctx) // a restart would not fix a bad file
 				return !errors.Is(err, context.DeadlineExceeded)
 			},
@@ -100,7 +101,7 @@ func serveAdmin(c *cli.Context) error {
 }
 
 func adminConfig(c *cli.Context) (admin.Config, error) {
-	inherited, err := inheritedListeners()
+	inherited, err := service.Listeners()
 	if err != nil {
 		return admin.Config{}, err
 	}

@@ -1,15 +1,19 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
 
-// The flags that several verbs share, each with the function that reads it.
+// This file has the flags that several verbs share, each with the function that reads it.
 
 func switchFlag(name, usage string) *cli.BoolFlag {
 	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
@@ -39,4 +43,62 @@ func durationOf(c *cli.Context, flag string) (time.Duration, error) {
 
 func proxmoxFlag() *cli.BoolFlag {
 	return switchFlag("proxmox-secrets-only", "accept Proxmox Backup Server's token.shadow, which does not say who is disabled or expired")
+}
+
+func costFlags() []cli.Flag {
+	cost := shadow.DefaultCost()
+	return []cli.Flag{
+		&cli.UintFlag{Name: "argon2-memory", Usage: "argon2id's memory, in `KIB`", Value: uint(cost.MemoryKiB), Base: 10},
+		&cli.UintFlag{Name: "argon2-passes", Usage: "argon2id's `N` passes over that memory", Value: uint(cost.Passes), Base: 10},
+		&cli.UintFlag{Name: "argon2-threads", Usage: "argon2id's `N` threads", Value: uint(cost.Threads), Base: 10},
+	}
+}
+
+func costOf(c *cli.Context) (shadow.Cost, error) {
+	cost := shadow.Cost{
+		MemoryKiB: uint32(min(c.Uint("argon2-memory"), math.MaxUint32)),
+		Passes:    uint32(min(c.Uint("argon2-passes"), math.MaxUint32)),
+		Threads:   uint8(min(c.Uint("argon2-threads"), math.MaxUint8)),
+	}
+	if err := cost.Check(); err != nil {
+		return cost, misused(c.Command, fmt.Errorf("the argon2id cost: %w", err))
+	}
+	return cost, nil
+}
+
+func hashingFlags() []cli.Flag {
+	scheme := &cli.StringFlag{
+		Name: "scheme", Value: string(manage.Argon2id),
+		Usage: "the hash's `SCHEME`: argon2id, sha256 or foreign",
+	}
+	return append([]cli.Flag{scheme}, costFlags()...)
+}
+
+// hashingOf leaves out what is not given, which set then keeps as it is stored.
+func hashingOf(c *cli.Context) (h manage.Hashing, err error) {
+	scheme := manage.Scheme(c.String("scheme"))
+	costGiven := slices.ContainsFunc(costFlags(), func(f cli.Flag) bool { return c.IsSet(f.Names()[0]) })
+	switch {
+	case scheme != manage.Argon2id && scheme != manage.SHA256 && scheme != manage.Foreign:
+		return h, misused(c.Command, errors.New("--scheme must be argon2id, sha256 or foreign"))
+	case scheme != manage.Argon2id && costGiven:
+		return h, misused(c.Command, fmt.Errorf("the --argon2 flags do not go with --scheme %s", scheme))
+	case scheme == manage.Foreign && !c.Bool("secret-stdin"):
+		return h, misused(c.Command, errors.New("--scheme foreign needs --secret-stdin"))
+	}
+	if c.IsSet("scheme") {
+		h.Scheme = scheme
+	}
+	if costGiven {
+		h.Cost, err = costOf(c)
+	}
+	return h, err
+}
+
+// withWait gives a verb that edits the flag --wait, the one whose value may be left out.
+func withWait(verb *cli.Command) *cli.Command {
+	verb.Flags = append(verb.Flags, &cli.StringFlag{
+		Name: "wait", Usage: "on a fleet, wait this `DURATION` for every host to confirm; by default 10s, or the lease",
+	})
+	return verb
 }

@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tokend/tokend/cmd/tokend/internal/service"
 	"github.com/tokend/tokend/shadow/fleet"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 // etcdFlags are shared by the verbs that bring a host into a fleet.
@@ -103,7 +107,7 @@ func afterJoining(c *cli.Context, config fleet.Config, warnings []string, err er
 	if err != nil {
 		return explainFleet(err)
 	}
-	logMembership(c.Command.Name, fmt.Sprintf("host=%q etcd=%q prefix=%q", config.Host, strings.Join(config.Endpoints, ","), config.Prefix))
+	warnIfNotLogged(service.LogMembership(c.Command.Name, fmt.Sprintf("host=%q etcd=%q prefix=%q", config.Host, strings.Join(config.Endpoints, ","), config.Prefix)))
 	warnOfOtherStore(c, otherStore(c), "it is not in the fleet")
 	_, err = fmt.Printf("joined as %s; `tokend sync` must run from now on: systemctl enable --now tokend-sync\n", config.Host)
 	return err
@@ -119,7 +123,7 @@ func fleetLeaveVerb() *cli.Command {
 			if err := fleet.Leave(c.Context, c.String("file"), fleet.LeaveOptions{Force: c.Bool("force")}); err != nil {
 				return explainFleet(err)
 			}
-			logMembership(c.Command.Name, fmt.Sprint("force=", c.Bool("force")))
+			warnIfNotLogged(service.LogMembership(c.Command.Name, fmt.Sprint("force=", c.Bool("force"))))
 			if c.Bool("force") {
 				warn("this host no longer follows the fleet; before it joins again, repeat there whatever you revoke here")
 			}
@@ -141,7 +145,7 @@ func fleetForgetVerb() *cli.Command {
 			if err := backend.Forget(c.Context, c.Args().First()); err != nil {
 				return explainFleet(err)
 			}
-			logMembership(c.Command.Name, fmt.Sprintf("host=%q", c.Args().First()))
+			warnIfNotLogged(service.LogMembership(c.Command.Name, fmt.Sprintf("host=%q", c.Args().First())))
 			return nil
 		},
 	}
@@ -155,4 +159,75 @@ func explainFleet(err error) error {
 		return hinted{err, "start a fleet with `tokend fleet init`, or enter one with `tokend fleet join`"}
 	}
 	return explainStore(err)
+}
+
+func fleetStatusVerb() *cli.Command {
+	return withWait(&cli.Command{
+		Name:        "fleet status",
+		Usage:       "show each host, and whether it is current",
+		Description: "With --wait, it first waits as an edit does, and exits 4 if a host does not confirm.",
+		UsageText:   "tokend fleet status\ntokend fleet status --wait",
+		Flags:       []cli.Flag{jsonFlag()},
+		Action:      fleetStatus,
+	})
+}
+
+func fleetStatus(c *cli.Context) error {
+	backend, err := openBackend(c)
+	if err != nil {
+		return err
+	}
+	defer backend.Close()
+	var outcome error
+	if c.IsSet("wait") {
+		outcome = backend.Wait(c.Context)
+		if _, unconfirmed := errors.AsType[*manage.UnconfirmedError](outcome); outcome != nil && !unconfirmed {
+			return explainFleet(outcome)
+		}
+	}
+	status, err := backend.Status(c.Context)
+	if err != nil {
+		return explainFleet(err)
+	}
+	r := fleetReport{Fleet: status.Fleet, Sequence: status.Sequence, LeaseSeconds: status.Lease.Seconds(), Warnings: status.Warnings}
+	for _, h := range status.Hosts {
+		r.Hosts = append(r.Hosts, hostReport{h.Name, h.Sequence, h.Sequence >= status.Sequence})
+	}
+	for _, warning := range status.Warnings {
+		warn(warning)
+	}
+	if err := printReport(c, r); err != nil {
+		return err
+	}
+	return outcome
+}
+
+type fleetReport struct {
+	Fleet        string       `json:"fleet"`
+	Sequence     uint64       `json:"sequence"`
+	LeaseSeconds float64      `json:"lease_seconds"`
+	Hosts        []hostReport `json:"hosts"`
+	Warnings     []string     `json:"warnings"`
+}
+
+type hostReport struct {
+	Name     string `json:"name"`
+	Sequence uint64 `json:"sequence"`
+	Current  bool   `json:"current"`
+}
+
+func (r fleetReport) rows() [][]string {
+	lease := "no lease"
+	if r.LeaseSeconds > 0 {
+		lease = "lease " + time.Duration(r.LeaseSeconds*float64(time.Second)).String()
+	}
+	rows := [][]string{{fmt.Sprintf("fleet %s, sequence number %d, %s", r.Fleet, r.Sequence, lease)}, {"HOST", "SEQUENCE", "STATE"}}
+	for _, h := range r.Hosts {
+		state := "behind"
+		if h.Current {
+			state = "current"
+		}
+		rows = append(rows, []string{h.Name, strconv.FormatUint(h.Sequence, 10), state})
+	}
+	return rows
 }

@@ -1,10 +1,16 @@
 package main
 
 import (
+	_ "embed"
 	"fmt"
+	"os"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/tokend/tokend/cmd/tokend/internal/manual"
 )
 
 const appHelp = `tokend: {{.Usage}}
@@ -72,4 +78,85 @@ func unknownVerb(app *cli.App, name string) error {
 		return hinted{misuse{fmt.Errorf("%s needs %s", name, strings.Join(words, "|"))}, "`tokend help` lists the verbs"}
 	}
 	return hinted{misuse{fmt.Errorf("unknown verb %s", quoteArgument(name))}, "`tokend help` lists the verbs"}
+}
+
+// flagChoices are the values of the flags that have only a few.
+var flagChoices = map[string][]string{
+	"scheme":     {"argon2id", "sha256", "foreign"},
+	"log-format": {"text", "json"},
+	"from":       {"proxmox", "htpasswd", "pgbouncer", "kafka", "csv"},
+}
+
+func completionVerb() *cli.Command {
+	return &cli.Command{
+		Name:        "completion",
+		Usage:       "print a shell's completion script",
+		ArgsUsage:   "bash|zsh|fish",
+		Description: "The script is a list of words. It never runs tokend, so it does not complete ids.",
+		UsageText:   "tokend completion bash > tokend.bash",
+		Action: func(c *cli.Context) error {
+			script, err := commandLine().Completion(c.Args().First())
+			if err == nil {
+				_, err = os.Stdout.WriteString(script)
+			}
+			return err
+		},
+	}
+}
+
+// manualVerb is for the build, and so is hidden.
+func manualVerb() *cli.Command {
+	return &cli.Command{
+		Name:      "manual",
+		Hidden:    true,
+		Usage:     "print the manual",
+		ArgsUsage: "man|markdown",
+		UsageText: "tokend manual man > tokend.1",
+		Action: func(c *cli.Context) error {
+			page := fullManual().Markdown()
+			if c.Args().First() == "man" {
+				page = fullManual().Man(version, buildDate())
+			}
+			_, err := os.Stdout.WriteString(page)
+			return err
+		},
+	}
+}
+
+// commandLine reads fresh definitions, which no variable has given a value.
+func commandLine() manual.Manual {
+	m := manual.Manual{Summary: newApp().Usage, Flags: manual.FlagsOf(globalFlags(), flagChoices)}
+	for _, verb := range verbs() {
+		if !verb.Hidden {
+			m.Verbs = append(m.Verbs, manual.VerbOf(verb, flagChoices))
+		}
+	}
+	return m
+}
+
+// manualText is the part of the manual that no definition gives. It has the
+// sections around the verbs and then, under "# JSON", a paragraph for each verb
+// that takes --json.
+//
+//go:embed manual.md
+var manualText string
+
+func fullManual() manual.Manual {
+	m := commandLine()
+	sections, paragraphs, _ := strings.Cut(manualText, "\n# JSON\n")
+	m.Opening, m.Closing, _ = strings.Cut(sections, "\n<!-- verbs -->\n\n")
+	for i, verb := range m.Verbs {
+		_, text, _ := strings.Cut(paragraphs, "\n"+verb.Names[0]+": ")
+		m.Verbs[i].JSON, _, _ = strings.Cut(text, "\n")
+	}
+	return m
+}
+
+// buildDate honours SOURCE_DATE_EPOCH, so that two builds of one commit are alike.
+func buildDate() string {
+	date := time.Now()
+	if seconds, err := strconv.ParseInt(os.Getenv("SOURCE_DATE_EPOCH"), 10, 64); err == nil {
+		date = time.Unix(seconds, 0)
+	}
+	return date.UTC().Format(time.DateOnly)
 }

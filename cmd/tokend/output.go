@@ -4,18 +4,15 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"regexp"
 	"strconv"
-	"strings"
 	"time"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/urfave/cli/v2"
 
-	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/cmd/tokend/internal/display"
 )
 
 // A report is a verb's result. Its fields are what --json prints.
@@ -37,7 +34,7 @@ func printReport(c *cli.Context, r report) error {
 		if err != nil {
 			return err
 		}
-		out.WriteString(escapeJSON(string(text)) + "\n")
+		out.WriteString(display.EscapeJSON(string(text)) + "\n")
 	} else {
 		writeTable(&out, r.rows())
 	}
@@ -81,9 +78,6 @@ func nestsDeeply(text []byte) bool {
 
 func warn(message string) { fmt.Fprintln(os.Stderr, "tokend: warning:", printable(message)) }
 
-// printable makes text safe for a message: it holds no token, and is escaped.
-func printable(text string) string { return escape(shadow.Redact(text)) }
-
 // quoteArgument gives only the start of an argument that is long enough to be a pasted foreign token.
 func quoteArgument(text string) string {
 	if len(text) >= 20 {
@@ -95,50 +89,6 @@ func quoteArgument(text string) string {
 // formatTime is for people. JSON keeps fractions of a second.
 func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
-// escape spells out whatever could move a terminal's cursor, start a line or
-// reorder text.
-func escape(text string) string {
-	var out strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		if char := text[:size]; strconv.IsGraphic(r) && utf8.ValidString(char) {
-			out.WriteString(char)
-		} else {
-			out.WriteString(strings.Trim(strconv.Quote(char), `"`))
-		}
-		text = text[size:]
-	}
-	return out.String()
-}
-
-// escapeJSON does the same for the characters that JSON lets stand in a string.
-func escapeJSON(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if r == '\n' || strconv.IsGraphic(r) {
-			out.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&out, `\u%04x`, unit)
-		}
-	}
-	return out.String()
-}
-
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9_@%+,./-]+$`)
-
-// commandFor returns a command about one id that is safe to paste into a shell.
-func commandFor(verb, id string) string {
-	if strings.HasPrefix(id, "-") {
-		verb += " --"
-	}
-	if !plainWord.MatchString(id) {
-		id = "'" + strings.ReplaceAll(id, "'", `'\''`) + "'"
-	}
-	return "tokend " + verb + " " + id
-}
-
 // count returns "1 token" or "2 tokens".
 func count(n int, noun string) string {
 	if n != 1 {
@@ -146,3 +96,9 @@ func count(n int, noun string) string {
 	}
 	return strconv.Itoa(n) + " " + noun
 }
+
+func printable(text string) string { return display.Printable(text) }
+
+func escape(text string) string { return display.Escape(text) }
+
+func commandFor(verb, id string) string { return display.Command(verb, id) }

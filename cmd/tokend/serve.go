@@ -1,16 +1,19 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/cmd/tokend/internal/service"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -69,7 +72,7 @@ func serve(c *cli.Context) error {
 	}
 	defer flush()
 	config.Logger = log
-	if config.Inherited, err = inheritedListeners(); err != nil {
+	if config.Inherited, err = service.Listeners(); err != nil {
 		return err
 	}
 	if err := config.Check(); err != nil {
@@ -132,4 +135,47 @@ func logHandler(c *cli.Context) (slog.Handler, error) {
 		return slog.NewJSONHandler(os.Stderr, nil), nil
 	}
 	return nil, errors.New("--log-format must be text or json")
+}
+
+// gcPercent is lower than Go's 100. The heap is mostly the store, which stays,
+// and a cache hit leaves almost no garbage, so room to double would be wasted.
+const gcPercent = 40
+
+// runDaemon verifies against the store at path until the process is told to stop.
+// With warmRestart it takes its cache from systemd, and leaves it there at the end.
+func runDaemon(ctx context.Context, path string, options shadow.Options, config api.Config, warmRestart bool) error {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
+	return service.Run(ctx, config.Logger, version, func() (service.Service, error) {
+		store, err := shadow.Open(path, options)
+		if err != nil {
+			return service.Service{}, err
+		}
+		server, err := api.Listen(store, config)
+		if err != nil {
+			store.Close()
+			return service.Service{}, err
+		}
+		// This comes last, so that a start that fails leaves the handover for the next.
+		service.TakeHandover(config.Logger, server, warmRestart)
+		return service.Service{
+			Serve: func(ctx context.Context) error {
+				defer store.Close()
+				err := server.Serve(ctx)
+				if warmRestart {
+					if err := service.LeaveHandover(server); err != nil {
+						config.Logger.Warn("cannot hand the cache to systemd", "error", err.Error())
+					}
+				}
+				return err
+			},
+			Reload: server.Reload,
+			Responds: func(ctx context.Context) bool {
+				// A bad file counts as a response, since a restart would not fix it.
+				_, err := store.Snapshot(ctx)
+				return !errors.Is(err, context.DeadlineExceeded)
+			},
+		}, nil
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/net/netutil"
 
+	"github.com/tokend/tokend/cmd/tokend/internal/service"
 	"github.com/tokend/tokend/shadow/fleet"
 )
 
@@ -36,12 +37,12 @@ func runSync(c *cli.Context) error {
 		return misused(c.Command, err)
 	}
 	defer flush()
-	return runService(c.Context, log, func() (service, error) {
+	return service.Run(c.Context, log, version, func() (service.Service, error) {
 		options := fleet.SyncOptions{Logger: log, UnregisterOnExit: c.Bool("unregister-on-exit")}
 		if address := c.String("metrics-listen"); address != "" {
 			listener, err := net.Listen("tcp", address)
 			if err != nil {
-				return service{}, fmt.Errorf("--metrics-listen: %w", err)
+				return service.Service{}, fmt.Errorf("--metrics-listen: %w", err)
 			}
 			routes := http.NewServeMux()
 			var metrics http.Handler
@@ -51,7 +52,7 @@ func runSync(c *cli.Context) error {
 			// Bounded, so that a flood of scrapers cannot take the descriptors that the mirror needs.
 			go server.Serve(netutil.LimitListener(listener, 16))
 		}
-		return service{serve: func(ctx context.Context) error {
+		return service.Service{Serve: func(ctx context.Context) error {
 			return explainFleet(fleet.Sync(ctx, c.String("file"), options))
 		}}, nil
 	})

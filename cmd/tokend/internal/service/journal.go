@@ -1,4 +1,4 @@
-package main
+package service
 
 import (
 	"errors"
@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/cmd/tokend/internal/display"
 )
 
 const (
@@ -22,31 +22,28 @@ const (
 	idsPerRecord = 100
 )
 
-// logEdit tells the journal who changed which tokens.
-func logEdit(verb string, result manage.Result) {
-	if len(result.Changed) > 0 {
-		logToJournal(append(auditRecords(verb, result.Changed), auditRecords("disable", result.Disabled)...))
-	}
-}
+// LogEdit tells the journal who changed which tokens.
+func LogEdit(verb string, ids []string) error { return logToJournal(auditRecords(verb, ids)) }
 
-// logMembership tells the journal who changed a fleet's hosts. detail is key=value pairs.
-func logMembership(verb, detail string) {
-	logToJournal([]string{auditRecord(strings.ReplaceAll(verb, " ", "-"), detail, nil)})
+// LogMembership tells the journal who changed a fleet's hosts. detail is key=value pairs.
+func LogMembership(verb, detail string) error {
+	return logToJournal([]string{auditRecord(verb, detail, nil)})
 }
 
 // logToJournal does nothing where there is no journal.
-func logToJournal(records []string) {
+func logToJournal(records []string) error {
 	socket, named := os.LookupEnv("TOKEND_JOURNAL_SOCKET")
 	if !named {
 		socket = defaultJournalSocket
 	}
-	if socket == "" {
-		return
+	if socket == "" || len(records) == 0 {
+		return nil
 	}
 	err := sendToJournal(socket, records)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
-		warn("the edit is stored, but not logged to the journal: " + err.Error())
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+		return nil
 	}
+	return err
 }
 
 func auditRecords(verb string, ids []string) (records []string) {
@@ -60,12 +57,13 @@ func auditRecords(verb string, ids []string) (records []string) {
 // line end, so no id can add a field. TOKEND_ID is repeated for each id, which
 // lets journalctl find a token's history.
 func auditRecord(verb, detail string, ids []string) string {
+	verb = strings.ReplaceAll(verb, " ", "-")
 	actor := "uid " + strconv.Itoa(os.Getuid())
 	if user := os.Getenv("SUDO_USER"); user != "" {
 		actor += ", SUDO_USER " + user
 	}
 	var record strings.Builder
-	field := func(name, value string) { fmt.Fprintf(&record, "%s=%s\n", name, printable(value)) }
+	field := func(name, value string) { fmt.Fprintf(&record, "%s=%s\n", name, display.Printable(value)) }
 	field("MESSAGE", fmt.Sprintf("edit verb=%s %s actor=%q", verb, detail, actor))
 	field("PRIORITY", "5")
 	field("SYSLOG_IDENTIFIER", "tokend")

@@ -1,4 +1,4 @@
-package main
+package service
 
 import (
 	"errors"
@@ -20,9 +20,9 @@ const (
 	handoverSeals = unix.F_SEAL_SEAL | unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_WRITE
 )
 
-// takeHandover gives server what the previous process left, if there is anything
+// TakeHandover gives server what the previous process left, if there is anything
 // and warm is true. Any fault in it means a cold start.
-func takeHandover(log *slog.Logger, server *api.Server, warm bool) {
+func TakeHandover(log *slog.Logger, server *api.Server, warm bool) {
 	for _, f := range inheritedFiles() {
 		if f.Name() != handoverName {
 			continue
@@ -52,9 +52,9 @@ func readHandover(f *os.File, server *api.Server) error {
 	return server.ReadHandover(f)
 }
 
-// leaveHandover gives systemd the state of a server that has stopped. Without
+// LeaveHandover gives systemd the state of a server that has stopped. Without
 // systemd it does nothing.
-func leaveHandover(server *api.Server) error {
+func LeaveHandover(server *api.Server) error {
 	notifySocket := os.Getenv("NOTIFY_SOCKET")
 	if notifySocket == "" {
 		return nil

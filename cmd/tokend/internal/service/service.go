@@ -1,4 +1,7 @@
-package main
+// Package service is what a verb needs to run under systemd: signals, readiness and the
+// watchdog, inherited sockets, the handover between restarts, and the journal.
+// All of it works without systemd too.
+package service
 
 import (
 	"cmp"
@@ -17,20 +20,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A service is what a long-running verb does once it has started.
-type service struct {
-	// serve runs until ctx is done or it fails.
-	serve func(ctx context.Context) error
-	// reload handles SIGHUP. Without it the signal is ignored.
-	reload func()
-	// responds reports whether the service could do some work before ctx ended.
+// A Service is what a long-running verb does once it has started.
+type Service struct {
+	// Serve runs until ctx is done or it fails.
+	Serve func(ctx context.Context) error
+	// Reload handles SIGHUP. Without it the signal is ignored.
+	Reload func()
+	// Responds reports whether the service could do some work before ctx ended.
 	// Without it, systemd's watchdog checks only that the process runs.
-	responds func(ctx context.Context) bool
+	Responds func(ctx context.Context) bool
 }
 
-// runService calls start, and runs the service that it returns until SIGTERM or
+// Run calls start, and runs the service that it returns until SIGTERM or
 // SIGINT. It tells systemd, if there is one, when the service is ready or stopping.
-func runService(ctx context.Context, log *slog.Logger, start func() (service, error)) error {
+func Run(ctx context.Context, log *slog.Logger, version string, start func() (Service, error)) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
 	defer stop()
 	hangups := make(chan os.Signal, 1)
@@ -47,14 +50,14 @@ func runService(ctx context.Context, log *slog.Logger, start func() (service, er
 	}
 
 	served := make(chan error, 1)
-	go func() { served <- s.serve(ctx) }()
+	go func() { served <- s.Serve(ctx) }()
 	notify(log, systemd.SdNotifyReady)
-	go feedWatchdog(ctx, log, s.responds)
+	go feedWatchdog(ctx, log, s.Responds)
 	for stopping := ctx.Done(); ; {
 		select {
 		case <-hangups:
-			if s.reload != nil {
-				s.reload()
+			if s.Reload != nil {
+				s.Reload()
 			}
 		case <-stopping:
 			stopping = nil
@@ -77,8 +80,8 @@ func hideMemory() error {
 // and the content of its file descriptor store.
 var inheritedFiles = sync.OnceValue(func() []*os.File { return activation.Files(true) })
 
-// inheritedListeners returns the sockets that systemd has opened, by name.
-func inheritedListeners() (map[string][]net.Listener, error) {
+// Listeners returns the sockets that systemd has opened, by name.
+func Listeners() (map[string][]net.Listener, error) {
 	listeners := make(map[string][]net.Listener)
 	for _, f := range inheritedFiles() {
 		if f.Name() == handoverName {

@@ -1,0 +1,119 @@
+// Package check finds what is wrong with a store that parses: locked entries, weak hashes,
+// loose file modes and a slow cold start. No finding holds a token.
+package check
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/tokend/tokend/cmd/tokend/internal/display"
+	"github.com/tokend/tokend/shadow"
+)
+
+// Other verbs give these warnings too.
+const (
+	ProxmoxCaveat = "this is Proxmox Backup Server's file, which does not say who is disabled or expired; " +
+		"`tokend import` brings that over too"
+	PlaceholderCaveat = "git and other clients send this name with any token; " +
+		"while it is an id, they are refused unless the token is its own"
+)
+
+// A Report is what is wrong with a store. Its fields are what `tokend check --json` prints.
+type Report struct {
+	File      string    `json:"file"`
+	OK        bool      `json:"ok"`
+	Error     string    `json:"error"`
+	Tokens    int       `json:"tokens"`
+	Foreign   int       `json:"foreign"`
+	ColdStart float64   `json:"cold_start_seconds"`
+	Locked    []Finding `json:"locked"`
+	Warnings  []Finding `json:"warnings"`
+}
+
+// A Finding with no id is about the file.
+type Finding struct {
+	ID      string `json:"id"`
+	Message string `json:"message"`
+}
+
+// Store checks the snapshot that was read from path.
+func Store(path string, snapshot *shadow.Snapshot, now time.Time) Report {
+	r := Report{File: path}
+	r.checkModes()
+	r.checkEntries(snapshot, now)
+	r.OK = len(r.Locked) == 0
+	return r
+}
+
+func (r *Report) checkEntries(snapshot *shadow.Snapshot, now time.Time) {
+	r.Tokens = snapshot.Len()
+	if snapshot.Proxmox() {
+		r.Warnings = append(r.Warnings, Finding{Message: ProxmoxCaveat})
+	}
+	var cold coldStart
+	for e := range snapshot.All() {
+		if shadow.ContainsToken(e.ID()) || shadow.ContainsToken(e.JSON()) {
+			r.warnOf(e, "it holds a token in the clear; revoke that token, and take it out with `tokend edit`")
+		}
+		if fault := e.Fault(now); fault != nil {
+			r.Locked = append(r.Locked, Finding{withoutToken(e.ID()), fault.Error()})
+			continue
+		}
+		if shadow.IsPlaceholder(e.ID()) {
+			r.warnOf(e, PlaceholderCaveat)
+		}
+		cold.add(e, now)
+		// A generated token cannot be guessed, whatever its hash, and an earlier secret is on its way out.
+		switch c, found := e.Credential("", now); {
+		case found && c.Hash.Foreign():
+			r.Foreign++
+		case found && c.Until.IsZero() && c.Hash.Weak():
+			cure := "to move to a generated token: " + display.Command("rotate --grace 7d", e.ID())
+			if snapshot.Proxmox() {
+				cure = "replace the token in Proxmox or, after `tokend import`, with `tokend rotate --grace 7d`"
+			}
+			r.warnOf(e, fmt.Sprintf("its %s hash is weak; %s", c.Hash.Scheme(), cure))
+		}
+	}
+	estimate := cold.estimate()
+	r.ColdStart = estimate.Round(time.Millisecond).Seconds()
+	if estimate > slowColdStart {
+		r.Warnings = append(r.Warnings, Finding{Message: cold.advice(estimate)})
+	}
+}
+
+func (r *Report) warnOf(e *shadow.Entry, message string) {
+	r.Warnings = append(r.Warnings, Finding{withoutToken(e.ID()), withoutToken(message)})
+}
+
+// withoutToken leaves whole an id that only starts like a token, since programs act on it.
+func withoutToken(text string) string {
+	if shadow.ContainsToken(text) {
+		return shadow.Redact(text)
+	}
+	return text
+}
+
+func (r *Report) checkModes() {
+	target, err := filepath.EvalSymlinks(r.File)
+	if err != nil {
+		return // gone since it was read
+	}
+	for _, rule := range []struct {
+		path    string
+		bits    fs.FileMode
+		message string
+	}{
+		{target, 0o004, "every user can read the hashes (mode %04o); chmod o-r the file"},
+		{target, 0o020, "the file's group can add tokens (mode %04o); chmod g-w the file"},
+		{filepath.Dir(target), 0o002, "every user can write to the file's directory (mode %04o); move the store, or chmod o-w the directory"},
+		{filepath.Dir(target), 0o020, "the directory's group can replace the file (mode %04o); chmod g-w the directory"},
+	} {
+		if info, err := os.Stat(rule.path); err == nil && info.Mode()&rule.bits != 0 {
+			r.Warnings = append(r.Warnings, Finding{Message: fmt.Sprintf(rule.message, info.Mode().Perm())})
+		}
+	}
+}
