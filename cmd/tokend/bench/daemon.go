@@ -25,29 +25,13 @@ func defaultArgon2id(secret []byte) (shadow.Credential, error) {
 	return shadow.NewCredential(secret, shadow.DefaultCost())
 }
 
-// A starter is startDaemon or startRelease.
-type starter func(ctx context.Context, tokens int, hash hasher, flags ...string) (*daemon, error)
-
 // startDaemon serves a new store with that many generated tokens.
 func (b *bench) startDaemon(ctx context.Context, tokens int, hash hasher, flags ...string) (*daemon, error) {
-	return b.startBinary(ctx, b.binary, tokens, hash, flags...)
-}
-
-// startRelease is startDaemon for the latest release, whose CLI its Run uses too.
-func (b *bench) startRelease(ctx context.Context, tokens int, hash hasher, flags ...string) (*daemon, error) {
-	binary, err := b.release()
-	if err != nil {
-		return nil, err
-	}
-	return b.startBinary(ctx, binary, tokens, hash, flags...)
-}
-
-func (b *bench) startBinary(ctx context.Context, binary string, tokens int, hash hasher, flags ...string) (*daemon, error) {
 	dir, err := b.scratch()
 	if err != nil {
 		return nil, err
 	}
-	d := &daemon{Sandbox: rig.NewSandbox(binary, dir)}
+	d := &daemon{Sandbox: rig.NewSandbox(b.binary, dir)}
 	now := time.Now().UTC().Truncate(time.Second)
 	err = shadow.EditOrCreate(ctx, d.File, func(draft *shadow.Draft) error {
 		for i := range tokens {

@@ -42,19 +42,18 @@ type target struct {
 }
 
 func (b *bench) guessing(ctx context.Context) ([]row, error) {
-	ours, err := b.newTarget(ctx, b.startDaemon)
-	release, releaseErr := b.newTarget(ctx, b.startRelease)
-	if err := errors.Join(err, releaseErr); err != nil {
+	ours, err := b.newTarget(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if err := b.compare(ctx, slices.Concat([]*contender{ours.quiet}, ours.flooded, release.flooded)...); err != nil {
+	if err := b.compare(ctx, append([]*contender{ours.quiet}, ours.flooded...)...); err != nil {
 		return nil, err
 	}
 	var rows []row
 	for i, flood := range floods {
-		against := ours.flooded[i].against(release.flooded[i], flood.name+", against the release", 1.5)
-		against.detail += fmt.Sprintf(", under %.0f and %.0f guesses/s", ours.sent[i].median(), release.sent[i].median())
-		rows = append(rows, against, ours.flooded[i].against(ours.quiet, "the same, against no flood", 0))
+		against := ours.flooded[i].against(ours.quiet, flood.name+", against no flood", 0)
+		against.detail += fmt.Sprintf(", under %.0f guesses/s", ours.sent[i].median())
+		rows = append(rows, against)
 	}
 	status, err := ours.status(ctx)
 	if err != nil {
@@ -70,10 +69,10 @@ func (b *bench) guessing(ctx context.Context) ([]row, error) {
 	}, memory), err
 }
 
-func (b *bench) newTarget(ctx context.Context, start starter) (*target, error) {
+func (b *bench) newTarget(ctx context.Context) (*target, error) {
 	// Each flooded round, and the one that warms up, needs a token that is still cold.
 	const warmTokens = 8
-	d, err := start(ctx, warmTokens+len(floods)*(b.rounds+1), defaultArgon2id)
+	d, err := b.startDaemon(ctx, warmTokens+len(floods)*(b.rounds+1), defaultArgon2id)
 	if err != nil {
 		return nil, err
 	}

@@ -10,51 +10,36 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// largeCLI times whole commands, each with a daemon of its own version that
-// serves the store and has saved last use.
+// largeCLI times whole commands while a daemon serves the store.
 func (b *bench) largeCLI(ctx context.Context) ([]row, error) {
 	const tokens, parallel = 100_000, 32
-	var (
-		daemons  []*daemon
-		measures []measure
-		next     atomic.Int64
-	)
-	run := func(d *daemon, verb string) error {
-		_, err := d.Run("", verb, d.accounts[next.Add(997)%tokens].id)
-		return err
-	}
-	for _, start := range []starter{b.startDaemon, b.startRelease} {
-		d, err := start(ctx, tokens, shadow.NewSHA256Credential)
-		if err != nil {
-			return nil, err
-		}
-		if err := d.awaitSave(ctx, time.Time{}); err != nil {
-			return nil, err
-		}
-		daemons = append(daemons, d)
-		for _, verb := range []string{"delete", "show"} {
-			measures = append(measures, func() (float64, error) {
-				began := time.Now()
-				err := run(d, verb)
-				took := milliseconds(time.Since(began))
-				if err == nil {
-					err = httpLoad(d.Socket, authPath, 1, d.accounts[0]).settle() // or its reload would slow the next command
-				}
-				return took, err
-			})
-		}
-	}
-	times, err := b.interleave(measures...)
+	d, err := b.startDaemon(ctx, tokens, shadow.NewSHA256Credential)
 	if err != nil {
 		return nil, err
 	}
-	var rows []row
-	for i, verb := range []string{"delete", "show"} {
-		ours, theirs := times[i], times[2+i]
-		rows = append(rows, row{
-			what: "speed of " + verb + ", against the release", value: theirs.over(ours), unit: "x", atLeast: 5,
-			detail: fmt.Sprintf("%.0f ms and %.0f ms", ours.median(), theirs.median()),
-		})
+	var next atomic.Int64
+	run := func(verb string) error {
+		_, err := d.Run("", verb, d.accounts[next.Add(997)%tokens].id)
+		return err
+	}
+	timed := func(verb string) measure {
+		return func() (float64, error) {
+			began := time.Now()
+			err := run(verb)
+			took := milliseconds(time.Since(began))
+			if err == nil {
+				err = httpLoad(d.Socket, authPath, 1, d.accounts[0]).settle() // or its reload would slow the next command
+			}
+			return took, err
+		}
+	}
+	times, err := b.interleave(timed("delete"), timed("show"))
+	if err != nil {
+		return nil, err
+	}
+	rows := []row{
+		{what: "delete", value: times[0].median(), unit: "ms"},
+		{what: "show", value: times[1].median(), unit: "ms"},
 	}
 
 	var (
@@ -64,7 +49,7 @@ func (b *bench) largeCLI(ctx context.Context) ([]row, error) {
 	began := time.Now()
 	for range parallel {
 		deletes.Go(func() {
-			if run(daemons[0], "delete") == nil {
+			if run("delete") == nil {
 				done.Add(1)
 			}
 		})

@@ -1,5 +1,5 @@
-// Command bench compares tokend with its latest release and with the programs
-// that people would use instead. docs/benchmark.md has the method and the figures.
+// Command bench compares tokend with the programs that people would use instead,
+// and with a server that parses nothing. docs/benchmark.md has the method and the figures.
 //
 // Every server runs on a scratch unix socket, every reply is checked, and each
 // result is a ratio within one run. A wrong reply or a missing peer is an error;
@@ -16,7 +16,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -26,11 +25,9 @@ import (
 // A bench is what every scenario shares.
 type bench struct {
 	binary string
-	// release builds the latest release, once, and returns its path.
-	release func() (string, error)
-	rounds  int
-	span    time.Duration // for which each server runs in a round
-	chart   string
+	rounds int
+	span   time.Duration // for which each server runs in a round
+	chart  string
 
 	dir      string   // the present scenario's
 	cleanups []func() // likewise
@@ -42,7 +39,7 @@ var scenarios = []struct {
 }{
 	{"cached", "Cached /v1/auth, 32 connections", (*bench).cached},
 	{"proxy", "Through nginx auth_request, 32 connections", (*bench).proxy},
-	{"clients", "Other kinds of client", (*bench).otherClients},
+	{"clients", "Other kinds of client, against /v1/auth on 32 connections", (*bench).otherClients},
 	{"stalls", "32 connections while one waits for a hash, one never reads and one trickles", (*bench).stalls},
 	{"kinds", "Other kinds of token, against a cached generated one; 32 connections", (*bench).tokenKinds},
 	{"cache-off", "Cache on against cache off, default argon2id, 8 connections with a token each", (*bench).cacheOff},
@@ -98,8 +95,6 @@ func (b *bench) run(only []string) error {
 	if b.binary, err = rig.Build(scratch); err != nil {
 		return err
 	}
-
-	b.release = sync.OnceValues(func() (string, error) { return rig.BuildRelease(scratch) })
 
 	fmt.Printf("%d cores, %s; medians of %d interleaved rounds of %v\n", runtime.NumCPU(), runtime.Version(), b.rounds, b.span)
 	var failures []error

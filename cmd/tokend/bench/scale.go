@@ -126,26 +126,15 @@ func (b *bench) million(ctx context.Context) ([]row, error) {
 
 // startUpRow times a restart of a stopped daemon until its first verdict.
 func (b *bench) startUpRow(d *daemon) (row, error) {
-	release, err := b.release()
-	if err != nil {
-		return row{}, err
-	}
-	var ours, theirs series
+	var times series
 	for range min(b.rounds, 3) {
-		for binary, times := range map[string]*series{b.binary: &ours, release: &theirs} {
-			instance := *d.Sandbox
-			instance.Binary = binary
-			took, err := timeStartUp(&instance, d.accounts[0])
-			if err != nil {
-				return row{}, err
-			}
-			*times = append(*times, took.Seconds())
+		took, err := timeStartUp(d.Sandbox, d.accounts[0])
+		if err != nil {
+			return row{}, err
 		}
+		times = append(times, took.Seconds())
 	}
-	return row{
-		what: "speed of start-up, against the release", value: theirs.over(ours), unit: "x", atLeast: 3,
-		detail: fmt.Sprintf("%.1f s and %.1f s", ours.median(), theirs.median()),
-	}, nil
+	return row{what: "start-up, until the first verdict", value: times.median(), unit: "s"}, nil
 }
 
 func timeStartUp(instance *rig.Sandbox, a account) (time.Duration, error) {

@@ -13,8 +13,7 @@ func (d *daemon) bearer() account { return account{secret: d.accounts[0].secret}
 func (b *bench) cached(ctx context.Context) ([]row, error) {
 	const connections = 32
 	d, err := b.startDaemon(ctx, 1, defaultArgon2id)
-	old, oldErr := b.startRelease(ctx, 1, defaultArgon2id)
-	if err := errors.Join(err, oldErr); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	a := d.accounts[0]
@@ -28,14 +27,13 @@ func (b *bench) cached(ctx context.Context) ([]row, error) {
 		return nil, err
 	}
 	var (
-		ours    = d.under(httpLoad(d.Socket, authPath, connections, d.bearer()))
-		basic   = d.under(httpLoad(d.Socket, authPath, connections, a))
-		release = old.under(httpLoad(old.Socket, authPath, connections, old.bearer()))
-		nginx   = &contender{load: httpLoad(nginxSocket, authPath, connections, a)}
-		caddy   = &contender{load: httpLoad(caddySocket, authPath, connections, a)}
-		floor   = &contender{load: httpLoad(floorSocket, authPath, connections, d.bearer())}
+		ours  = d.under(httpLoad(d.Socket, authPath, connections, d.bearer()))
+		basic = d.under(httpLoad(d.Socket, authPath, connections, a))
+		nginx = &contender{load: httpLoad(nginxSocket, authPath, connections, a)}
+		caddy = &contender{load: httpLoad(caddySocket, authPath, connections, a)}
+		floor = &contender{load: httpLoad(floorSocket, authPath, connections, d.bearer())}
 	)
-	if err := b.compare(ctx, ours, basic, release, nginx, caddy, floor); err != nil {
+	if err := b.compare(ctx, ours, basic, nginx, caddy, floor); err != nil {
 		return nil, err
 	}
 	if b.chart != "" {
@@ -47,7 +45,6 @@ func (b *bench) cached(ctx context.Context) ([]row, error) {
 		})
 	}
 	return []row{
-		ours.against(release, "against the release", 1.7),
 		ours.against(nginx, "against nginx auth_basic, one {SHA} line", 1.5),
 		basic.against(nginx, "the same, with Basic for tokend too", 1.5),
 		ours.against(caddy, "against Caddy's cached basic_auth", 3),
@@ -58,29 +55,26 @@ func (b *bench) cached(ctx context.Context) ([]row, error) {
 func (b *bench) proxy(ctx context.Context) ([]row, error) {
 	const connections = 32
 	d, err := b.startDaemon(ctx, 1, defaultArgon2id)
-	old, oldErr := b.startRelease(ctx, 1, defaultArgon2id)
 	floorSocket, floorErr := b.startFloor()
-	if err := errors.Join(err, oldErr, floorErr); err != nil {
+	if err := errors.Join(err, floorErr); err != nil {
 		return nil, err
 	}
-	sockets, err := b.startProxy(d.Socket, old.Socket, floorSocket)
+	sockets, err := b.startProxy(d.Socket, floorSocket)
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(refusesWrongSecret(sockets[0], d.accounts[0]), refusesWrongSecret(sockets[1], old.accounts[0])); err != nil {
+	if err := refusesWrongSecret(sockets[0], d.accounts[0]); err != nil {
 		return nil, err
 	}
 	var (
-		ours    = d.under(httpLoad(sockets[0], "/", connections, d.bearer()))
-		release = old.under(httpLoad(sockets[1], "/", connections, old.bearer()))
-		floor   = &contender{load: httpLoad(sockets[2], "/", connections, d.bearer())}
+		ours  = d.under(httpLoad(sockets[0], "/", connections, d.bearer()))
+		floor = &contender{load: httpLoad(sockets[1], "/", connections, d.bearer())}
 	)
-	if err := b.compare(ctx, ours, release, floor); err != nil {
+	if err := b.compare(ctx, ours, floor); err != nil {
 		return nil, err
 	}
 	return []row{
 		ours.against(floor, "against the floor behind the same nginx", 0.75),
-		ours.against(release, "against the release", 0),
 	}, nil
 }
 
@@ -89,28 +83,29 @@ func (b *bench) otherClients(ctx context.Context) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	var all []*contender
-	for _, start := range []starter{b.startDaemon, b.startRelease} {
-		address, err := rig.FreePort()
-		if err != nil {
-			return nil, err
-		}
-		d, err := start(ctx, 1, defaultArgon2id, "--listen", address, "--tls-cert", b.dir+"/cert.pem", "--tls-key", b.dir+"/key.pem")
-		if err != nil {
-			return nil, err
-		}
-		secure := httpLoad(address, authPath, 32, d.bearer())
-		secure.tls = trust
-		all = append(all, d.under(httpLoad(d.Socket, authPath, 1, d.bearer())), d.under(verifyLoad(d.Socket, 32, d.bearer())), d.under(secure))
-	}
-	if err := b.compare(ctx, all...); err != nil {
+	address, err := rig.FreePort()
+	if err != nil {
 		return nil, err
 	}
-	ours, release := all[:3], all[3:]
+	d, err := b.startDaemon(ctx, 1, defaultArgon2id,
+		"--listen", address, "--tls-cert", b.dir+"/cert.pem", "--tls-key", b.dir+"/key.pem")
+	if err != nil {
+		return nil, err
+	}
+	var (
+		auth   = d.under(httpLoad(d.Socket, authPath, 32, d.bearer()))
+		single = d.under(httpLoad(d.Socket, authPath, 1, d.bearer()))
+		verify = d.under(verifyLoad(d.Socket, 32, d.bearer()))
+		secure = d.under(httpLoad(address, authPath, 32, d.bearer()))
+	)
+	secure.load.tls = trust
+	if err := b.compare(ctx, auth, single, verify, secure); err != nil {
+		return nil, err
+	}
 	return []row{
-		ours[0].against(release[0], "one connection, against the release", 0.9),
-		ours[1].against(release[1], "/v1/verify on 32, against the release", 0.9),
-		ours[2].against(release[2], "TLS on 32, against the release", 0.9),
+		single.against(auth, "one connection", 0),
+		verify.against(auth, "/v1/verify on 32", 0),
+		secure.against(auth, "TLS on 32", 0),
 	}, nil
 }
 
