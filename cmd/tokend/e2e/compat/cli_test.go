@@ -12,19 +12,20 @@ import (
 )
 
 var (
-	verbsInHelp    = regexp.MustCompile(`(?m)^   ([a-z]+(?:, [a-z]+)*)  `)
+	verbsInHelp    = regexp.MustCompile(`(?m)^   ([a-z]+(?:,? [a-z]+)*)  `)
 	flagsInHelp    = regexp.MustCompile(`(?m)^   (--[a-z0-9-]+)`)
 	variableInHelp = regexp.MustCompile(`\[(\$[A-Z_]+)\]`)
 )
 
 func TestVerbsFlagsAndVariablesRemain(t *testing.T) {
-	released, current := bothVersions(t)
+	released, current := latest.bothVersions(t)
 	verbs := find(verbsInHelp, released.Must("help"))
-	if !slices.Contains(verbs, "revoke") {
+	if !slices.Contains(verbs, "revoke") || !slices.Contains(verbs, "fleet join") {
 		t.Fatalf("cannot read the released verbs: got %q", verbs)
 	}
 	for _, verb := range append(verbs, "manual") {
-		before, after := released.Must("help", verb), current.Must("help", verb)
+		help := append([]string{"help"}, strings.Fields(verb)...)
+		before, after := released.Must(help...), current.Must(help...)
 		for _, pattern := range []*regexp.Regexp{flagsInHelp, variableInHelp} {
 			names := find(pattern, before)
 			if len(names) == 0 {
@@ -48,7 +49,7 @@ func find(pattern *regexp.Regexp, text string) (names []string) {
 }
 
 func TestStatusFieldsAndMetricsRemain(t *testing.T) {
-	released, current := bothVersions(t)
+	released, current := latest.bothVersions(t)
 	token := released.Must("create", "ci")
 	var statuses []string
 	var metrics []map[string]float64

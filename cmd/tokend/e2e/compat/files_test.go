@@ -59,41 +59,45 @@ func verifyAll(t *testing.T, tokend *rig.Host, credentials []credential) {
 }
 
 func TestUpgradeOpensTheStoreAndLastUseWhole(t *testing.T) {
-	released, current := bothVersions(t)
-	credentials := fillStore(t, released)
-	verifyAll(t, released, credentials)
-	before := flatten(t, released.Must("list", "--json"))
-	if before["/1/id"] != "ci" || before["/1/last_used"] == "<nil>" || before["/1/previous/0/last_used"] == "<nil>" {
-		t.Fatalf("the release saved no last use: %v", before)
-	}
-	wantFields(t, current.Must("list", "--json"), before)
+	forEachRelease(t, func(t *testing.T, r *release) {
+		released, current := r.bothVersions(t)
+		credentials := fillStore(t, released)
+		verifyAll(t, released, credentials)
+		before := flatten(t, released.Must("list", "--json"))
+		if before["/1/id"] != "ci" || before["/1/last_used"] == "<nil>" || before["/1/previous/0/last_used"] == "<nil>" {
+			t.Fatalf("the release saved no last use: %v", before)
+		}
+		wantFields(t, current.Must("list", "--json"), before)
 
-	// The history must also survive being loaded and saved by the new daemon.
-	rig.Must(t, current.StartDaemon().Stop())
-	maps.DeleteFunc(before, func(field, _ string) bool { return strings.HasSuffix(field, "/tracked_until") })
-	wantFields(t, current.Must("list", "--json"), before)
-	verifyAll(t, current, credentials)
+		// Last use must also survive being loaded and saved by the new daemon.
+		rig.Must(t, current.StartDaemon().Stop())
+		maps.DeleteFunc(before, func(field, _ string) bool { return strings.HasSuffix(field, "/tracked_until") })
+		wantFields(t, current.Must("list", "--json"), before)
+		verifyAll(t, current, credentials)
+	})
 }
 
 func TestEditKeepsTheBytesOfReleasedEntries(t *testing.T) {
-	released, current := bothVersions(t)
-	fillStore(t, released)
-	before, err := os.ReadFile(current.File)
-	rig.Must(t, err)
-	current.Must("create", "extra")
-	current.Must("delete", "extra")
-	after, err := os.ReadFile(current.File)
-	rig.Must(t, err)
-	if string(after) != string(before) {
-		t.Errorf("got\n%s\nwant\n%s", after, before)
-	}
+	forEachRelease(t, func(t *testing.T, r *release) {
+		released, current := r.bothVersions(t)
+		fillStore(t, released)
+		before, err := os.ReadFile(current.File)
+		rig.Must(t, err)
+		current.Must("create", "extra")
+		current.Must("delete", "extra")
+		after, err := os.ReadFile(current.File)
+		rig.Must(t, err)
+		if string(after) != string(before) {
+			t.Errorf("got\n%s\nwant\n%s", after, before)
+		}
+	})
 }
 
 func TestDowngradeOpensAStoreWithoutNewFields(t *testing.T) {
-	released, current := bothVersions(t)
+	released, current := latest.bothVersions(t)
 	credentials := fillStore(t, current)
-	verifyAll(t, current, credentials)
 	wantFields(t, current.Must("list", "--json"), flatten(t, released.Must("list", "--json")))
+	verifyAll(t, current, credentials)
 	verifyAll(t, released, credentials)
 }
 

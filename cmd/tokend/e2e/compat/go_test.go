@@ -44,7 +44,10 @@ func TestTheManualsGoPrograms(t *testing.T) {
 			t.Fatalf("the programs of %s were not found: %s", r.commit, programs)
 		}
 		for path := range strings.FieldsSeq(programs) {
-			write(readFile(t, r.source, path), r.commit, path)
+			// No user can have copied an example that needs an internal package.
+			if text := readFile(t, r.source, path); !strings.Contains(text, "/internal/") {
+				write(text, r.commit, path)
+			}
 		}
 		write(blocksAsProgram(t, r), r.commit, "blocks", "blocks.go")
 	}

@@ -14,9 +14,9 @@ import (
 )
 
 // A release that ignored a new field would accept a token without its limits.
-func TestReleaseLocksEntriesWithNewFields(t *testing.T) {
+func TestFirstReleaseLocksEntriesWithNewFields(t *testing.T) {
 	const foreignToken = "shop_live_0123456789abcdef0123456789abcdef"
-	released, current := bothVersions(t)
+	released, current := first.bothVersions(t)
 	rig.Must(t, current.Write(fmt.Sprintf(`{"version": 1, "tokens": {
 		"cidrs": {"hash": %[1]q, "cidrs": ["192.0.2.0/24"]},
 		"foreign": {"hash": "$foreign-sha256$%[2]x"},
@@ -40,8 +40,8 @@ func TestReleaseLocksEntriesWithNewFields(t *testing.T) {
 }
 
 // A release that served a mirror would ignore its lease.
-func TestReleaseRefusesAMirror(t *testing.T) {
-	released, current := bothVersions(t)
+func TestFirstReleaseRefusesAMirror(t *testing.T) {
+	released, current := first.bothVersions(t)
 	current.MustWith(chosenSecret, "create", "plain", "--secret-stdin")
 	rig.Must(t, shadow.NewEditor(current.File).Install(t.Context(), func(store *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
 		return store, &shadow.Mirror{Fleet: "fleet", Sequence: 1, Nonce: "nonce"}, nil

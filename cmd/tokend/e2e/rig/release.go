@@ -7,34 +7,26 @@ import (
 	"path/filepath"
 )
 
-// Release is the commit of the latest release.
-const Release = "cb1f48f"
+// The commits that have been released.
+const (
+	FirstRelease = "9c9e521"
+	Release      = "cb1f48f" // the latest
+)
 
-// ExportRelease writes the source of the latest release into a new directory
-// under dir, and returns its path. It needs git and the repository's history.
-func ExportRelease(dir string) (string, error) {
-	source := filepath.Join(dir, "release")
-	if err := os.MkdirAll(source, 0o755); err != nil {
-		return "", err
-	}
-	const script = `cd "$(git rev-parse --show-toplevel)" && git archive -o "$1.tar" "$2" && tar -x -f "$1.tar" -C "$1"`
-	if out, err := exec.Command("sh", "-c", script, "sh", source, Release).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("exporting the release %s: %w\n%s", Release, err, out)
-	}
-	return source, nil
-}
+// BuildRelease is [BuildCommit] for the latest release.
+func BuildRelease(dir string) (string, error) { return BuildCommit(dir, Release) }
 
-// BuildRelease compiles the latest release under dir, and returns the binary's path.
-func BuildRelease(dir string) (string, error) {
-	source, err := ExportRelease(dir)
-	if err != nil {
-		return "", err
-	}
-	binary := filepath.Join(source, "tokend")
-	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", binary, "./cmd/tokend")
-	cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED=0")
+// BuildCommit writes the source of a commit into a new directory under dir,
+// compiles it there, and returns the binary's path. It needs git and the
+// repository's history.
+func BuildCommit(dir, commit string) (string, error) {
+	const script = `mkdir -p "$1" && cd "$(git rev-parse --show-toplevel)" && git archive -o "$1.tar" "$2" &&
+		cd "$1" && tar -x -f "$1.tar" && go build -trimpath -buildvcs=false -o tokend ./cmd/tokend`
+	source := filepath.Join(dir, commit)
+	cmd := exec.Command("sh", "-c", script, "sh", source, commit)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building the release %s: %w\n%s", Release, err, out)
+		return "", fmt.Errorf("building commit %s: %w\n%s", commit, err, out)
 	}
-	return binary, nil
+	return filepath.Join(source, "tokend"), nil
 }
