@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -29,10 +28,19 @@ const (
 
 // The fields that each body may have.
 var (
-	createFields = []string{"id", "scopes", "expires", "comment", "meta", "rate", "cidrs"}
-	updateFields = []string{"scopes", "expires", "comment", "meta", "rate", "cidrs", "disabled"}
+	createFields = append([]string{"id"}, textFields(func(f manage.Field) bool { return f.Name != "disabled" })...)
+	updateFields = textFields(func(manage.Field) bool { return true })
 	rotateFields = []string{"grace"}
 )
+
+func textFields(wanted func(manage.Field) bool) (names []string) {
+	for _, field := range manage.TextFields {
+		if wanted(field) {
+			names = append(names, field.Name)
+		}
+	}
+	return names
+}
 
 // params are what a request's path, query and body say.
 type params struct {
@@ -69,78 +77,43 @@ func (p *params) parseBody(body []byte, allowed []string) error {
 
 func fieldError(name string, err error) error { return fmt.Errorf("the field %q: %w", name, err) }
 
-// setField takes null for the field's zero value.
-func (p *params) setField(name string, value jsontext.Value) (err error) {
-	f := &p.fields
-	switch name {
-	case "id":
-		var id *string
-		id, err = decodeText(value, func(id string) (string, error) { return id, shadow.CheckID(id) })
-		p.id = *id
-	case "scopes":
-		f.Scopes, err = decode[[]string](value, "an array of strings")
-	case "expires":
-		f.Expires, err = decodeText(value, func(text string) (time.Time, error) { return manage.ParseExpiry(text, time.Now()) })
-	case "comment":
-		f.Comment, err = decode[string](value, "a string")
-	case "meta":
-		f.Meta = new([]byte)
-		if value.Kind() != 'n' {
-			*f.Meta = value
-		}
-	case "rate":
-		f.Rate, err = decodeText(value, parseRate)
-	case "cidrs":
-		f.CIDRs, err = decodeCIDRs(value)
-	case "disabled":
-		f.Disabled, err = decode[bool](value, "true or false")
-	case "grace":
-		var grace *time.Duration
-		grace, err = decodeText(value, manage.ParseDuration)
-		p.grace = *grace
+func (p *params) setField(name string, value jsontext.Value) error {
+	kind := manage.Text
+	if i := slices.IndexFunc(manage.TextFields, func(f manage.Field) bool { return f.Name == name }); i >= 0 {
+		kind = manage.TextFields[i].Kind
+	}
+	texts, err := textsOf(value, kind)
+	switch {
+	case err != nil:
+	case name != "id" && name != "grace":
+		err = p.fields.Parse(name, time.Now(), texts...)
+	case texts == nil:
+	case name == "id":
+		p.id, err = texts[0], shadow.CheckID(texts[0])
+	default:
+		p.grace, err = manage.ParseDuration(texts[0])
 	}
 	return err
 }
 
-// decode never returns nil. kind describes a T for the error.
-func decode[T any](value jsontext.Value, kind string) (*T, error) {
-	decoded := new(T)
-	if json.Unmarshal(value, decoded) != nil {
-		return decoded, errors.New("it must be " + kind)
-	}
-	return decoded, nil
-}
-
-// decodeText parses a JSON string. It never returns nil.
-func decodeText[T any](value jsontext.Value, parse func(string) (T, error)) (*T, error) {
-	text, err := decode[string](value, "a string")
-	if err != nil || value.Kind() == 'n' {
-		return new(T), err
-	}
-	parsed, err := parse(*text)
-	return &parsed, err
-}
-
-// parseRate also takes the empty rate of a reply, so that one can be sent back.
-func parseRate(text string) (shadow.Rate, error) {
-	if text == "" || text == "none" {
-		return shadow.Rate{}, nil
-	}
-	return shadow.ParseRate(text)
-}
-
-func decodeCIDRs(value jsontext.Value) (*[]netip.Prefix, error) {
-	texts, err := decode[[]string](value, "an array of strings")
-	if err != nil {
-		return nil, err
-	}
-	ranges := make([]netip.Prefix, len(*texts))
-	for i, text := range *texts {
-		if ranges[i], err = shadow.ParseCIDR(text); err != nil {
-			return nil, err
+// textsOf returns a JSON value in the form that [manage.Fields.Parse] takes. Null has no text.
+func textsOf(value jsontext.Value, kind manage.Kind) (texts []string, err error) {
+	switch {
+	case value.Kind() == 'n':
+	case kind == manage.List:
+		if json.Unmarshal(value, &texts) != nil {
+			err = errors.New("it must be an array of strings")
 		}
+	case kind == manage.Text:
+		if texts = make([]string, 1); json.Unmarshal(value, &texts[0]) != nil {
+			err = errors.New("it must be a string")
+		}
+	case kind == manage.Bool && value.Kind() != 't' && value.Kind() != 'f':
+		err = errors.New("it must be true or false")
+	default:
+		texts = []string{string(value)}
 	}
-	return &ranges, nil
+	return texts, err
 }
 
 // explainJSON rewords err, whose own message can quote the body.

@@ -57,7 +57,7 @@ func edited(status int, result manage.Result, err error, history *api.LastUse) r
 		return failure(err)
 	}
 	body := wire.EditedToken{
-		Token: api.DescribeToken(result.Entry, history, time.Now()), Secret: string(result.Secret), Unconfirmed: unconfirmedHosts(err),
+		Token: DescribeToken(result.Entry, history, time.Now()), Secret: string(result.Secret), Unconfirmed: unconfirmedHosts(err),
 	}
 	switch {
 	case body.Unconfirmed != nil:
@@ -81,7 +81,7 @@ func (s *Server) get(c *call) reply {
 	if err != nil {
 		return failure(err)
 	}
-	return jsonReply(http.StatusOK, api.DescribeToken(e, s.history.get(), time.Now()))
+	return jsonReply(http.StatusOK, DescribeToken(e, s.history.get(), time.Now()))
 }
 
 func (s *Server) list(c *call) reply {
@@ -96,7 +96,7 @@ func (s *Server) list(c *call) reply {
 			page.Next = entries[i-1].ID()
 			break
 		}
-		page.Tokens = append(page.Tokens, api.DescribeToken(e, history, now))
+		page.Tokens = append(page.Tokens, DescribeToken(e, history, now))
 	}
 	return jsonReply(http.StatusOK, page)
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/admin"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -68,9 +68,11 @@ func rotate(c *cli.Context) (err error) {
 	if o.Grace, err = durationOf(c, "grace"); err != nil {
 		return err
 	}
-	if o.Expires, err = expiresOf(c); err != nil {
+	fields, err := fieldsOf(c)
+	if err != nil {
 		return err
 	}
+	o.Expires = fields.Expires
 	if o.Secret, o.Hashing, err = secretToStore(c); err != nil {
 		return err
 	}
@@ -86,7 +88,7 @@ func rotate(c *cli.Context) (err error) {
 
 // A newTokenReport is what create and rotate print.
 type newTokenReport struct {
-	api.Token
+	admin.Token
 	Secret string `json:"token,omitzero"`
 }
 
@@ -99,7 +101,7 @@ func (r newTokenReport) rows() [][]string {
 
 func printNewToken(c *cli.Context, r manage.Result) error {
 	signal.Ignore(syscall.SIGPIPE) // a lost token must not go unmentioned
-	err := printReport(c, newTokenReport{api.DescribeToken(r.Entry, nil, time.Now()), string(r.Secret)})
+	err := printReport(c, newTokenReport{admin.DescribeToken(r.Entry, nil, time.Now()), string(r.Secret)})
 	if err != nil && r.Secret != nil {
 		return hinted{fmt.Errorf("the token is stored but could not be printed: %w", err), "to get another: " + commandFor("rotate", r.Entry.ID())}
 	}

@@ -1,15 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tokend/tokend/api/admin"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -28,36 +29,31 @@ func fieldFlags() []cli.Flag {
 	}
 }
 
-// fieldsOf reads those of fieldFlags and --expires that are given.
+// fieldsOf reads those flags of a token's fields that the verb has and that are given.
 func fieldsOf(c *cli.Context) (f manage.Fields, err error) {
-	f.NoIssue = c.Bool("no-issue")
-	if f.Expires, err = expiresOf(c); err != nil {
-		return f, err
+	now := time.Now()
+	if c.Command.Name == "set" { // a second run must change nothing
+		now = time.Time{}
 	}
-	if f.Scopes, err = listOf(c, "scope", scopeOf); err != nil {
-		return f, refusal{err}
-	}
-	if f.IssueScopes, err = listOf(c, "issue-scope", scopeOf); err != nil {
-		return f, refusal{err}
-	}
-	if f.CIDRs, err = listOf(c, "cidr", shadow.ParseCIDR); err != nil {
-		return f, misused(c.Command, err)
-	}
-	if c.IsSet("rate") {
-		if f.Rate = new(shadow.Rate); !strings.EqualFold(c.String("rate"), "none") {
-			if *f.Rate, err = shadow.ParseRate(c.String("rate")); err != nil {
-				return f, misused(c.Command, fmt.Errorf("--rate %s: %w", quoteArgument(c.String("rate")), err))
+	for _, field := range manage.TextFields {
+		flag := field.Name
+		if field.Kind == manage.List {
+			flag = strings.TrimSuffix(flag, "s")
+		}
+		if c.IsSet(flag) {
+			if err := parseFlag(c, &f, field, flag, now); err != nil {
+				return f, err
 			}
 		}
 	}
-	if c.IsSet("comment") {
-		if f.Comment = new(c.String("comment")); !utf8.ValidString(*f.Comment) {
-			return f, misused(c.Command, errors.New("--comment must be UTF-8"))
+	if c.IsSet("issue-scope") {
+		var issued manage.Fields
+		if err := parseFlag(c, &issued, manage.Field{Name: "scopes", Kind: manage.List}, "issue-scope", now); err != nil {
+			return f, err
 		}
+		f.IssueScopes = issued.Scopes
 	}
-	if c.IsSet("meta") {
-		f.Meta = new([]byte(c.String("meta")))
-	}
+	f.NoIssue = c.Bool("no-issue")
 	if c.IsSet("issue-prefix") {
 		f.IssuePrefix = new(c.String("issue-prefix"))
 	}
@@ -69,49 +65,96 @@ func fieldsOf(c *cli.Context) (f manage.Fields, err error) {
 	return f, nil
 }
 
-// listOf returns nil where the flag is not given. In set, an empty value clears
-// the list. Elsewhere it is refused, as most likely an empty shell variable.
-func listOf[T any](c *cli.Context, flag string, parse func(string) (T, error)) (*[]T, error) {
-	if !c.IsSet(flag) {
-		return nil, nil
-	}
-	var list []T
-	if c.Command.Name == "set" && slices.Equal(c.StringSlice(flag), []string{""}) {
-		return &list, nil
-	}
-	for _, text := range c.StringSlice(flag) {
-		value, err := parse(text)
-		if err != nil {
-			return nil, fmt.Errorf("--%s %s: %w", flag, quoteArgument(text), err)
+// parseFlag sets one field of f. An empty value is most likely an empty shell
+// variable. So only set takes it to clear a list, and no verb to lift a limit.
+func parseFlag(c *cli.Context, f *manage.Fields, field manage.Field, flag string, now time.Time) error {
+	texts := []string{c.String(flag)}
+	if field.Kind == manage.List {
+		if texts = c.StringSlice(flag); c.Command.Name == "set" && slices.Equal(texts, []string{""}) {
+			texts = nil
 		}
-		list = append(list, value)
 	}
-	return &list, nil
+	if flag == "rate" && strings.TrimSpace(texts[0]) == "" {
+		return misused(c.Command, fmt.Errorf("--%s is empty; for no limit, say none", flag))
+	}
+	err := f.Parse(field.Name, now, texts...)
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("--%s %s: %w", flag, quoteArgument(strings.Join(texts, ",")), err)
+	if field.Name == "scopes" || field.Name == "meta" {
+		return refusal{err}
+	}
+	return misused(c.Command, err)
 }
-
-func scopeOf(text string) (string, error) { return text, shadow.CheckScope(text) }
 
 // scopesOf returns the scopes of a verb that changes no token's own.
 func scopesOf(c *cli.Context) ([]string, error) {
-	scopes, err := listOf(c, "scope", scopeOf)
-	if scopes == nil {
-		return nil, err
+	for _, scope := range c.StringSlice("scope") {
+		if err := shadow.CheckScope(scope); err != nil {
+			return nil, fmt.Errorf("--scope %s: %w", quoteArgument(scope), err)
+		}
 	}
-	return *scopes, nil
+	return c.StringSlice("scope"), nil
 }
 
 func expiresFlag() cli.Flag {
 	return &cli.StringFlag{Name: "expires", Usage: "`WHEN` the token ends: 90d, 12h, a date, an RFC 3339 time or never"}
 }
 
-// expiresOf returns nil where the flag is not given, and the zero time for never.
-func expiresOf(c *cli.Context) (*time.Time, error) {
-	if !c.IsSet("expires") {
-		return nil, nil
+// A tokenReport is what show prints.
+type tokenReport admin.Token
+
+func (r tokenReport) rows() [][]string {
+	rows := [][]string{{"id", r.ID}, {"state", r.State}}
+	add := func(name, value string) {
+		if value != "" {
+			rows = append(rows, []string{name, value})
+		}
 	}
-	expires, err := manage.ParseExpiry(c.String("expires"), time.Now())
-	if err != nil {
-		return nil, misused(c.Command, fmt.Errorf("--expires %s: %w", quoteArgument(c.String("expires")), err))
+	add("fault", r.Fault)
+	add("scopes", cmp.Or(strings.Join(r.Scopes, " "), "-"))
+	add("scheme", r.Scheme)
+	add("key", r.Key)
+	add("comment", r.Comment)
+	add("created", timeOr(r.Created, ""))
+	add("expires", timeOr(r.Expires, "never"))
+	add("rate", r.Rate)
+	add("cidrs", strings.Join(r.CIDRs, " "))
+	if i := r.Issues; i != nil {
+		add("issues", fmt.Sprintf("prefix %s, max %d, scopes: %s", shadow.Quote(i.Prefix), i.Max, cmp.Or(strings.Join(i.Scopes, " "), "-")))
 	}
-	return &expires, nil
+	add("uses", r.usesOr(""))
+	add("last used", r.lastUse(r.LastUsed))
+	if r.TrackedSince != nil {
+		add("tracked", "from "+timeOr(r.TrackedSince, "")+" to "+timeOr(r.TrackedUntil, "unknown"))
+	}
+	for _, p := range r.Previous {
+		add("previous", fmt.Sprintf("%s, valid until %s, last used: %s",
+			strings.TrimSpace(p.Scheme+" "+p.Key), timeOr(p.Until, "unknown"), r.lastUse(p.LastUsed)))
+	}
+	add("meta", string(r.Meta))
+	return rows
+}
+
+func (r tokenReport) usesOr(unknown string) string {
+	if r.Uses == nil {
+		return unknown
+	}
+	return fmt.Sprint(*r.Uses)
+}
+
+// lastUse never says "never": a token may have been used before tracking began.
+func (r tokenReport) lastUse(last *time.Time) string {
+	if r.TrackedSince == nil {
+		return timeOr(last, "unknown")
+	}
+	return timeOr(last, "not seen")
+}
+
+func timeOr(t *time.Time, absent string) string {
+	if t == nil {
+		return absent
+	}
+	return formatTime(*t)
 }

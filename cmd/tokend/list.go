@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/admin"
 )
 
 func listVerb() *cli.Command {
@@ -53,7 +54,7 @@ func list(c *cli.Context) error {
 		if !strings.HasPrefix(e.ID(), c.String("prefix")) {
 			break
 		}
-		t := tokenReport(api.DescribeToken(e, history, now))
+		t := tokenReport(admin.DescribeToken(e, history, now))
 		if c.IsSet("expiring") && (t.State != "active" || !e.Expired(now.Add(expiring))) {
 			continue
 		}

@@ -71,10 +71,7 @@ func setOptionsOf(c *cli.Context) (o manage.SetOptions, err error) {
 	if o.Grace, err = durationOf(c, "grace"); err != nil {
 		return o, err
 	}
-	_, notDuration := manage.ParseDuration(c.String("expires"))
 	switch {
-	case notDuration == nil:
-		return o, misused(c.Command, errors.New("--expires takes no duration here, since it would move on each run; give a date, a time or never"))
 	case o.Grace > 0 && o.EndGrace:
 		return o, misused(c.Command, errors.New("--grace contradicts --end-grace"))
 	case !c.Bool("secret-stdin") && (o.Grace > 0 || o.Hashing != manage.Hashing{}):

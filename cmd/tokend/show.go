@@ -1,15 +1,14 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/admin"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -55,7 +54,7 @@ func show(c *cli.Context) error {
 	}
 	readOne := func(stateDir string) (*api.LastUse, error) { return api.ReadLastUseOf(stateDir, e.ID()) }
 	history, _ := readHistory(c, readOne) // the report says "unknown"
-	return printReport(c, tokenReport(api.DescribeToken(e, history, time.Now())))
+	return printReport(c, tokenReport(admin.DescribeToken(e, history, time.Now())))
 }
 
 func stateDirFlag() cli.Flag {
@@ -78,60 +77,4 @@ func readHistory(c *cli.Context, read func(stateDir string) (*api.LastUse, error
 		return new(api.LastUse), err
 	}
 	return history, nil
-}
-
-type tokenReport api.Token
-
-func (r tokenReport) rows() [][]string {
-	rows := [][]string{{"id", r.ID}, {"state", r.State}}
-	add := func(name, value string) {
-		if value != "" {
-			rows = append(rows, []string{name, value})
-		}
-	}
-	add("fault", r.Fault)
-	add("scopes", cmp.Or(strings.Join(r.Scopes, " "), "-"))
-	add("scheme", r.Scheme)
-	add("key", r.Key)
-	add("comment", r.Comment)
-	add("created", timeOr(r.Created, ""))
-	add("expires", timeOr(r.Expires, "never"))
-	add("rate", r.Rate)
-	add("cidrs", strings.Join(r.CIDRs, " "))
-	if i := r.Issues; i != nil {
-		add("issues", fmt.Sprintf("prefix %s, max %d, scopes: %s", shadow.Quote(i.Prefix), i.Max, cmp.Or(strings.Join(i.Scopes, " "), "-")))
-	}
-	add("uses", r.usesOr(""))
-	add("last used", r.lastUse(r.LastUsed))
-	if r.TrackedSince != nil {
-		add("tracked", "from "+timeOr(r.TrackedSince, "")+" to "+timeOr(r.TrackedUntil, "unknown"))
-	}
-	for _, p := range r.Previous {
-		add("previous", fmt.Sprintf("%s, valid until %s, last used: %s",
-			strings.TrimSpace(p.Scheme+" "+p.Key), timeOr(p.Until, "unknown"), r.lastUse(p.LastUsed)))
-	}
-	add("meta", string(r.Meta))
-	return rows
-}
-
-func (r tokenReport) usesOr(unknown string) string {
-	if r.Uses == nil {
-		return unknown
-	}
-	return fmt.Sprint(*r.Uses)
-}
-
-// lastUse never says "never": a token may have been used before tracking began.
-func (r tokenReport) lastUse(last *time.Time) string {
-	if r.TrackedSince == nil {
-		return timeOr(last, "unknown")
-	}
-	return timeOr(last, "not seen")
-}
-
-func timeOr(t *time.Time, absent string) string {
-	if t == nil {
-		return absent
-	}
-	return formatTime(*t)
 }

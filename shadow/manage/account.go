@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
@@ -12,20 +11,24 @@ import (
 
 // An Account is an id of another system, and its secret: either Hash or Plaintext.
 type Account struct {
-	ID        string
+	// Token has the id and the fields. Its secrets and Issues are not used.
+	shadow.Token
 	Line      int // in the file that it comes from, for messages; zero if there is none
 	Hash      shadow.Hash
 	Plaintext string
 	// Foreign says that Plaintext is sent without an id. It is then stored as a
 	// foreign token or, if it is a generated token, with sha256.
 	Foreign bool
+}
 
-	Scopes   []string
-	Comment  string
-	Expires  time.Time // zero for never
-	Disabled bool
-	Rate     shadow.Rate
-	CIDRs    []netip.Prefix
+// Parse sets a field as [Fields.Parse] does. It takes no duration, which would move on each import.
+func (a *Account) Parse(name string, texts ...string) error {
+	var f Fields
+	err := f.Parse(name, time.Time{}, texts...)
+	if err == nil {
+		f.assign(&a.Token)
+	}
+	return err
 }
 
 // A Remark says why an account is not taken as it stands.
@@ -75,8 +78,7 @@ func (a *Account) secret(cost shadow.Cost) (*newSecret, error) {
 		s.hashing.Scheme = Foreign
 		err = s.hash()
 	}
-	fields := Fields{Scopes: &a.Scopes, Comment: &a.Comment, Expires: &a.Expires, Rate: &a.Rate, CIDRs: &a.CIDRs}
-	if err = cmp.Or(err, checkNewID(a.ID, s), fields.check(s)); err != nil {
+	if err = cmp.Or(err, checkNewID(a.ID, s), checkValues(a.Token, s)); err != nil {
 		return nil, a.refuse(err)
 	}
 	if s.hashing.Scheme == Foreign {

@@ -1,10 +1,13 @@
 package manage
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -33,6 +36,107 @@ type Fields struct {
 	NoIssue bool
 }
 
+// A Field is one of the [Fields] that can be written as text.
+type Field struct {
+	Name string // in the store, in the management API and in a CSV header
+	Kind Kind
+}
+
+// A Kind is the JSON type of a field.
+type Kind int
+
+// The kinds of field.
+const (
+	Text Kind = iota
+	List      // of texts
+	Bool
+	Object
+)
+
+// TextFields are the fields that [Fields.Parse] reads.
+var TextFields = []Field{
+	{"scopes", List},
+	{"expires", Text},
+	{"disabled", Bool},
+	{"comment", Text},
+	{"meta", Object},
+	{"rate", Text},
+	{"cidrs", List},
+}
+
+// Parse sets the field with that name. The command line, the management API and
+// CSV all use it, so a value is written alike in each.
+//
+// A list takes its items, and any other field one text. No text clears the field.
+// A duration counts from now, and is refused if now is zero. An error is an
+// [*InvalidError].
+func (f *Fields) Parse(name string, now time.Time, texts ...string) (err error) {
+	switch name {
+	case "scopes":
+		f.Scopes, err = parseList(texts, func(text string) (string, error) { return text, shadow.CheckScope(text) })
+	case "expires":
+		f.Expires, err = parseOne(texts, func(text string) (time.Time, error) { return parseExpiry(text, now) })
+	case "disabled":
+		f.Disabled, err = parseOne(texts, parseBool)
+	case "comment":
+		f.Comment, err = parseOne(texts, func(text string) (string, error) { return text, checkComment(text) })
+	case "meta":
+		f.Meta, err = parseOne(texts, func(text string) ([]byte, error) { return []byte(text), checkMeta([]byte(text)) })
+	case "rate":
+		f.Rate, err = parseOne(texts, limitParser(shadow.ParseRate))
+	case "cidrs":
+		f.CIDRs, err = parseList(texts, shadow.ParseCIDR)
+	default:
+		err = errors.New("no such field")
+	}
+	return invalid(name, err)
+}
+
+func parseList[T any](texts []string, parse func(string) (T, error)) (*[]T, error) {
+	var list []T
+	for _, text := range texts {
+		item, err := parse(text)
+		if err != nil {
+			return nil, err
+		}
+		list = append(list, item)
+	}
+	return &list, nil
+}
+
+func parseOne[T any](texts []string, parse func(string) (T, error)) (*T, error) {
+	switch len(texts) {
+	case 0:
+		return new(T), nil
+	case 1:
+		value, err := parse(texts[0])
+		return &value, err
+	}
+	return nil, errors.New("it takes one value")
+}
+
+// limitParser makes parse ignore case and spaces. The result
+// takes "none" and the empty text for no limit.
+func limitParser[T any](parse func(string) (T, error)) func(string) (T, error) {
+	return func(text string) (none T, err error) {
+		text = strings.ToLower(strings.Join(strings.Fields(text), ""))
+		if text == "" || text == "none" {
+			return none, nil
+		}
+		return parse(text)
+	}
+}
+
+func parseBool(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "t", "yes", "y", "on", "1", "1.0":
+		return true, nil
+	case "false", "f", "no", "n", "off", "0", "0.0":
+		return false, nil
+	}
+	return false, errors.New("not true or false (or t and f, yes and no, 1 and 0)")
+}
+
 func (f Fields) setsIssuer() bool {
 	return f.IssuePrefix != nil || f.IssueScopes != nil || f.IssueMax != nil
 }
@@ -44,29 +148,46 @@ func (f Fields) check(secret *newSecret) error {
 		given.Issues = new(shadow.Issuer)
 	}
 	f.assign(&given)
-	switch {
-	case !utf8.ValidString(given.Comment):
-		return invalid("comment", errors.New("a comment must be UTF-8"))
-	case given.Meta != nil && !isObject(given.Meta):
-		return invalid("meta", errors.New("meta must be a JSON object, with each name once"))
-	case given.Expires.Year() < 0 || given.Expires.Year() > 9999:
-		return invalid("expires", errors.New("an expiry must be within the years 0 to 9999"))
-	}
-	return cmp.Or(checkScopes("scopes", given.Scopes), checkLimits(given), f.checkIssuer(), checkNoSecret(publicTexts(given), secret))
+	return cmp.Or(f.checkIssuer(), checkValues(given, secret))
 }
 
-// checkLimits refuses a rate or a range that the store could not read back.
-func checkLimits(t shadow.Token) error {
+// checkValues holds a Go program's values to the rules that [Fields.Parse] has for text.
+func checkValues(t shadow.Token, secret *newSecret) error {
+	faults := []error{
+		checkScopes("scopes", t.Scopes), invalid("comment", checkComment(t.Comment)), invalid("meta", checkMeta(t.Meta)),
+	}
+	if !t.Expires.IsZero() {
+		faults = append(faults, invalid("expires", CheckTime(t.Expires)))
+	}
+	var f Fields
 	for _, cidr := range t.CIDRs {
-		if _, err := shadow.ParseCIDR(cidr.String()); err != nil {
-			return invalid("cidrs", err)
+		faults = append(faults, f.Parse("cidrs", time.Time{}, cidr.String()))
+	}
+	faults = append(faults, f.Parse("rate", time.Time{}, t.Rate.String()))
+	return cmp.Or(cmp.Or(faults...), checkNoSecret(publicTexts(t), secret))
+}
+
+func checkComment(comment string) error {
+	if !utf8.ValidString(comment) {
+		return errors.New("a comment must be UTF-8")
+	}
+	return nil
+}
+
+// maxMetaDepth keeps the store readable by other programs: jq 1.6 stops at 256 levels.
+const maxMetaDepth = 32
+
+// checkMeta takes an empty meta for none.
+func checkMeta(meta jsontext.Value) error {
+	if len(meta) > 0 && (meta.Kind() != '{' || !meta.IsValid()) {
+		return errors.New("meta must be a JSON object, with each name once")
+	}
+	for decoder := jsontext.NewDecoder(bytes.NewReader(meta)); decoder.StackDepth() <= maxMetaDepth; {
+		if _, err := decoder.ReadToken(); err != nil { // it is valid, so this is its end
+			return nil
 		}
 	}
-	if t.Rate.IsZero() {
-		return nil
-	}
-	_, err := shadow.ParseRate(t.Rate.String())
-	return invalid("rate", err)
+	return fmt.Errorf("meta cannot be nested more than %d deep", maxMetaDepth)
 }
 
 func (f Fields) checkIssuer() error {
@@ -81,12 +202,6 @@ func (f Fields) checkIssuer() error {
 		return checkScopes("issues", *f.IssueScopes)
 	}
 	return nil
-}
-
-// isObject also checks meta as deep as it will stand in the store, since the
-// parser's limit on nesting would otherwise make the whole file bad.
-func isObject(meta jsontext.Value) bool {
-	return meta.Kind() == '{' && meta.IsValid() && jsontext.Value("[[["+string(meta)+"]]]").IsValid()
 }
 
 func checkScopes(field string, scopes []string) error {

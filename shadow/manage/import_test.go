@@ -16,7 +16,7 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-func plain(id, secret string) Account { return Account{ID: id, Plaintext: secret} }
+func plain(id, secret string) Account { return Account{Token: shadow.Token{ID: id}, Plaintext: secret} }
 
 func (s store) merge(o ImportOptions, accounts ...Account) (ImportResult, error) {
 	o.Cost = cheap
@@ -37,7 +37,7 @@ func TestImportingAgainChangesNothing(t *testing.T) {
 	s := newStore(t)
 	generated := shadow.GenerateToken()
 	accounts := []Account{
-		{ID: "a", Hash: credential(t, "one").Hash, Comment: "note", Expires: later, Disabled: true},
+		{Token: shadow.Token{ID: "a", Comment: "note", Expires: later, Disabled: true}, Hash: credential(t, "one").Hash},
 		plain("b", "two"), plain("c", string(generated)),
 	}
 	s.expect("+[a b c] =[] ~[]", ImportOptions{Scopes: []string{"read"}}, accounts...)
@@ -213,8 +213,8 @@ func TestUnreachableStoreFailsBeforeHashing(t *testing.T) {
 
 func TestDryRunFailsWhereTheImportDoes(t *testing.T) {
 	token := string(shadow.GenerateToken())
-	foreign := Account{ID: "a", Plaintext: apiKey, Foreign: true}
-	byDigest := Account{ID: "b", Line: 2, Hash: must(shadow.NewForeignCredential([]byte(apiKey))).Hash}
+	foreign := Account{Token: shadow.Token{ID: "a"}, Plaintext: apiKey, Foreign: true}
+	byDigest := Account{Token: shadow.Token{ID: "b"}, Line: 2, Hash: must(shadow.NewForeignCredential([]byte(apiKey))).Hash}
 	for name, c := range map[string]struct {
 		accounts []Account
 		want     string
@@ -223,12 +223,12 @@ func TestDryRunFailsWhereTheImportDoes(t *testing.T) {
 		"one foreign token twice":   {[]Account{foreign, byDigest}, `line 2: "b" has the same token as "a"`},
 		"a token of the store":      {[]Account{plain("a", storedToken)}, "shares a KEY"},
 		"one id twice":              {[]Account{plain("a", "x"), plain("a", "y")}, "given twice"},
-		"a token as the id":         {[]Account{{ID: token, Line: 7, Plaintext: "x"}}, "line 7: a token does not belong in the id"},
-		"its own key as the id":     {[]Account{{ID: apiKey, Plaintext: apiKey, Foreign: true}}, "a token does not belong in the id"},
-		"a digest's key as the id":  {[]Account{{ID: apiKey, Hash: byDigest.Hash}}, "a token does not belong in the id"},
-		"a token as a scope":        {[]Account{{ID: "a", Plaintext: "x", Scopes: []string{token}}}, "does not belong"},
-		"a token in the comment":    {[]Account{{ID: "a", Plaintext: "x", Comment: "was " + token}}, "does not belong"},
-		"no secret":                 {[]Account{{ID: "a"}}, "either a hash or"},
+		"a token as the id":         {[]Account{{Token: shadow.Token{ID: token}, Line: 7, Plaintext: "x"}}, "line 7: a token does not belong in the id"},
+		"its own key as the id":     {[]Account{{Token: shadow.Token{ID: apiKey}, Plaintext: apiKey, Foreign: true}}, "a token does not belong in the id"},
+		"a digest's key as the id":  {[]Account{{Token: shadow.Token{ID: apiKey}, Hash: byDigest.Hash}}, "a token does not belong in the id"},
+		"a token as a scope":        {[]Account{{Token: shadow.Token{ID: "a", Scopes: []string{token}}, Plaintext: "x"}}, "does not belong"},
+		"a token in the comment":    {[]Account{{Token: shadow.Token{ID: "a", Comment: "was " + token}, Plaintext: "x"}}, "does not belong"},
+		"no secret":                 {[]Account{{Token: shadow.Token{ID: "a"}}}, "either a hash or"},
 	} {
 		s := newStore(t)
 		s.put(shadow.Token{ID: "stored", Current: credential(t, storedToken)})
@@ -248,9 +248,9 @@ func TestImportOfTokensThatNeedNoID(t *testing.T) {
 	const short = "only-twenty-four-bytes-x"
 	rate, office := must(shadow.ParseRate("5/m")), []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}
 	accounts := []Account{
-		{ID: "a", Plaintext: apiKey, Foreign: true, Scopes: []string{"own"}, Rate: rate, CIDRs: office},
-		{ID: "b", Plaintext: storedToken, Foreign: true},
-		{ID: "c", Plaintext: short, Foreign: true},
+		{Token: shadow.Token{ID: "a", Scopes: []string{"own"}, Rate: rate, CIDRs: office}, Plaintext: apiKey, Foreign: true},
+		{Token: shadow.Token{ID: "b"}, Plaintext: storedToken, Foreign: true},
+		{Token: shadow.Token{ID: "c"}, Plaintext: short, Foreign: true},
 	}
 	r := s.expect("+[a b c] =[] ~[]", ImportOptions{Scopes: []string{"all"}}, accounts...)
 	if len(r.Warnings) != 1 || r.Warnings[0].ID != "c" {

@@ -5,14 +5,11 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/tokend/tokend/shadow"
 )
 
 // This file parses the cells of a CSV table. Any cell may hold a key, even in the
@@ -80,44 +77,4 @@ func splitList(cell string) (items []string) {
 		}
 	}
 	return items
-}
-
-// parseScopes returns the scopes sorted, each once.
-func parseScopes(cell string) ([]string, error) {
-	scopes := slices.Compact(slices.Sorted(slices.Values(splitList(cell))))
-	for _, scope := range scopes {
-		if err := shadow.CheckScope(scope); err != nil {
-			return nil, err
-		}
-	}
-	return scopes, nil
-}
-
-func parseCIDRs(cell string) (ranges []netip.Prefix, err error) {
-	for _, item := range splitList(cell) {
-		prefix, err := shadow.ParseCIDR(item)
-		if err != nil {
-			return nil, err
-		}
-		ranges = append(ranges, prefix)
-	}
-	return ranges, nil
-}
-
-func parseRate(cell string) (shadow.Rate, error) {
-	text := strings.ToLower(strings.ReplaceAll(cell, " ", ""))
-	if text == "" || text == "none" {
-		return shadow.Rate{}, nil
-	}
-	return shadow.ParseRate(text)
-}
-
-func parseBool(cell string) (bool, error) {
-	switch strings.ToLower(cell) {
-	case "true", "t", "yes", "y", "on", "1", "1.0":
-		return true, nil
-	case "false", "f", "no", "n", "off", "0", "0.0", "":
-		return false, nil
-	}
-	return false, errors.New("not true or false (or t and f, yes and no, 1 and 0)")
 }

@@ -19,7 +19,13 @@ const (
 	minForeignLen = 20
 )
 
-var csvColumns = []string{"id", "sha256", "token", "hash", "scopes", "expires", "disabled", "comment", "rate", "cidrs"}
+func csvColumns() []string {
+	columns := []string{"id", "sha256", "token", "hash"}
+	for _, field := range manage.TextFields {
+		columns = append(columns, field.Name)
+	}
+	return columns
+}
 
 // CSV reads a table of API keys whose header names its columns, as a database
 // or a spreadsheet exports it.
@@ -29,7 +35,7 @@ func CSV(data []byte) (*Source, error) {
 		records []record
 		index   = make(map[string]int)
 	)
-	err := eachRow(data, csvColumns, func(line int, cells row) error {
+	err := eachRow(data, csvColumns(), func(line int, cells row) error {
 		if len(records)+len(source.Repeated) == maxAccounts {
 			return errTooMany
 		}
@@ -87,23 +93,20 @@ func parseRow(cells row) (record, error) {
 	if err := r.checkID(); err != nil {
 		return r, err
 	}
-	if r.Scopes, err = parseScopes(cells["scopes"]); err != nil {
-		return r, fmt.Errorf("scopes: %w", err)
+	for _, field := range manage.TextFields {
+		cell, filled := cells[field.Name]
+		if !filled {
+			continue
+		}
+		texts := []string{cell}
+		if field.Kind == manage.List {
+			texts = splitList(cell)
+		}
+		if err := r.Parse(field.Name, texts...); err != nil {
+			return r, fmt.Errorf("%s: %w", field.Name, err)
+		}
 	}
-	if r.Expires, err = parseExpiry(cells["expires"]); err != nil {
-		return r, fmt.Errorf("expires: %w", err)
-	}
-	if r.Disabled, err = parseBool(cells["disabled"]); err != nil {
-		return r, fmt.Errorf("disabled: %w", err)
-	}
-	if r.Rate, err = parseRate(cells["rate"]); err != nil {
-		return r, fmt.Errorf("rate: %w", err)
-	}
-	if r.CIDRs, err = parseCIDRs(cells["cidrs"]); err != nil {
-		return r, fmt.Errorf("cidrs: %w", err)
-	}
-	err = setComment(&r.Comment, cells["comment"])
-	return r, err
+	return r, nil
 }
 
 // parseSecret reads whichever of the columns sha256, token and hash is filled.

@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/text/encoding/unicode"
 
@@ -96,25 +95,6 @@ func TestCSVDigestForms(t *testing.T) {
 	}
 }
 
-func TestCSVExpiryForms(t *testing.T) {
-	for want, cells := range map[string][]string{
-		"0001-01-01T00:00:00Z": {"", "never", "infinity"},
-		"2030-05-05T00:00:00Z": {"5/5/2030", "5 May 2030"},
-		"2030-01-31T00:00:00Z": {"2030-01-31", "2030/1/31", "31.01.2030", "31/1/2030", "1/31/2030", "31-Jan-2030", "January 31, 2030"},
-		"2030-01-31T14:30:00Z": {
-			"2030-01-31T14:30:00Z", "2030-01-31t14:30:00.000z", "2030-01-31 14:30", "2030-01-31 14:30:00+00", "2030-01-31 20:00:00+05:30",
-			"2030-01-31 09:30:00 -0500", "2030-01-31 14:30:00 UTC", "2030-01-31 14:30:00 +0000 UTC", "1/31/2030 2:30 PM",
-			"Jan 31, 2030, 2:30:00\u202fpm", "1896100200", "1896100200000", "1896100200.000000",
-		},
-	} {
-		for _, cell := range cells {
-			if got, err := parseExpiry(cell); err != nil || got.Format(time.RFC3339Nano) != want {
-				t.Errorf("%q: got %v, %v; want %s", cell, got, err, want)
-			}
-		}
-	}
-}
-
 func TestCSVMeaningOfRows(t *testing.T) {
 	token := string(shadow.GenerateToken())
 	for text, want := range map[string]string{
@@ -186,7 +166,7 @@ func TestCSVErrorsNameTheCauseAndShowNoKey(t *testing.T) {
 		with("expires", "2030-01-31 12:00:00 CST"): "line 2: expires: not a date",
 		with("expires", key):                       "line 2: expires: not a date",
 		with("expires", "47514"):                   "line 2: expires: this number is no Unix time",
-		with("expires", "0"):                       "line 2: expires: this number is no Unix time",
+		with("expires", "0"):                       "line 2: expires: zero could mean now or never",
 		with("expires", "0001-01-01 00:00:00"):     "line 2: expires: a time outside the years",
 		with("disabled", key):                      "line 2: disabled: not true or false",
 		with("disabled", "2024-01-31"):             "line 2: disabled: not true or false",
@@ -194,7 +174,7 @@ func TestCSVErrorsNameTheCauseAndShowNoKey(t *testing.T) {
 		with("rate", key):                          "line 2: rate: a rate is",
 		with("cidrs", "192.0.2.1 "+key):            "line 2: cidrs: not an address",
 		with("cidrs", "192.0.2.5/24"):              "line 2: cidrs: the range has host bits",
-		with("comment", "hunter2\xfc"):             "line 2: the comment is not UTF-8",
+		with("comment", "hunter2\xfc"):             "line 2: comment: a comment must be UTF-8",
 	} {
 		if _, err := CSV([]byte(text)); err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v, want %q and no key", text, err, want)

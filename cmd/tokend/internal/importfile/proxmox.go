@@ -31,7 +31,7 @@ func Proxmox(data []byte, cfg UserCfg) (*Source, error) {
 		if err := shadow.CheckID(e.ID()); err != nil {
 			return nil, fmt.Errorf("%s: %w", shadow.Quote(e.ID()), err)
 		}
-		r := record{manage.Account{ID: e.ID()}, e.Fault(now)}
+		r := record{manage.Account{Token: shadow.Token{ID: e.ID()}}, e.Fault(now)}
 		if credential, ok := e.Credential("", now); ok {
 			r = hashed(e.ID(), credential.Hash.Text())
 			if missing := cfg.apply(&r.Account); missing != "" {

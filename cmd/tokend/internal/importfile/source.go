@@ -41,11 +41,11 @@ func hashed(id, text string) record {
 	case hash.Foreign():
 		err = errors.New("a foreign token's digest can be imported only from CSV")
 	}
-	return record{manage.Account{ID: id, Hash: hash}, err}
+	return record{manage.Account{Token: shadow.Token{ID: id}, Hash: hash}, err}
 }
 
 func plaintext(id, secret string) record {
-	return record{manage.Account{ID: id, Plaintext: secret}, shadow.CheckSecret([]byte(secret))}
+	return record{manage.Account{Token: shadow.Token{ID: id}, Plaintext: secret}, shadow.CheckSecret([]byte(secret))}
 }
 
 // checkID returns an error for a name that suggests a damaged file. A name that

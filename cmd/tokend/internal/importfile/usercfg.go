@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 // idForms are Proxmox's own. They are enforced because a section under a mistyped
@@ -101,11 +102,11 @@ func (s *section) set(name, value string) error {
 		}
 	case "expire":
 		seconds, err := strconv.ParseInt(value, 10, 64)
-		if err != nil || seconds < 0 || seconds > lastExpiry {
-			return errors.New("expire must be a time in seconds since 1970, or 0 for never")
-		}
-		if seconds > 0 {
+		if seconds != 0 {
 			s.expires = time.Unix(seconds, 0).UTC()
+		}
+		if err != nil || seconds != 0 && manage.CheckTime(s.expires) != nil {
+			return errors.New("expire must be a time in seconds since 1970, or 0 for never")
 		}
 	case "comment":
 		return setComment(&s.comment, value)

@@ -1,8 +1,9 @@
-package api
+package admin
 
 import (
 	"time"
 
+	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/internal/lastuse"
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
@@ -14,7 +15,7 @@ type Token = wire.Token
 // DescribeToken describes e at now. history may be nil. The description holds no
 // hash, and no token that someone has put into the entry's text by mistake:
 // such a text is cut short, and such a meta is left out.
-func DescribeToken(e *shadow.Entry, history *LastUse, now time.Time) Token {
+func DescribeToken(e *shadow.Entry, history *api.LastUse, now time.Time) Token {
 	t := e.Token()
 	d := Token{
 		ID: redact(t.ID), State: "active", Disabled: t.Disabled, Scopes: redactEach(t.Scopes),
