@@ -30,7 +30,7 @@ silent() {
 
 # eventually COMMAND... retries for five minutes. No check depends on the machine
 # being fast: emulation on a busy host can be a hundred times slower.
-rig.Eventually() {
+eventually() {
 	local deadline=$((SECONDS + 300))
 	until "$@"; do
 		[ "$SECONDS" -lt "$deadline" ] || return 1
