@@ -13,7 +13,7 @@ import (
 // path. The working directory must be inside the module.
 func Build(dir string) (string, error) {
 	binary := filepath.Join(dir, "tokend")
-	cmd := exec.Command("go", "build", "-o", binary, "github.com/tokend/tokend/cmd/tokend")
+	cmd := exec.Command("go", "build", "-trimpath", "-o", binary, "github.com/tokend/tokend/cmd/tokend")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building tokend: %w\n%s", err, out)
