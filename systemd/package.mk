@@ -69,7 +69,15 @@ build/boot/etcd: $(wildcard cmd/tokend/e2e/etcd/*)
 	mkdir -p build/boot
 	etcd=$$(CGO_ENABLED=0 $(GO) tool -C cmd/tokend/e2e/etcd -n etcd) && cp "$$etcd" $@
 
-test-systemd: package-amd64 build/boot/root.img build/boot/etcd
+# The latest release's package, for the boot test to upgrade. It needs the repository's history.
+build/boot/release.deb: cmd/tokend/e2e/rig/release.go
+	rm -rf build/boot/.release && mkdir -p build/boot/.release
+	git archive $$(sed -n 's/^\tRelease *= "\(.*\)".*/\1/p' $<) | tar -x -C build/boot/.release
+	$(MAKE) -C build/boot/.release package-amd64 VERSION=release DEB_VERSION=0.0.0
+	mv build/boot/.release/build/tokend_*_amd64.deb $@
+	rm -rf build/boot/.release
+
+test-systemd: package-amd64 build/boot/root.img build/boot/etcd build/boot/release.deb
 	systemd/boot/run.sh build/boot
 
 test-metrics: build/tokend

@@ -14,7 +14,7 @@ cp --sparse=always "$dir/root.img" "$disk"
 mapfile -t sources < <(find api cmd -name openapi.yaml -o -name '*.mk')
 # The guest has no Go, so its "make install" gets the package's binary as build/tokend.
 tar -cf "$dir/payload.tar" --owner=0 --group=0 --transform='s|^build/deb/amd64/|build/|' \
-	Makefile systemd docs "${sources[@]}" "$dir/etcd" build/deb/amd64/{tokend,notices} build/tokend_*_amd64.deb
+	Makefile systemd docs "${sources[@]}" "$dir"/{etcd,release.deb} build/deb/amd64/{tokend,notices} build/tokend_*_amd64.deb
 
 # A busy host stalls the guest, which must not take that for broken hardware.
 slow_host='no_timer_check nosoftlockup nvme_core.io_timeout=600 nvme_core.admin_timeout=600'

@@ -147,3 +147,23 @@ check_make_uninstall_leaves_only_the_store() {
 	service_is MainPID 0
 	silent find /usr/local /etc/systemd /run/tokend -path '*tokend*' ! -type d
 }
+
+check_an_upgrade_from_the_latest_release_keeps_tokens_and_counts() {
+	local before
+	rm -rf /etc/tokend /var/lib/tokend
+	dpkg -i /srv/test/build/boot/release.deb
+	is "$(tokend --version)" 'tokend release'
+	tokend create veteran --scope deploy >token
+	for _ in 1 2 3; do
+		is "$(auth "$(<token)")" 200
+	done
+	before=$(fingerprint)
+	dpkg -i "$deb"
+	is "$(fingerprint)" "$before"
+	eventually status_is '.version != "release"'
+	is "$(tokend show veteran --json | jq .uses)" 3
+	is "$(auth "$(<token)")" 200
+	tokend delete veteran
+	is "$(auth "$(<token)")" 401
+	is "$(tokend history veteran --json | jq -r '.[0].verb')" delete
+}
