@@ -1,7 +1,9 @@
 package main
 
 import (
+	"debug/buildinfo"
 	"os/exec"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -60,5 +62,31 @@ func TestEveryFlagOfServeHasAVariable(t *testing.T) {
 		if got := flag.(cli.DocGenerationFlag).GetEnvVars(); !slices.Equal(got, []string{want}) {
 			t.Errorf("--%s has the variables %q, want %s", flag.Names()[0], got, want)
 		}
+	}
+}
+
+func TestOnlyAListMayBeRepeated(t *testing.T) {
+	app := newApp()
+	for _, verb := range app.Commands {
+		for _, f := range verb.Flags {
+			flag := "--" + f.Names()[0]
+			_, err := reorderArgs(app, []string{flag + "=1", verb.Name, flag + "=0"})
+			if _, isList := f.(*cli.StringSliceFlag); isList && err != nil || !isList && exitCode(err) != exitUsage {
+				t.Errorf("%s with %s twice: %v", verb.Name, flag, err)
+			}
+		}
+	}
+}
+
+func TestVersionComesFromTheBuildInfo(t *testing.T) {
+	for recorded, want := range map[string]string{"v1.2.3": "v1.2.3", "(devel)": "devel", "": "devel"} {
+		if got := moduleVersion(&debug.BuildInfo{Main: debug.Module{Version: recorded}}, true); got != want {
+			t.Errorf("%q: got %q, want %q", recorded, got, want)
+		}
+	}
+	info, err := buildinfo.ReadFile(binary) // built without make's linker flag
+	want := "tokend version " + moduleVersion(info, err == nil) + "\n"
+	if got := succeed(t, exec.Command(binary, "--version")); got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -39,17 +39,39 @@ func reorderArgs(app *cli.App, args []string) ([]string, error) {
 	if verb == nil {
 		return nil, unknownVerb(app, words[0])
 	}
-	for _, flag := range flags {
-		name, value, hasValue := strings.Cut(flag[2:], "=")
-		if findFlag(verb, name) == nil {
-			return nil, misused(verb, fmt.Errorf("%s has no flag %s", verb.Name, quoteArgument("--"+name)))
-		}
-		// The library would quote the value, and that of --secret-stdin=… is a secret.
-		if _, err := strconv.ParseBool(value); hasValue && err != nil && !takesValue(app, name) {
-			return nil, misused(verb, fmt.Errorf("--%s takes no value but true or false", name))
-		}
+	if err := checkFlags(verb, flags); err != nil {
+		return nil, misused(verb, err)
 	}
 	return slices.Concat(words[:1], flags, []string{"--"}, words[1:]), nil
+}
+
+// checkFlags refuses what the library would get wrong. It would keep only the last value of a
+// repeated flag, and quote the value of --secret-stdin=…, which is a secret, in its error.
+func checkFlags(verb *cli.Command, flags []string) error {
+	given := make(map[cli.Flag]string)
+	for _, text := range flags {
+		name, value, hasValue := strings.Cut(text[2:], "=")
+		flag := findFlag(verb, name)
+		earlier, repeated := given[flag]
+		given[flag] = text
+		switch flag.(type) {
+		case nil:
+			return fmt.Errorf("%s has no flag %s", verb.Name, quoteArgument("--"+name))
+		case *cli.StringSliceFlag:
+		case *cli.BoolFlag:
+			if _, err := strconv.ParseBool(value); hasValue && err != nil {
+				return fmt.Errorf("--%s takes no value but true or false", name)
+			}
+			if repeated && earlier != text {
+				return fmt.Errorf("--%s is given twice, in different ways", name)
+			}
+		default:
+			if repeated {
+				return fmt.Errorf("--%s is given twice, and takes only one value", name)
+			}
+		}
+	}
+	return nil
 }
 
 // joinVerb makes one word of a verb of two, such as "fleet init", also after "help".

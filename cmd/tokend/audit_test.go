@@ -1,14 +1,19 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 func TestEditsAreLoggedToTheJournal(t *testing.T) {
@@ -42,6 +47,38 @@ func TestEditsAreLoggedToTheJournal(t *testing.T) {
 		missing := slices.ContainsFunc(want, func(field string) bool { return !slices.Contains(fields, field) })
 		if err != nil || missing || slices.Contains(fields, "PRIORITY=0") || strings.Contains(string(record), token) {
 			t.Errorf("got %q and error %v, want %q", fields, err, want)
+		}
+	}
+}
+
+// systemd names its own stream in JOURNAL_STREAM. Here that is a file.
+func TestLinesForTheJournalHaveAPriority(t *testing.T) {
+	t.Parallel()
+	for _, test := range []struct{ command, want string }{
+		{"serve --socket missing/sock", `^<6>time=.* msg=starting.*\n(<\d>.*\n)*<3>tokend: .*\n<3>hint: .*\n$`},
+		{"admin --admin-socket missing/sock --log-format json", `^<6>{.*"starting".*\n<4>{.*503.*\n(<3>.*\n)+$`},
+		{"sync --metrics-listen nowhere", `^<6>time=.*\n<3>tokend: .*\n$`},
+		{"create oauth2", `^<4>tokend: warning: .*\n$`},
+	} {
+		for _, isJournal := range []bool{true, false} {
+			dir := t.TempDir()
+			stream, err := os.Create(filepath.Join(dir, "stderr"))
+			rig.Must(t, err)
+			defer stream.Close()
+			var stat syscall.Stat_t
+			rig.Must(t, syscall.Fstat(int(stream.Fd()), &stat))
+			if !isJournal {
+				stat.Ino++ // as when a service's script redirects tokend's stderr
+			}
+			cmd := tokendIn(dir, "", strings.Fields(test.command)...)
+			cmd.Dir, cmd.Stderr = dir, stream
+			cmd.Env = append(cmd.Env, fmt.Sprintf("JOURNAL_STREAM=%d:%d", stat.Dev, stat.Ino))
+			_ = cmd.Run() // most of these fail
+			text, err := os.ReadFile(stream.Name())
+			rig.Must(t, err)
+			if regexp.MustCompile(test.want).Match(text) != isJournal || bytes.HasPrefix(text, []byte("<")) != isJournal {
+				t.Errorf("%s, to the journal: %t, wrote\n%s", test.command, isJournal, text)
+			}
 		}
 	}
 }

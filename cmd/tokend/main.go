@@ -7,9 +7,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
+	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/urfave/cli/v2"
 
@@ -17,8 +19,16 @@ import (
 	"github.com/tokend/tokend/shadow/manage"
 )
 
-// version is set by the linker.
-var version = "devel"
+// version is set by the linker when make builds the program.
+var version string
+
+// moduleVersion returns the version that "go install" has recorded.
+func moduleVersion(info *debug.BuildInfo, ok bool) string {
+	if !ok || info.Main.Version == "" || info.Main.Version == "(devel)" {
+		return "devel"
+	}
+	return info.Main.Version
+}
 
 const (
 	exitRefused     = 1
@@ -28,6 +38,7 @@ const (
 )
 
 func main() {
+	version = cmp.Or(version, moduleVersion(debug.ReadBuildInfo()))
 	app := newApp()
 	args, err := reorderArgs(app, os.Args[1:])
 	if err == nil {
@@ -37,10 +48,10 @@ func main() {
 		return
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(os.Stderr, "tokend:", printable(err.Error()))
+		tell(slog.LevelError, "tokend: "+err.Error())
 	}
 	if h, ok := errors.AsType[hinted](err); ok {
-		fmt.Fprintln(os.Stderr, "hint:", printable(h.hint))
+		tell(slog.LevelError, "hint: "+h.hint)
 	}
 	os.Exit(exitCode(err))
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"log/slog"
 	"os"
 	"strconv"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/cmd/tokend/internal/display"
+	"github.com/tokend/tokend/cmd/tokend/internal/service"
 )
 
 // A report is a verb's result. Its fields are what --json prints.
@@ -76,7 +78,12 @@ func nestsDeeply(text []byte) bool {
 	return true
 }
 
-func warn(message string) { fmt.Fprintln(os.Stderr, "tokend: warning:", printable(message)) }
+func warn(message string) { tell(slog.LevelWarn, "tokend: warning: "+message) }
+
+// tell writes one line to stderr.
+func tell(level slog.Level, line string) {
+	fmt.Fprintln(os.Stderr, service.Priority(level)+display.Printable(line))
+}
 
 // quoteArgument gives only the start of an argument that is long enough to be a pasted foreign token.
 func quoteArgument(text string) string {

@@ -128,13 +128,7 @@ func newLogger(c *cli.Context) (log *slog.Logger, flush func(), err error) {
 }
 
 func logHandler(c *cli.Context) (slog.Handler, error) {
-	switch c.String("log-format") {
-	case "text":
-		return slog.NewTextHandler(os.Stderr, nil), nil
-	case "json":
-		return slog.NewJSONHandler(os.Stderr, nil), nil
-	}
-	return nil, errors.New("--log-format must be text or json")
+	return service.LogHandler(c.String("log-format"))
 }
 
 // gcPercent is lower than Go's 100. The heap is mostly the store, which stays,

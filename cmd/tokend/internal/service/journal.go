@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,8 +17,6 @@ import (
 const (
 	defaultJournalSocket = "/run/systemd/journal/socket"
 	journalTimeout       = 2 * time.Second
-	// idsPerRecord keeps a record of the longest ids within one datagram.
-	idsPerRecord = 100
 )
 
 // LogEdit tells the journal who changed which tokens.
@@ -47,7 +44,9 @@ func logToJournal(records []string) error {
 }
 
 func auditRecords(verb string, ids []string) (records []string) {
-	for chunk := range slices.Chunk(ids, idsPerRecord) {
+	for len(ids) > 0 {
+		var chunk []string
+		chunk, ids = cutList(ids)
 		records = append(records, auditRecord(verb, fmt.Sprintf("ids=%q", chunk), chunk))
 	}
 	return records
