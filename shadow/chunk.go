@@ -37,8 +37,18 @@ type chunk struct {
 	foreign bool                     // whether it has a foreign token
 	decoded []atomic.Pointer[fields] // for each entry, once it has been asked about
 
+	tokens   int         // how many of the entries are tokens
+	prefixes []string    // of its issuers and kept prefixes
+	owned    []ownership // for each entry that names an owner
+
 	summarized sync.Once
 	summary    summary
+}
+
+// An ownership holds the hash of an owner's id, and the index of an entry that names it.
+type ownership struct {
+	owner uint32
+	entry int32
 }
 
 func (r *chunk) firstID() string { return r.entries[0].id }
@@ -97,16 +107,36 @@ func (r *chunk) parse() bool {
 		if i > 0 && r.entries[i-1].id >= e.id {
 			return false
 		}
-		p.names = appendLookupNames(p.names[:0], e.JSON(), true)
-		slices.Sort(p.names)
-		for _, name := range slices.Compact(p.names) {
-			r.lookups = append(r.lookups, lookup{hashName(name), e})
-			r.foreign = r.foreign || crypt.LooksForeign(name)
-		}
+		o := outline{names: p.names[:0]}
+		o.read(e.JSON(), false)
+		r.index(e, o)
+		p.names = o.names
 		gap = lineEnd + lineStart
 	}
 	// There are as many entries as line ends, so no value spans two lines.
 	return r.text[end:] == lineEnd && !strings.Contains(r.text, "\r")
+}
+
+// index records what the snapshot needs in order to find e.
+func (r *chunk) index(e *Entry, o outline) {
+	slices.Sort(o.names)
+	for _, name := range slices.Compact(o.names) {
+		r.lookups = append(r.lookups, lookup{hashName(name), e})
+		r.foreign = r.foreign || crypt.LooksForeign(name)
+	}
+	r.prefixes = append(r.prefixes, o.prefixes...)
+	switch e.kind = o.kind; e.kind {
+	case KindToken:
+		r.tokens++
+	case KindOwner:
+		r.lookups = append(r.lookups, lookup{hashName(e.id) + ownerSalt, e})
+	}
+	if prefix, kept := strings.CutPrefix(e.id, keptPrefixID); kept {
+		r.prefixes = append(r.prefixes, prefix)
+	}
+	if o.owner != "" {
+		r.owned = append(r.owned, ownership{uint32(hashName(o.owner)), e.index})
+	}
 }
 
 // forEachChunk calls work for every chunk, on all cores if there are many.

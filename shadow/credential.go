@@ -1,16 +1,16 @@
 package shadow
 
 import (
-	"bytes"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/tokend/tokend/shadow/internal/crypt"
-	"github.com/tokend/tokend/shadow/internal/token"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // MaxSecretLen is the length of the longest secret, in bytes.
-const MaxSecretLen = 1024
+const MaxSecretLen = secret.MaxLen
 
 // A Hash is a stored hash that has been parsed strictly and is within the cost
 // ceilings. Hashes can be compared with ==. The zero Hash verifies nothing.
@@ -44,76 +44,64 @@ func (c Credential) lookupName() string {
 // Live reports whether the secret is still in force at now.
 func (c Credential) Live(now time.Time) bool { return c.Until.IsZero() || now.Before(c.Until) }
 
-// Holds reports whether secret is exactly the one that c was made from. It may cost a
+// Holds reports whether text is exactly the secret that c was made from. It may cost a
 // hash. It does not say whether to accept a request: it ignores expiry, Until and a
 // disabled token.
-func (c Credential) Holds(secret []byte) bool {
+func (c Credential) Holds(text []byte) bool {
 	const bcryptReads = 72 // so it cannot tell longer secrets apart
-	if c.Hash.Scheme() == "bcrypt" && len(secret) >= bcryptReads {
+	if c.Hash.Scheme() == "bcrypt" && len(text) >= bcryptReads {
 		return false
 	}
-	key, _ := token.Key(secret)
-	return string(key) == c.Key && c.Hash.Verify(secret)
+	key, _ := secret.Key(text)
+	return string(key) == c.Key && c.Hash.Verify(text)
 }
 
 // GenerateToken returns a new random token.
-func GenerateToken() []byte { return token.Generate() }
+func GenerateToken() []byte { return secret.Generate() }
 
 // TokenShaped reports whether secret has the form of a generated token, whether
 // or not its checksum is correct.
-func TokenShaped(secret []byte) bool { return token.Shaped(secret) }
+func TokenShaped(text []byte) bool { return secret.Shaped(text) }
 
-// CheckSecret says why secret cannot be stored.
-func CheckSecret(secret []byte) error {
-	switch {
-	case len(secret) == 0:
-		return errors.New("the secret is empty")
-	case len(secret) > MaxSecretLen:
-		return errors.New("the secret is longer than 1024 bytes")
-	case bytes.IndexByte(secret, 0) >= 0:
-		return errors.New("the secret holds a NUL byte")
-	}
-	if _, ok := token.Key(secret); !ok && token.Shaped(secret) {
-		return errors.New("the secret looks like a generated token, but its checksum is wrong")
-	}
-	return nil
-}
+// CheckSecret is [secret.Check].
+func CheckSecret(text []byte) error { return secret.Check(text) }
 
-// NewCredential hashes secret with argon2id.
-func NewCredential(secret []byte, cost Cost) (Credential, error) {
-	if err := CheckSecret(secret); err != nil {
+// NewCredential hashes a secret with argon2id.
+func NewCredential(text []byte, cost Cost) (Credential, error) {
+	if err := secret.Check(text); err != nil {
 		return Credential{}, err
 	}
-	hash, err := crypt.NewArgon2id(secret, cost)
+	hash, err := crypt.NewArgon2id(text, cost)
 	if err != nil {
 		return Credential{}, err
 	}
-	key, _ := token.Key(secret)
+	key, _ := secret.Key(text)
 	return Credential{Key: string(key), Hash: hash}, nil
 }
 
 // NewSHA256Credential hashes a generated token with one round of SHA-256. That
 // is safe for 256 random bits and for nothing less, so other secrets are refused.
-func NewSHA256Credential(secret []byte) (Credential, error) {
-	if err := CheckSecret(secret); err != nil {
+func NewSHA256Credential(text []byte) (Credential, error) {
+	if err := secret.Check(text); err != nil {
 		return Credential{}, err
 	}
-	key, ok := token.Key(secret)
+	key, ok := secret.Key(text)
 	if !ok {
 		return Credential{}, errors.New("the sha256 scheme is for generated tokens only")
 	}
-	return Credential{Key: string(key), Hash: crypt.NewSHA256(secret)}, nil
+	return Credential{Key: string(key), Hash: crypt.NewSHA256(text)}, nil
 }
 
 // NewForeignCredential stores an API key that another system issued, so that it
 // can be presented without an id. Its hash is one round of SHA-256, which is
 // safe for a random key and not for a password.
-func NewForeignCredential(secret []byte) (Credential, error) {
+func NewForeignCredential(text []byte) (Credential, error) {
 	switch {
-	case token.Shaped(secret):
+	case secret.Shaped(text):
 		return Credential{}, errors.New("this is one of tokend's generated tokens, not a foreign one")
-	case !token.ForeignShaped(secret):
-		return Credential{}, errors.New("a foreign token is 20 to 1024 printable ASCII characters without spaces")
+	case !secret.ForeignShaped(text):
+		return Credential{}, fmt.Errorf("a foreign token is %d to %d printable ASCII characters without spaces",
+			secret.MinTokenLen, secret.MaxLen)
 	}
-	return Credential{Hash: crypt.NewForeign(secret)}, nil
+	return Credential{Hash: crypt.NewForeign(text)}, nil
 }

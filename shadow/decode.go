@@ -14,7 +14,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/tokend/tokend/shadow/internal/crypt"
-	"github.com/tokend/tokend/shadow/internal/token"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const maxPrevious = 4
@@ -24,7 +24,6 @@ const maxPrevious = 4
 func decodeToken(name, value string) (Token, error) {
 	var t Token
 	fault := decodeString(name, &t.ID)
-	fault = cmp.Or(fault, CheckID(t.ID))
 	if !utf8.ValidString(value) {
 		fault = cmp.Or(fault, errNotUTF8)
 	}
@@ -49,39 +48,98 @@ func decodeToken(name, value string) (Token, error) {
 			return decodeCIDRs(value, &t.CIDRs)
 		case "rate":
 			return decodeParsed(value, &t.Rate, ParseRate)
+		case "quota":
+			return decodeParsed(value, &t.Quota, ParseQuota)
+		case "owner":
+			return cmp.Or(decodeString(value, &t.Owner), CheckID(t.Owner))
+		case "kind":
+			return decodeParsed(value, &t.Kind, parseKind)
 		case "issues":
 			t.Issues = &Issuer{Max: DefaultIssuerMax}
 			return decodeIssuer(value, t.Issues)
 		}
 		return decodeCredentialField(field, value, &t.Current)
 	})
-	return t, cmp.Or(fault, err, checkCredential(t.Current), checkPrevious(t))
+	return t, cmp.Or(fault, t.checkID(), err, t.checkFields())
 }
 
-// appendLookupNames appends the lookup name of each secret that decodeToken
-// would find in value. It skips all else, and so is several times faster.
-func appendLookupNames(names []string, value string, withPrevious bool) []string {
+func parseKind(name string) (Kind, error) {
+	if kind := slices.Index(kindNames[:], name); kind > 0 {
+		return Kind(kind), nil
+	}
+	return KindToken, errors.New(`must be "owner" or "prefix"; a token has no "kind"`)
+}
+
+func (t *Token) checkID() error {
+	if t.Kind != KindPrefix {
+		return CheckID(t.ID)
+	}
+	if prefix, ok := strings.CutPrefix(t.ID, keptPrefixID); !ok || !isPrefix(prefix) {
+		return fmt.Errorf("the id of a kept prefix is %q and then the start of an id", keptPrefixID)
+	}
+	return nil
+}
+
+func isPrefix(text string) bool { return text != "" && CheckID(text+"x") == nil }
+
+// checkFields refuses fields that do not go together.
+func (t *Token) checkFields() error {
+	switch {
+	case t.Issues != nil && (t.Owner != "" || !t.Quota.IsZero()):
+		return errors.New("an issuer has no owner and no quota")
+	case t.Kind == KindToken:
+		return cmp.Or(checkCredential(t.Current), checkPrevious(*t))
+	case t.Current != Credential{} || len(t.Previous) > 0 || len(t.Scopes) > 0 || t.Owner != "" || t.Issues != nil:
+		return errors.New("only a token can have a secret, scopes or an owner, or be an issuer")
+	case t.Kind == KindPrefix && (t.Disabled || !t.Expires.IsZero() || t.CIDRs != nil || !t.Rate.IsZero() || !t.Quota.IsZero()):
+		return errors.New("a kept prefix cannot be disabled or limited")
+	}
+	return nil
+}
+
+// An outline is what a snapshot must know of every entry, locked or not, before any is decoded.
+type outline struct {
+	names    []string // the lookup name of each secret that decodeToken would find
+	prefixes []string // the one that it issues under; a locked entry may give several
+	owner    string
+	kind     Kind
+}
+
+// read adds what value holds. It skips all else, and so is several times faster
+// than decodeToken, to which it leaves the faults.
+func (o *outline) read(value string, isPrevious bool) {
 	var (
 		c        Credential
 		previous = "[]"
 	)
-	// Faults are left to decodeToken.
 	_ = decodeObject(value, func(field, value string) error {
 		switch {
-		case field == "previous" && value[0] == '[' && withPrevious:
-			previous = value
 		case field == "key", field == "hash" && (c.Hash.Foreign() || mayBeForeign(value)):
 			_ = decodeCredentialField(field, value, &c)
+		case isPrevious:
+		case field == "previous" && value[0] == '[':
+			previous = value
+		case field == "owner":
+			_ = decodeString(value, &o.owner)
+		case field == "kind":
+			_ = decodeParsed(value, &o.kind, parseKind)
+		case strings.EqualFold(field, "issues"):
+			_ = decodeObject(value, func(field, value string) error {
+				var prefix string
+				if strings.EqualFold(field, "prefix") && decodeString(value, &prefix) == nil {
+					o.prefixes = append(o.prefixes, prefix)
+				}
+				return nil
+			})
 		}
 		return nil
 	})
 	if name := c.lookupName(); name != "" {
-		names = append(names, name)
+		o.names = append(o.names, name)
 	}
 	for item := range children(previous) {
-		names = appendLookupNames(names, item, false)
+		o.read(item, true)
 	}
-	return names
 }
 
 func mayBeForeign(value string) bool {
@@ -105,7 +163,7 @@ func decodePrevious(value string, c *Credential) error {
 func decodeCredentialField(field, value string, c *Credential) (err error) {
 	switch field {
 	case "key":
-		if err = decodeString(value, &c.Key); err == nil && !token.ValidKey(c.Key) {
+		if err = decodeString(value, &c.Key); err == nil && !secret.ValidKey(c.Key) {
 			c.Key = ""
 			err = errors.New("must be 12 letters and digits")
 		}
@@ -173,14 +231,14 @@ func decodeIssuer(value string, issuer *Issuer) error {
 		}
 		return errUnknownField
 	})
-	if err == nil && (issuer.Prefix == "" || CheckID(issuer.Prefix+"x") != nil) {
+	if err == nil && !isPrefix(issuer.Prefix) {
 		return errors.New(`"prefix" must be the start of an id, and not empty`)
 	}
 	return err
 }
 
 // decodeParsed decodes a string and hands it to parse.
-func decodeParsed[T Hash | Rate | netip.Prefix](value string, result *T, parse func(string) (T, error)) error {
+func decodeParsed[T Hash | Rate | Quota | Kind | netip.Prefix](value string, result *T, parse func(string) (T, error)) error {
 	var text string
 	err := decodeString(value, &text)
 	if err == nil {

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 var (
@@ -95,7 +97,7 @@ func tokenOf(id string, e *Entry) (Token, error) {
 	case e == nil:
 		return Token{}, NoSuchID(id)
 	case e.lastingFault() != nil:
-		return Token{}, fmt.Errorf("%s is %w: %w", Quote(id), ErrLocked, e.lastingFault())
+		return Token{}, fmt.Errorf("%s is %w: %w", secret.Quote(id), ErrLocked, e.lastingFault())
 	}
 	return e.Token(), nil
 }
@@ -262,5 +264,5 @@ func (d *Draft) affected(holders func(name string) []*Entry) []string {
 }
 
 func wouldLock(id string, fault error) error {
-	return fmt.Errorf("%s would be %w: %w", Quote(id), ErrLocked, fault)
+	return fmt.Errorf("%s would be %w: %w", secret.Quote(id), ErrLocked, fault)
 }

@@ -85,7 +85,7 @@ func TestEditThatWouldLockIsRefused(t *testing.T) {
 		`"meta" is not JSON`:    func(x *shadow.Token) { x.Meta = []byte(`{"hunter2": }`) },
 		"nested at most":        func(x *shadow.Token) { x.Meta = []byte(strings.Repeat(`{"":`, 9998) + "0" + strings.Repeat("}", 9998)) },
 		"past the year 9999":    func(x *shadow.Token) { x.Expires = later.AddDate(9000, 0, 0) },
-		"the hash is empty":     func(x *shadow.Token) { x.Current = shadow.Credential{} },
+		`"hash" is missing`:     func(x *shadow.Token) { x.Current = shadow.Credential{} },
 		`needs its "key"`:       func(x *shadow.Token) { x.Current.Hash = taken.Hash },
 		"shares a KEY":          func(x *shadow.Token) { x.Current = taken },
 		`"until" is missing`:    func(x *shadow.Token) { x.Previous = []shadow.Credential{x.Current} },

@@ -17,8 +17,9 @@ var oneLine = json.JoinOptions(
 )
 
 type storedToken struct {
+	Kind     string           `json:"kind,omitempty"`
 	Key      string           `json:"key,omitempty"`
-	Hash     string           `json:"hash"`
+	Hash     string           `json:"hash,omitempty"`
 	Previous []storedPrevious `json:"previous,omitempty"`
 	Scopes   []string         `json:"scopes,omitempty"`
 	Comment  string           `json:"comment,omitempty"`
@@ -27,6 +28,8 @@ type storedToken struct {
 	Disabled bool             `json:"disabled,omitzero"`
 	CIDRs    []string         `json:"cidrs,omitempty"`
 	Rate     string           `json:"rate,omitempty"`
+	Quota    string           `json:"quota,omitempty"`
+	Owner    string           `json:"owner,omitempty"`
 	Issues   *storedIssuer    `json:"issues,omitzero"`
 	Meta     jsontext.Value   `json:"meta,omitzero"`
 }
@@ -46,7 +49,7 @@ type storedIssuer struct {
 // encodeEntry writes t and reads it back, so that the rules for what is written
 // are the very rules for what is read.
 func encodeEntry(t Token) (*Entry, error) {
-	if err := CheckID(t.ID); err != nil {
+	if err := t.checkID(); err != nil {
 		return nil, err
 	}
 	if !t.Current.Until.IsZero() {
@@ -57,7 +60,7 @@ func encodeEntry(t Token) (*Entry, error) {
 	}
 	stored := storedToken{
 		Key: t.Current.Key, Hash: t.Current.Hash.Text(), Scopes: t.Scopes, Comment: t.Comment,
-		Created: t.Created, Expires: t.Expires, Disabled: t.Disabled, Meta: t.Meta,
+		Created: t.Created, Expires: t.Expires, Disabled: t.Disabled, Meta: t.Meta, Kind: kindNames[t.Kind], Owner: t.Owner,
 	}
 	for _, c := range t.Previous {
 		stored.Previous = append(stored.Previous, storedPrevious{c.Key, c.Hash.Text(), c.Until})
@@ -67,6 +70,9 @@ func encodeEntry(t Token) (*Entry, error) {
 	}
 	if !t.Rate.IsZero() {
 		stored.Rate = t.Rate.String()
+	}
+	if !t.Quota.IsZero() {
+		stored.Quota = t.Quota.String()
 	}
 	if t.Issues != nil {
 		stored.Issues = &storedIssuer{t.Issues.Prefix, t.Issues.Scopes, cmp.Or(t.Issues.Max, DefaultIssuerMax)}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 var errTwoSecrets = errors.New("more than one of its live secrets is not a generated token")
@@ -22,6 +24,7 @@ type Entry struct {
 	index int32 // in chunk.entries
 	// The name starts at chunk.text[nameAt], and the value is chunk.text[valueAt:end].
 	nameAt, valueAt, end uint32
+	kind                 Kind
 	// conflict is set on a copy of the entry, in a snapshot where another entry
 	// has one of its KEYs or foreign tokens.
 	conflict *error
@@ -36,6 +39,9 @@ type fields struct {
 	disabled    bool
 	cidrs       []netip.Prefix
 	rate        Rate
+	quota       Quota
+	owner       string
+	meta        string
 	issuer      *Issuer
 
 	// lookupNames is set only where a locked entry has too many credentials to search one by one.
@@ -69,6 +75,7 @@ func decodeFields(name, value string) *fields {
 	f := &fields{
 		fault: fault, credentials: append([]Credential{t.Current}, t.Previous...), scopes: strings.Join(t.Scopes, " "),
 		expires: t.Expires, disabled: t.Disabled, cidrs: t.CIDRs, rate: t.Rate, issuer: t.Issues,
+		quota: t.Quota, owner: t.Owner, meta: string(t.Meta),
 	}
 	if len(t.Previous) > maxPrevious {
 		f.lookupNames = make(map[string]bool)
@@ -82,8 +89,11 @@ func decodeFields(name, value string) *fields {
 // ID returns the entry's id.
 func (e *Entry) ID() string { return e.id }
 
+// Kind says whether the entry is a token, an owner or a kept prefix.
+func (e *Entry) Kind() Kind { return e.kind }
+
 // Format prints the id alone, whatever the verb, so that hashes cannot reach a log by accident.
-func (e Entry) Format(f fmt.State, _ rune) { fmt.Fprint(f, "entry ", Quote(e.id)) }
+func (e Entry) Format(f fmt.State, _ rune) { fmt.Fprint(f, "entry ", secret.Quote(e.id)) }
 
 // Fault says why the entry is locked at now, or returns nil. A locked entry
 // accepts no secret.
@@ -162,6 +172,25 @@ func (e *Entry) HasScopes(scopes []string) bool {
 // Rate returns the token's rate limit, which is zero for none.
 func (e *Entry) Rate() Rate { return e.fields().rate }
 
+// Quota returns the entry's quota, which is zero for none.
+func (e *Entry) Quota() Quota { return e.fields().quota }
+
+// Owner returns the id of the token's owner, or "". [Snapshot.OwnerOf] finds its entry.
+func (e *Entry) Owner() string { return e.fields().owner }
+
+// Meta returns the JSON text that the entry's "meta" holds for key, or "" if it has none.
+func (e *Entry) Meta(key string) (value string) {
+	if meta := e.fields().meta; meta != "" {
+		_ = decodeObject(meta, func(field, text string) error { // a repeated key is no fault here
+			if field == key {
+				value = text
+			}
+			return nil
+		})
+	}
+	return value
+}
+
 // AllowsAddress reports whether the token may be used from address. A token that
 // has ranges does not allow the zero address, which stands for an unknown one.
 func (e *Entry) AllowsAddress(address netip.Addr) bool {
@@ -186,7 +215,7 @@ func (e *Entry) Issuer() (Issuer, bool) {
 // the live secret that is not a generated token. A locked entry has none.
 func (e *Entry) Credential(key string, now time.Time) (Credential, bool) {
 	for _, c := range e.fields().credentials {
-		if c.Key == key && c.Live(now) && e.Fault(now) == nil {
+		if e.kind == KindToken && c.Key == key && c.Live(now) && e.Fault(now) == nil {
 			return c, true
 		}
 	}

@@ -6,15 +6,20 @@ import (
 	"hash/maphash"
 	"slices"
 	"sort"
+
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const indexShards = 1024
 
 var indexSeed = maphash.MakeSeed()
 
+// ownerSalt keeps an owner's id apart from a KEY of the same text.
+const ownerSalt = 1
+
 func hashName(name string) uint64 { return maphash.String(indexSeed, name) }
 
-// A lookup leads from the hash of a KEY, or of a foreign token's stored hash, to an entry.
+// A lookup leads from the hash of a KEY, a foreign token's stored hash or an owner's id to an entry.
 type lookup struct {
 	hash  uint64
 	entry *Entry
@@ -174,7 +179,7 @@ func withConflict(e *Entry, holders func(name string) []*Entry) *Entry {
 			if c.Key == "" {
 				shared = "a foreign token"
 			}
-			conflict, locked := errors.New("it shares "+shared+" with "+Quote(other.id)), *e
+			conflict, locked := errors.New("it shares "+shared+" with "+secret.Quote(other.id)), *e
 			locked.conflict = &conflict
 			return &locked
 		}

@@ -13,7 +13,7 @@ import (
 func TestParseRate(t *testing.T) {
 	for text, want := range map[string]shadow.Rate{
 		"1/s": {1, time.Second}, "100/m": {100, time.Minute}, "7/h": {7, time.Hour}, "1000000000/d": {1e9, 24 * time.Hour},
-		"": {}, "none": {}, "0/s": {}, "-1/s": {}, "+1/s": {}, "1.5/s": {}, "100": {}, "100/": {}, "1/M": {}, "1/5m": {}, "1000000001/d": {},
+		"": {}, "none": {}, "0/s": {}, "-1/s": {}, "+1/s": {}, "1.5/s": {}, "100": {}, "100/": {}, "1/month": {}, "1,0/s": {}, "1 0/s": {}, "1/5m": {}, "1000000001/d": {},
 	} {
 		got, err := shadow.ParseRate(text)
 		if got != want || (err != nil) != want.IsZero() || err == nil && got.String() != text {
@@ -76,6 +76,37 @@ func TestHasScopes(t *testing.T) {
 		asked := scopes[len(scopes)-n:]
 		if !e.HasScopes(asked) || e.HasScopes(append([]string{"s"}, asked...)) {
 			t.Errorf("wrong for %d scopes", n)
+		}
+	}
+}
+
+func TestLimitsAsPeopleTypeThem(t *testing.T) {
+	for text, want := range map[string]string{"100 / M": "100/m", " 1,000 per Day\t": "1000/d", "5/sec": "5/s"} {
+		if got, err := shadow.ParseRate(text); err != nil || got.String() != want {
+			t.Errorf("the rate %q: got %v, %v", text, got, err)
+		}
+	}
+	for text, want := range map[string]string{
+		"1000/month": "1000/month", "1,000 / Month": "1000/month", "5 per hour": "5/h", "7/D": "7/d", "3/total": "3/total",
+		"1000/m": "none", "0/d": "none", "1.000/d": "none", "1000": "none", "1000000000000001/d": "none",
+	} {
+		if got, err := shadow.ParseQuota(text); got.String() != want || (err != nil) != got.IsZero() {
+			t.Errorf("the quota %q: got %v, %v", text, got, err)
+		}
+	}
+	if got, err := shadow.ParseCIDR(" 192.0.2.0 / 24 "); err != nil || got.String() != "192.0.2.0/24" {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestPeriodsFollowTheCalendarInUTC(t *testing.T) {
+	at := time.Date(2028, 3, 1, 4, 59, 0, 0, time.FixedZone("", 5*3600+1800)) // 23:29 on a leap day
+	for period, want := range map[shadow.Period]string{
+		shadow.Hour: "2028-02-29 23:00:00 to 2028-03-01 00:00:00", shadow.Day: "2028-02-29 00:00:00 to 2028-03-01 00:00:00",
+		shadow.Month: "2028-02-01 00:00:00 to 2028-03-01 00:00:00", shadow.Total: "0001-01-01 00:00:00 to 0001-01-01 00:00:00",
+	} {
+		if start, end := period.Bounds(at); start.Format(time.DateTime)+" to "+end.Format(time.DateTime) != want {
+			t.Errorf("%s: got %v to %v", period, start, end)
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const (
@@ -43,15 +45,15 @@ func (s *Store) reportChanges(list []Change) {
 	}
 	for _, c := range list {
 		if c.New == nil {
-			s.log.Info("token removed", "id", shorten(c.ID))
+			s.log.Info("token removed", "id", secret.Shorten(c.ID))
 			continue
 		}
 		t := c.New.Token()
-		scopes := Redact(strings.Join(t.Scopes, " "))
+		scopes := secret.Redact(strings.Join(t.Scopes, " "))
 		if c.Old == nil {
-			s.log.Info("token added", "id", shorten(c.ID), "scopes", scopes)
+			s.log.Info("token added", "id", secret.Shorten(c.ID), "scopes", scopes)
 		} else {
-			s.log.Info("token changed", "id", shorten(c.ID), "fields", strings.Join(c.fields(), ","), "scopes", scopes, "disabled", t.Disabled)
+			s.log.Info("token changed", "id", secret.Shorten(c.ID), "fields", strings.Join(c.fields(), ","), "scopes", scopes, "disabled", t.Disabled)
 		}
 	}
 }
@@ -68,7 +70,7 @@ func (s *Store) logLocked(earlier, snapshot *Snapshot, added []*chunk) {
 	for _, e := range sortedByID(maybeLocked) {
 		fault, old := e.Fault(now), earlier.ByID(e.id)
 		if fault != nil && (old == nil || old.JSON() != e.JSON() || old.lastingFault() == nil && e.lastingFault() != nil) {
-			s.log.Warn("entry locked", "id", shorten(e.id), "cause", fault.Error())
+			s.log.Warn("entry locked", "id", secret.Shorten(e.id), "cause", fault.Error())
 		}
 	}
 }

@@ -3,27 +3,22 @@ package shadow
 import (
 	"errors"
 	"fmt"
-	"regexp"
-	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/tokend/tokend/shadow/internal/token"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
-const (
-	maxIDLen    = 255
-	maxScopeLen = 128
-)
+const maxScopeLen = 128
 
 // CheckID says why id cannot name a token. The error does not quote it.
 func CheckID(id string) error {
 	switch {
 	case id == "":
 		return errors.New("an id cannot be empty")
-	case len(id) > maxIDLen:
-		return errors.New("an id cannot be longer than 255 bytes")
+	case len(id) > secret.MaxIDLen:
+		return fmt.Errorf("an id cannot be longer than %d bytes", secret.MaxIDLen)
 	case !utf8.ValidString(id):
 		return errors.New("an id must be UTF-8")
 	case strings.Contains(id, ":"):
@@ -55,45 +50,14 @@ func outsideScope(r rune) bool {
 	return !('a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("._:-", r))
 }
 
-var (
-	wholeToken = regexp.MustCompile(token.Prefix + `\w{12}_\w{49}`)
-	// tokenLike also matches a token that is mistyped or cut short, but longer than its KEY.
-	tokenLike = regexp.MustCompile(token.Prefix + `\S{17,}`)
-)
+// ContainsToken is [secret.ContainsToken].
+func ContainsToken(text string) bool { return secret.ContainsToken(text) }
 
-// ContainsToken reports whether a generated token stands anywhere in text.
-func ContainsToken(text string) bool {
-	return strings.Contains(text, token.Prefix) && wholeToken.MatchString(text)
-}
+// Redact is [secret.Redact].
+func Redact(text string) string { return secret.Redact(text) }
 
-// Redact makes an id or a list of scopes safe to log, by cutting short whatever
-// looks like a generated token.
-func Redact(text string) string {
-	if !strings.Contains(text, token.Prefix) {
-		return text
-	}
-	return tokenLike.ReplaceAllLiteralString(text, token.Prefix+"…")
-}
+// Quote is [secret.Quote].
+func Quote(name string) string { return secret.Quote(name) }
 
-// Quote makes a name that someone typed fit for an error: quoted, with
-// unprintable characters escaped, and cut short where it may be a pasted token.
-func Quote(name string) string { return strconv.Quote(shorten(name)) }
-
-func shorten(name string) string {
-	if before, after, found := strings.Cut(name, token.Prefix); found && len(after) > 16 {
-		name = before + token.Prefix + "…"
-	}
-	if len(name) > maxIDLen {
-		name = name[:maxIDLen] + "…"
-	}
-	return name
-}
-
-// NoSuchID returns the [ErrNoSuchID] for id. It shows only the start of an id that
-// is long enough to be a pasted foreign token.
-func NoSuchID(id string) error {
-	if len(id) >= token.MinForeignLen && !strings.HasPrefix(id, token.Prefix) {
-		id = fmt.Sprintf("%.6s…", id)
-	}
-	return fmt.Errorf("%w: %s", ErrNoSuchID, Quote(id))
-}
+// NoSuchID returns the [ErrNoSuchID] for id.
+func NoSuchID(id string) error { return fmt.Errorf("%w: %s", ErrNoSuchID, secret.QuoteUnknown(id)) }

@@ -9,24 +9,26 @@ import (
 	"maps"
 	"slices"
 	"sort"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/tokend/tokend/shadow/internal/crypt"
-	"github.com/tokend/tokend/shadow/internal/token"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 type digest = [sha256.Size]byte
 
 // A Snapshot is one version of a token.shadow file. It never changes.
 type Snapshot struct {
-	chunks    []*chunk // in the order of their ids
-	entries   int
-	index     *index
-	conflicts map[string]*Entry // locked copies, which stand in for the chunks' entries with those ids
-	foreign   bool              // whether there is a foreign token, without which no digest need be computed
-	mirror    Mirror
-	proxmox   bool
+	chunks          []*chunk // in the order of their ids
+	entries, tokens int
+	prefixes        []string // of issuers and kept prefixes: sorted, and none under another
+	index           *index
+	conflicts       map[string]*Entry // locked copies, which stand in for the chunks' entries with those ids
+	foreign         bool              // whether there is a foreign token, without which no digest need be computed
+	mirror          Mirror
+	proxmox         bool
 	// otherLayout is the digest of a file that is not laid out as tokend writes
 	// it. Any other file can be rebuilt from the chunks.
 	otherLayout digest
@@ -43,7 +45,17 @@ func newSnapshot(chunks []*chunk, earlier *Snapshot) *Snapshot {
 	for _, r := range chunks {
 		s.entries += len(r.entries)
 		s.foreign = s.foreign || r.foreign
+		s.tokens += r.tokens
+		s.prefixes = append(s.prefixes, r.prefixes...)
 	}
+	slices.Sort(s.prefixes)
+	outermost := s.prefixes[:0]
+	for _, prefix := range s.prefixes {
+		if n := len(outermost); prefix != "" && (n == 0 || !strings.HasPrefix(prefix, outermost[n-1])) {
+			outermost = append(outermost, prefix)
+		}
+	}
+	s.prefixes = outermost
 	return s
 }
 
@@ -88,16 +100,77 @@ func (s *Snapshot) Format(f fmt.State, _ rune) { fmt.Fprint(f, "snapshot of ", s
 // hashes but not whether a token is enabled or has expired.
 func (s *Snapshot) Proxmox() bool { return s.proxmox }
 
-// Len returns the number of entries, locked ones included.
-func (s *Snapshot) Len() int { return s.entries }
+// Len returns the number of tokens, locked ones included.
+func (s *Snapshot) Len() int { return s.tokens }
 
-// All yields the entries in the order of their ids, locked ones included.
+// All yields the tokens in the order of their ids, locked ones included.
 func (s *Snapshot) All() iter.Seq[*Entry] { return s.From("") }
 
-// From is like [Snapshot.All], but skips the entries whose ids sort before id.
-func (s *Snapshot) From(id string) iter.Seq[*Entry] {
+// From is like [Snapshot.All], but skips the tokens whose ids sort before id.
+func (s *Snapshot) From(id string) iter.Seq[*Entry] { return s.ofKind(KindToken, id) }
+
+// Owners is like [Snapshot.From], but yields the owners.
+func (s *Snapshot) Owners(from string) iter.Seq[*Entry] { return s.ofKind(KindOwner, from) }
+
+func (s *Snapshot) ofKind(kind Kind, from string) iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) {
-		for r, i := s.search(id); r < len(s.chunks); r, i = r+1, 0 {
+		for e := range s.Entries(from) {
+			if e.kind == kind && !yield(e) {
+				return
+			}
+		}
+	}
+}
+
+// OwnedBy yields the entries that name owner, in the order of their ids, locked ones included.
+func (s *Snapshot) OwnedBy(owner string) iter.Seq[*Entry] {
+	hash := uint32(hashName(owner))
+	return func(yield func(*Entry) bool) {
+		for _, r := range s.chunks {
+			for _, o := range r.owned {
+				if e := &r.entries[o.entry]; o.owner == hash && e.Owner() == owner && !yield(s.withConflict(e)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// OwnerOf returns the owner of a token, or nil if it has none. It fails if the
+// owner is missing or locked, and the token must then accept no secret.
+func (s *Snapshot) OwnerOf(token *Entry) (*Entry, error) {
+	id := token.Owner()
+	if id == "" {
+		return nil, nil
+	}
+	for _, l := range s.index.find(hashName(id) + ownerSalt) {
+		if owner := l.entry; owner.kind == KindOwner && owner.id == id {
+			if owner.lastingFault() != nil {
+				return nil, fmt.Errorf("its owner %s is %w", secret.Quote(id), ErrLocked)
+			}
+			return owner, nil
+		}
+	}
+	return nil, fmt.Errorf("its owner %s does not exist", secret.Quote(id))
+}
+
+// IssuedUnder returns the shortest prefix of id that is an issuer's or a kept one, or
+// "" if there is none. An issuer counts even if it has expired or is disabled or locked.
+func (s *Snapshot) IssuedUnder(id string) (prefix string) {
+	i, found := slices.BinarySearch(s.prefixes, id)
+	switch {
+	case found:
+		return s.prefixes[i]
+	case i > 0 && strings.HasPrefix(id, s.prefixes[i-1]):
+		return s.prefixes[i-1]
+	}
+	return ""
+}
+
+// Entries is like [Snapshot.From], but yields the entries of every kind.
+func (s *Snapshot) Entries(from string) iter.Seq[*Entry] {
+	return func(yield func(*Entry) bool) {
+		for r, i := s.search(from); r < len(s.chunks); r, i = r+1, 0 {
 			for entries := s.chunks[r].entries; i < len(entries); i++ {
 				if !yield(s.withConflict(&entries[i])) {
 					return
@@ -132,7 +205,7 @@ func (s *Snapshot) withConflict(e *Entry) *Entry {
 	return e
 }
 
-// ByID returns the entry with that id, or nil.
+// ByID returns the entry with that id, of any kind, or nil.
 func (s *Snapshot) ByID(id string) *Entry {
 	if e := s.stored(id); e != nil {
 		return s.withConflict(e)
@@ -143,7 +216,7 @@ func (s *Snapshot) ByID(id string) *Entry {
 // ByToken returns the entry and live credential that have the KEY of a generated
 // token. That proves nothing yet: the token must still match the hash.
 func (s *Snapshot) ByToken(text []byte, now time.Time) (e *Entry, c Credential, ok bool) {
-	key, ok := token.Key(text)
+	key, ok := secret.Key(text)
 	if !ok {
 		return nil, Credential{}, false
 	}
@@ -153,7 +226,7 @@ func (s *Snapshot) ByToken(text []byte, now time.Time) (e *Entry, c Credential, 
 // ByForeignToken returns the entry and live credential that have the digest of
 // text. Unlike with [Snapshot.ByToken], true means that the secret is correct.
 func (s *Snapshot) ByForeignToken(text []byte, now time.Time) (e *Entry, c Credential, ok bool) {
-	if !s.foreign || !token.ForeignShaped(text) {
+	if !s.foreign || !secret.ForeignShaped(text) {
 		return nil, Credential{}, false
 	}
 	return s.byLookupName(crypt.AppendForeign(make([]byte, 0, crypt.ForeignLen), text), now)
@@ -177,7 +250,7 @@ func (s *Snapshot) byLookupName(name []byte, now time.Time) (e *Entry, c Credent
 // state and even if that secret has ended. There are several only if they lock each
 // other. It does not say whether to accept a request, and it may cost a hash.
 func (s *Snapshot) BySecret(text []byte) (entries []*Entry) {
-	key, _ := token.Key(text)
+	key, _ := secret.Key(text)
 	for _, name := range []string{string(key), crypt.NewForeign(text).Text()} {
 		matches := func(c Credential) bool { return c.lookupName() == name && c.Hash.Verify(text) }
 		for _, e := range s.index.holders(name) {
@@ -199,7 +272,7 @@ func (s *Snapshot) With(values map[string]string) (*Snapshot, error) {
 		if value != "" {
 			var err error
 			if edits[id], err = newEntry(id, value); err != nil {
-				return nil, fmt.Errorf("%s: %w", Quote(id), err)
+				return nil, fmt.Errorf("%s: %w", secret.Quote(id), err)
 			}
 		}
 	}

@@ -11,11 +11,12 @@ import (
 	"fmt"
 	"iter"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 var (
@@ -24,9 +25,6 @@ var (
 
 	// lenient lets the syntax pass over faults that lock one entry, not the file.
 	lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
-
-	// fieldLike matches what may be quoted as a mistyped field. Anything else could be a secret.
-	fieldLike = regexp.MustCompile(`^[A-Za-z_ -]{1,16}$`)
 )
 
 // children yields the text of an array's items, or of an object's names and
@@ -87,7 +85,7 @@ func decodeObject(text string, decodeField func(field, value string) error) (fau
 		}
 		switch {
 		case err == nil || fault != nil:
-		case fieldLike.MatchString(field):
+		case secret.Mention(field) != "":
 			fault = fmt.Errorf("%q: %w", field, err)
 		default:
 			fault = errUnknownField

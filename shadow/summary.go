@@ -34,11 +34,11 @@ func (r *chunk) summarize() *summary {
 			switch {
 			case f.fault != nil || f.checkLiveSecrets(time.Time{}) != nil:
 				s.maybeLocked = append(s.maybeLocked, e)
-			case !f.disabled && !f.expires.IsZero():
+			case e.kind == KindToken && !f.disabled && !f.expires.IsZero():
 				s.expiries = append(s.expiries, f.expires.UnixMicro())
 			}
 			for j, c := range f.credentials {
-				if c.lookupName() != "" || f.fault != nil {
+				if c.lookupName() != "" || f.fault != nil || e.kind != KindToken {
 					continue
 				}
 				d := dummy{math.MaxInt64, int32(i), int32(j)}

@@ -10,9 +10,28 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// A Token is the content of one entry, as a value to read or change.
+// A Kind says what an entry stands for. Only a token has secrets.
+type Kind uint8
+
+const (
+	KindToken  Kind = iota
+	KindOwner       // a customer, team or user, whose limits hold for all its tokens together
+	KindPrefix      // the prefix of a former issuer, under which tokens are left; see [KeptPrefix]
+)
+
+// kindNames are the values of the field "kind", which a token does not have.
+var kindNames = [...]string{KindOwner: "owner", KindPrefix: "prefix"}
+
+// keptPrefixID starts the id of a kept prefix. No other id has a colon, so none can collide with it.
+const keptPrefixID = "prefix:"
+
+// KeptPrefix returns the entry that keeps the ids under prefix issued, when no issuer has that prefix any more.
+func KeptPrefix(prefix string) Token { return Token{ID: keptPrefixID + prefix, Kind: KindPrefix} }
+
+// A Token is the content of one entry, of any kind, as a value to read or change.
 type Token struct {
 	ID       string
+	Kind     Kind
 	Current  Credential
 	Previous []Credential // earlier secrets, each valid until its Until
 	Scopes   []string
@@ -24,6 +43,8 @@ type Token struct {
 
 	CIDRs  []netip.Prefix // where requests may come from; empty for anywhere
 	Rate   Rate           // zero for no limit
+	Quota  Quota          // zero for no limit
+	Owner  string         // the id of its owner, or empty
 	Issues *Issuer        // nil unless the token is an issuer
 }
 
@@ -53,6 +74,7 @@ func differences(a, b Token) []string {
 			fields = append(fields, field)
 		}
 	}
+	note("kind", a.Kind == b.Kind)
 	note("secret", sameCredential(a.Current, b.Current))
 	note("previous", slices.EqualFunc(a.Previous, b.Previous, sameCredential))
 	note("scopes", slices.Equal(scopeSet(a.Scopes), scopeSet(b.Scopes)))
@@ -63,6 +85,8 @@ func differences(a, b Token) []string {
 	note("meta", sameJSON(a.Meta, b.Meta))
 	note("cidrs", slices.Equal(cidrSet(a.CIDRs), cidrSet(b.CIDRs)))
 	note("rate", a.Rate == b.Rate)
+	note("quota", a.Quota == b.Quota)
+	note("owner", a.Owner == b.Owner)
 	note("issues", sameIssuer(a.Issues, b.Issues))
 	return fields
 }

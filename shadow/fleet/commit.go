@@ -86,7 +86,7 @@ func (c *cluster) commit(ctx context.Context, v view, before *shadow.Snapshot, c
 // create stores local's entries as a new fleet.
 func (c *cluster) create(ctx context.Context, local *shadow.Snapshot, lease time.Duration) (state, error) {
 	values := make(map[string]string, local.Len())
-	for e := range local.All() {
+	for e := range local.Entries("") {
 		values[e.ID()] = e.JSON()
 	}
 	entries, err := new(shadow.Snapshot).With(values) // as in commit
@@ -116,7 +116,7 @@ func (c *cluster) create(ctx context.Context, local *shadow.Snapshot, lease time
 // as the head moves, because that edit has deleted what was staged so far.
 func (c *cluster) stage(ctx context.Context, unchanged clientv3.Cmp, generation string, entries *shadow.Snapshot) error {
 	puts := make([]clientv3.Op, 0, entries.Len())
-	for e := range entries.All() {
+	for e := range entries.Entries("") {
 		puts = append(puts, clientv3.OpPut(c.entries(generation)+e.ID(), e.JSON()))
 	}
 	for len(puts) > 0 {

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tokend/tokend/shadow"
-	"github.com/tokend/tokend/shadow/internal/token"
+	token "github.com/tokend/tokend/shadow/secret"
 )
 
 // maxWorkers bounds memory on a large machine: one hash may take 256 MiB.

@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/tokend/tokend/shadow"
-	"github.com/tokend/tokend/shadow/internal/token"
+	token "github.com/tokend/tokend/shadow/secret"
 )
 
 // A publicText is a text that the store keeps in the clear, and that logs and lists show.

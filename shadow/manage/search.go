@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/tokend/tokend/shadow"
-	"github.com/tokend/tokend/shadow/internal/token"
+	token "github.com/tokend/tokend/shadow/secret"
 )
 
 var errUnknownSecret = fmt.Errorf("%w: no entry lists this token", shadow.ErrNoSuchID)

@@ -8,14 +8,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tokend/tokend/shadow/internal/token"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // The schemes in this file are one round of a plain digest.
 
 var (
 	tokenSHA256   = sha256Scheme("sha256", "$sha256$", func([]byte) bool { return true })
-	foreignSHA256 = sha256Scheme("foreign", foreignPrefix, token.ForeignShaped)
+	foreignSHA256 = sha256Scheme("foreign", foreignPrefix, secret.ForeignShaped)
 )
 
 const foreignPrefix = "$foreign-sha256$"

@@ -15,12 +15,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const (
-	// maxSecret bounds the work of SHA-crypt, which grows with the square of
-	// the secret's length.
-	maxSecret = 1024
 	// maxMemory is the most that a memory-hard hash may ask for.
 	maxMemory = 256 << 20
 	// workingMemory covers the buffers and digest states that every scheme needs.
@@ -125,9 +124,10 @@ func (h Hash) TokenOnly() bool { return h.scheme == tokenSHA256 }
 // Foreign reports whether h is the digest of a foreign token.
 func (h Hash) Foreign() bool { return h.scheme == foreignSHA256 }
 
-func checkSecret(secret []byte) error {
-	if len(secret) == 0 || len(secret) > maxSecret || bytes.IndexByte(secret, 0) >= 0 {
-		return fmt.Errorf("a secret is 1 to %d bytes without NUL", maxSecret)
+// checkSecret also bounds the work of SHA-crypt, which grows with the square of the secret's length.
+func checkSecret(text []byte) error {
+	if len(text) == 0 || len(text) > secret.MaxLen || bytes.IndexByte(text, 0) >= 0 {
+		return fmt.Errorf("a secret is 1 to %d bytes without NUL", secret.MaxLen)
 	}
 	return nil
 }

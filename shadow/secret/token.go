@@ -1,11 +1,4 @@
-// Package token makes and recognises the text of a generated token:
-//
-//	tkd_KEY_SECRETCHECK
-//
-// All three parts are base62. KEY (12 characters) finds the token's entry and is
-// no secret. SECRET (43 characters) carries 256 random bits. CHECK (6 characters)
-// is the CRC-32 of all before it, so that typing errors cost no hash.
-package token
+package secret
 
 import (
 	"crypto/rand"
@@ -36,7 +29,11 @@ var isDigit = func() (table [256]bool) {
 	return table
 }()
 
-// Generate returns a new token.
+// Generate returns a new token, of the form tkd_KEY_SECRETCHECK.
+//
+// All three parts are base62. KEY (12 characters) finds the token's entry and is
+// no secret. SECRET (43 characters) carries 256 random bits. CHECK (6 characters)
+// is the CRC-32 of all before it, so that typing errors cost no hash.
 func Generate() []byte {
 	text := make([]byte, length)
 	randomDigits(text[len(Prefix):secretEnd])
@@ -65,7 +62,7 @@ func randomDigits(dst []byte) {
 	}
 }
 
-// Shaped reports whether text has the form of a token, whatever its checksum.
+// Shaped reports whether text has the form of a generated token, whatever its checksum.
 func Shaped(text []byte) bool {
 	return len(text) == length && string(text[:len(Prefix)]) == Prefix && text[keyEnd] == '_' &&
 		allDigits(text[len(Prefix):keyEnd]) && allDigits(text[keyEnd+1:])
