@@ -20,8 +20,7 @@ func TestImportedKeyWorksUntilItIsDeleted(t *testing.T) {
 		s.wantRefused(s.proxy.get(t, "/", bearer(digest)), 401, "invalid")
 
 		for _, leaked := range []string{key, s.plain} {
-			_, err := s.Run(leaked+"\n", "delete", "--secret-stdin")
-			must(t, err)
+			s.MustWith(leaked+"\n", "delete", "--secret-stdin")
 			s.wantRefused(s.proxy.get(t, "/", bearer(leaked)), 401, "invalid")
 		}
 		s.wantForwarded(s.proxy.get(t, "/", bearer(s.admin)), "root", "admin read")

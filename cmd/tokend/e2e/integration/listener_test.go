@@ -1,11 +1,7 @@
 package integration
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"net"
 	"os"
@@ -15,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/tokend/tokend/api/client"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
@@ -134,18 +129,7 @@ func (s sandbox) keyPath() string  { return filepath.Join(s.Dir, "tls.key") }
 // configuration that trusts it alone.
 func (s sandbox) writeCertificate() *tls.Config {
 	s.T.Helper()
-	public, private, err := ed25519.GenerateKey(nil)
+	config, err := rig.WriteCertificate(s.certPath(), s.keyPath())
 	must(s.T, err)
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	must(s.T, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	must(s.T, err)
-
-	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
-	must(s.T, os.WriteFile(s.certPath(), certPEM, 0o600))
-	must(s.T, os.WriteFile(s.keyPath(), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(certPEM)
-	return &tls.Config{RootCAs: roots}
+	return config
 }

@@ -7,8 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
-
-	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 const module = "github.com/tokend/tokend"
@@ -37,10 +35,7 @@ func TestAnotherModuleGuardsAHandler(t *testing.T) {
 		t.Errorf("the program links more than tokend:\n%s", info)
 	}
 
-	service, err := rig.Start(exec.Command(program), program+".log")
-	must(t, err)
-	stopAtEnd(t, service)
-	must(t, service.WaitListening(web.network, web.address))
+	s.StartListening("service", exec.Command(program), web.network, web.address)
 	deploy := func(headers ...string) response {
 		return web.send(t, "POST", "/deploy", "", append(headers, contentLength(""))...)
 	}

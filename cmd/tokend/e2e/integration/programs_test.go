@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // sources says where to get each program that the tests run.
@@ -49,10 +47,7 @@ func (s sandbox) command(name string, args ...string) *exec.Cmd {
 // start returns once the program listens at e.
 func (s sandbox) start(cmd *exec.Cmd, e endpoint) endpoint {
 	s.T.Helper()
-	p, err := rig.Start(cmd, filepath.Join(s.Dir, filepath.Base(cmd.Path)+".log"))
-	must(s.T, err)
-	stopAtEnd(s.T, p)
-	must(s.T, p.WaitListening(e.network, e.address))
+	s.StartListening(filepath.Base(cmd.Path), cmd, e.network, e.address)
 	return e
 }
 

@@ -32,8 +32,7 @@ func newSandbox(t *testing.T) sandbox {
 // createWithSecret gives id a secret that tokend did not generate.
 func (s sandbox) createWithSecret(id, secret string, flags ...string) {
 	s.T.Helper()
-	_, err := s.Run(secret, append([]string{"create", id, "--secret-stdin"}, flags...)...)
-	must(s.T, err)
+	s.MustWith(secret, append([]string{"create", id, "--secret-stdin"}, flags...)...)
 }
 
 // serveTCP also listens on a loopback port, whose address it returns.
@@ -73,16 +72,6 @@ func example(t *testing.T, name string, pairs ...string) string {
 		}
 	}
 	return strings.NewReplacer(pairs...).Replace(string(text))
-}
-
-// stopAtEnd also shows the log of a test that failed.
-func stopAtEnd(t *testing.T, p *rig.Process) {
-	t.Cleanup(func() {
-		_ = p.Stop() // some programs exit by the signal
-		if t.Failed() {
-			t.Log(p.Log())
-		}
-	})
 }
 
 func freePort(t *testing.T) string {

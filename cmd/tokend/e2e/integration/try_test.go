@@ -22,9 +22,7 @@ func TestTryPrintsCommandsThatWorkAnywhere(t *testing.T) {
 
 	cmd := s.command("sh", s.WriteFile("try.sh", example(t, "try.sh")), checkout+"/tokend")
 	cmd.Env = append(cmd.Env, "TMPDIR="+checkout)
-	try, err := rig.Start(cmd, filepath.Join(s.Dir, "try.log"))
-	must(t, err)
-	stopAtEnd(t, try)
+	try := s.Start("try", cmd)
 	rig.Eventually(t, "the commands are printed", func() bool { return strings.Contains(try.Log(), "delete demo") })
 
 	var commands []string
