@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tokend/tokend/api/internal/authheader"
 	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/verifycache"
@@ -48,8 +49,8 @@ func (s *Server) envoy(c call) bool {
 		return true
 	}
 	// The query is the client's, so Envoy asks for a body with a header.
-	body := c.Headers("X-Token-Body")
-	o.jsonBody = len(body) == 1 && string(body[0]) == "json"
+	body, lines := c.Header("X-Token-Body")
+	o.jsonBody = lines == 1 && string(body) == "json"
 	return s.answerProxy(c, &o)
 }
 
@@ -87,31 +88,31 @@ func (s *Server) answerProxy(c call, o *authOptions) bool {
 
 // findCredential returns the request's one credential, from the named header if
 // a name is given. Otherwise it returns the zero Credential, and why.
-func findCredential(r *transport.Request, header string) (c wire.Credential, cause string) {
+func findCredential(r *transport.Request, header string) (c authheader.Value, cause string) {
 	var count int
 	switch {
 	case header == "":
-		var key wire.Credential
+		var key authheader.Value
 		var keys int
-		c, count = parseHeader(r, "Authorization", wire.ParseAuthorization)
-		if key, keys = parseHeader(r, "X-Api-Key", wire.ParseAPIKey); count == 0 {
+		c, count = parseHeader(r, "Authorization", authheader.ParseAuthorization)
+		if key, keys = parseHeader(r, "X-Api-Key", authheader.ParseAPIKey); count == 0 {
 			c = key
 		} else if count == 1 && keys == 1 {
-			if one, same := wire.Same(c, key); same {
+			if one, same := authheader.Same(c, key); same {
 				return one, ""
 			}
 		}
 		count += keys
 	case strings.EqualFold(header, "Authorization"):
-		c, count = parseHeader(r, header, wire.ParseAuthorization)
+		c, count = parseHeader(r, header, authheader.ParseAuthorization)
 	default:
-		c, count = parseHeader(r, header, wire.ParseAnyForm)
+		c, count = parseHeader(r, header, authheader.ParseAnyForm)
 	}
 	switch {
 	case count == 0:
-		return wire.Credential{}, causeNone
+		return authheader.Value{}, causeNone
 	case count > 1:
-		return wire.Credential{}, causeSeveral
+		return authheader.Value{}, causeSeveral
 	case c.IsZero():
 		return c, causeMalformed
 	}
@@ -119,12 +120,12 @@ func findCredential(r *transport.Request, header string) (c wire.Credential, cau
 }
 
 // parseHeader counts a header's lines, and parses it if there is just one.
-func parseHeader(r *transport.Request, name string, parse func([]byte) wire.Credential) (c wire.Credential, count int) {
-	values := r.Headers(name)
-	if len(values) == 1 {
-		c = parse(values[0])
+func parseHeader(r *transport.Request, name string, parse func([]byte) authheader.Value) (c authheader.Value, count int) {
+	value, count := r.Header(name)
+	if count == 1 {
+		c = parse(value)
 	}
-	return c, len(values)
+	return c, count
 }
 
 // describe sets the headers that go with a verdict, and returns its status.
@@ -135,20 +136,14 @@ func describe(h *transport.Reply, verdict verifycache.Verdict, challenge string,
 		h.AddHeader(wire.LimitHeader, string(strconv.AppendInt(digits[:0], int64(quota.Limit), 10)))
 		h.AddHeader(wire.RemainingHeader, string(strconv.AppendInt(digits[:0], int64(quota.Remaining), 10)))
 	}
-	switch verdict.Reason {
-	case verifycache.Accepted:
-		return http.StatusOK
-	case verifycache.Invalid, verifycache.Expired, verifycache.Disabled:
+	status := wire.StatusOf(verdict.Reason)
+	switch {
+	case status == http.StatusUnauthorized:
 		h.AddHeader("WWW-Authenticate", challenge)
-		return http.StatusUnauthorized
-	case verifycache.WrongAddress:
-		return http.StatusForbidden
-	case verifycache.LacksScope:
+	case verdict.Reason == verifycache.LacksScope:
 		h.AddHeader("WWW-Authenticate", wire.ScopeChallenge(scopes))
-		return http.StatusForbidden
-	case verifycache.Busy, verifycache.RateLimited:
+	case status == http.StatusTooManyRequests:
 		h.AddHeader("Retry-After", wire.RetryAfter(verdict.Quota.RetryAfter))
-		return http.StatusTooManyRequests
 	}
-	return http.StatusServiceUnavailable
+	return status
 }

@@ -1,12 +1,11 @@
 package api
 
 import (
-	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"net"
 
+	"github.com/tokend/tokend/api/internal/logbuffer"
 	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -30,9 +29,9 @@ type Config struct {
 	// MetricsListen, if set, is a HOST:PORT that serves the metrics and the probes.
 	MetricsListen string
 
-	// Inherited are open listeners, as from systemd, by name. Those named
-	// "saslauthd" and "metrics" serve what those words say. Any other is like
-	// Listen if it is TCP, and replaces Socket if it is not.
+	// Inherited are open TCP or unix listeners, as from systemd, by name. Those
+	// named "saslauthd" and "metrics" serve what those words say. Any other is
+	// like Listen if it is TCP, and replaces Socket if it is not.
 	Inherited map[string][]net.Listener
 
 	// StateDir, if set, is where the last use of tokens is kept.
@@ -47,24 +46,24 @@ type Config struct {
 }
 
 // Check reports settings that contradict each other or are unsafe.
-func (c Config) Check() error {
-	var verifying []net.Listener
-	for name, listeners := range c.Inherited {
-		for _, l := range listeners {
-			if _, isTCP := l.Addr().(*net.TCPAddr); isTCP && name == saslauthdName {
-				return errors.New("the saslauthd socket must be a unix socket: its protocol has no encryption")
-			}
-			if name != metricsName {
-				verifying = append(verifying, l)
-			}
-		}
+func (c Config) Check() error { return c.sockets().Check() }
+
+func (c Config) sockets() transport.Config {
+	return transport.Config{
+		Socket: c.Socket, SaslauthdSocket: c.SaslauthdSocket, SocketMode: c.SocketMode, SocketGroup: c.SocketGroup,
+		Listen: c.Listen, MetricsListen: c.MetricsListen, TLSCert: c.TLSCert, TLSKey: c.TLSKey, Plaintext: c.Plaintext,
+		Inherited: c.Inherited, ListenFlag: "--listen",
 	}
-	if _, _, err := net.SplitHostPort(c.MetricsListen); c.MetricsListen != "" && err != nil {
-		return fmt.Errorf("--metrics-listen needs HOST:PORT: %w", err)
-	}
-	return c.security().Check("--listen", c.Listen, verifying)
 }
 
-func (c Config) security() transport.Security {
-	return transport.Security{CertFile: c.TLSCert, KeyFile: c.TLSKey, Plaintext: c.Plaintext}
-}
+// A LogBuffer is a [slog.Handler] that never makes its caller wait. While 48 MiB
+// of records are waiting it drops new ones, and later logs how many. Call its
+// Flush method before the program exits.
+//
+// A [Server] puts one in front of [Config.Logger], unless that has one already.
+// Make your own to give the same logger to shadow.Open, since requests wait
+// while the store logs a change.
+type LogBuffer = logbuffer.Handler
+
+// NewLogBuffer returns a buffer in front of next.
+func NewLogBuffer(next slog.Handler) *LogBuffer { return logbuffer.New(next) }

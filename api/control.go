@@ -75,7 +75,7 @@ func (s *Server) disableCache(c call) {
 }
 
 func (s *Server) cacheCommand(c call, name string, run func()) {
-	if uid, pid, ok := s.requireOwner(c, name, "control the cache"); ok {
+	if uid, pid, ok := s.requireOperator(c, name, "control the cache"); ok {
 		run()
 		s.log.Info("cache command", "command", name, "uid", uid, "pid", pid)
 		writeJSON(c, http.StatusOK, cacheStatus(s.verifier.Stats()))
@@ -84,7 +84,7 @@ func (s *Server) cacheCommand(c call, name string, run func()) {
 
 // reload does what SIGHUP does, and tells the caller whether it worked.
 func (s *Server) reload(c call) {
-	if _, _, ok := s.requireOwner(c, "reload", "reload the daemon"); !ok {
+	if _, _, ok := s.requireOperator(c, "reload", "reload the daemon"); !ok {
 		return
 	}
 	if err := s.tryReload(); err != nil {
@@ -94,9 +94,9 @@ func (s *Server) reload(c call) {
 	c.reply.Status = http.StatusNoContent
 }
 
-// requireOwner answers 403 unless the caller is root or the daemon's own user.
+// requireOperator answers 403 unless the caller is root or the daemon's own user.
 // A command is not for every client, since it can slow all the others down.
-func (s *Server) requireOwner(c call, command, action string) (uid uint32, pid int32, ok bool) {
+func (s *Server) requireOperator(c call, command, action string) (uid uint32, pid int32, ok bool) {
 	from := s.peerOf(c)
 	uid, pid, known := from.Credentials()
 	if ok = known && (uid == 0 || int(uid) == os.Geteuid()); !ok {

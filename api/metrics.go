@@ -96,7 +96,7 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	counter("cache_misses_total", "Secrets that the cache did not know.", stats.Misses)
 	counter("cache_contended_total", "Inserts that found the cache's lock held.", stats.Contended)
 	counter("cache_evictions_total", "Entries dropped to make room.", stats.Evictions)
-	counter("log_lines_dropped_total", "Log lines lost because the log was blocked.", c.server.logBuffer.droppedLines())
+	counter("log_lines_dropped_total", "Log lines lost because the log was blocked.", c.server.logBuffer.Dropped())
 	counter("hashes_total", "Stored-hash checks, dummies included.", stats.Hashes)
 	for lane, depth := range map[string]int{"generated": stats.QueuedTokens, "other": stats.QueuedOthers} {
 		send(prometheus.GaugeValue, "hash_queue_depth", "Hashes waiting or running, by kind of secret.", float64(depth), prometheus.Labels{"lane": lane})

@@ -126,7 +126,9 @@ func serveOneToken(t *testing.T) (h *pausingHandler, c net.Conn, request string)
 
 	h = &pausingHandler{handler: handler{s}}
 	served := make(chan error)
-	go func() { served <- (&transport.Server{Handler: h, Listeners: s.listeners}).Serve(t.Context()) }()
+	go func() {
+		served <- (&transport.Server{Handler: h, Listeners: s.listeners, ReadsBody: readsBody}).Serve(t.Context())
+	}()
 	t.Cleanup(func() {
 		check(<-served)
 		store.Close()

@@ -31,11 +31,10 @@ func (s *Server) clientAddress(r *transport.Request) netip.Addr {
 	if s.config.ClientAddressHeader == "" {
 		return netip.Addr{}
 	}
-	lines := r.Headers(s.config.ClientAddressHeader)
-	if len(lines) == 0 {
+	list, lines := r.Header(s.config.ClientAddressHeader)
+	if lines == 0 {
 		return netip.Addr{}
 	}
-	list := lines[len(lines)-1]
 	address, _ := parseAddress(string(bytes.TrimSpace(list[bytes.LastIndexByte(list, ',')+1:])))
 	return address
 }

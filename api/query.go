@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/tokend/tokend/api/internal/authheader"
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
 )
@@ -56,7 +57,7 @@ func (o *authOptions) set(name, escaped string) error {
 			return errors.New(`the parameter "challenge" must be basic or bearer`)
 		}
 	case "header":
-		if o.header != "" || !wire.IsHTTPToken(value) {
+		if o.header != "" || !authheader.IsName(value) {
 			return errors.New(`the parameter "header" must be given once, and name one header`)
 		}
 		o.header = value

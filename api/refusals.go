@@ -3,13 +3,15 @@ package api
 import (
 	"log/slog"
 
+	"github.com/tokend/tokend/api/internal/refusals"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
 
 // logRefused logs a verdict other than acceptance. cause may be empty.
 func (s *Server) logRefused(from peer, verdict verifycache.Verdict, cause string) {
-	s.refusals.Write(slog.LevelWarn, from.Peer, "refused", func() []slog.Attr {
+	kind := refusals.Kind{Level: slog.LevelWarn, Message: "refused", Reason: string(verdict.Reason), Detail: cause}
+	s.refusals.Write(kind, from.Peer, func() []slog.Attr {
 		attrs := from.withClient(slog.String("reason", string(verdict.Reason)))
 		if verdict.Subject != "" {
 			attrs = append(attrs, slog.String("id", shadow.Redact(verdict.Subject)))
@@ -27,14 +29,16 @@ func (s *Server) logRefused(from peer, verdict verifycache.Verdict, cause string
 // logRejected logs a faulty request. The cause goes to the caller alone, since it may
 // quote the request.
 func (s *Server) logRejected(from peer, status int) {
-	s.refusals.Write(slog.LevelWarn, from.Peer, "bad request", func() []slog.Attr {
+	kind := refusals.Kind{Level: slog.LevelWarn, Message: "bad request", Reason: "bad_request"}
+	s.refusals.Write(kind, from.Peer, func() []slog.Attr {
 		return from.withClient(slog.Int("status", status))
 	})
 }
 
 // logDenied logs a control command from a user who may not give one.
 func (s *Server) logDenied(from peer, command string) {
-	s.refusals.Write(slog.LevelWarn, from.Peer, "cache command denied", func() []slog.Attr {
+	kind := refusals.Kind{Level: slog.LevelWarn, Message: "cache command denied", Reason: "denied"}
+	s.refusals.Write(kind, from.Peer, func() []slog.Attr {
 		return from.withClient(slog.String("command", command))
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"time"
 
@@ -42,19 +43,9 @@ type Server struct {
 }
 
 // Listen opens the sockets of config. Connections wait until [Server.Serve].
-func Listen(store *shadow.Store, config Config) (*Server, error) {
-	if err := config.Check(); err != nil {
-		return nil, err
-	}
+func Listen(store *shadow.Store, config Config) (_ *Server, err error) {
 	s := newServer(store, config)
-	var err error
-	if s.certificate, err = config.security().LoadCertificate(); err != nil {
-		return nil, err
-	}
-	if err := s.openListeners(); err != nil {
-		for _, l := range s.listeners {
-			l.Close()
-		}
+	if s.listeners, s.certificate, err = config.sockets().Open(s.log); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -81,6 +72,11 @@ func newServer(store *shadow.Store, config Config) *Server {
 	return s
 }
 
+var roleNames = map[transport.Role]string{
+	transport.Local: "all routes", transport.Network: "verdicts",
+	transport.Metrics: "metrics", transport.Saslauthd: "saslauthd",
+}
+
 // Serve answers requests until ctx is done or a listener fails. It then closes
 // the sockets and returns once the requests under way have been answered.
 func (s *Server) Serve(ctx context.Context) error {
@@ -97,7 +93,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	for _, l := range s.listeners {
 		s.log.Info("listening", "address", l.Addr().String(), "serves", roleNames[l.Role])
 	}
-	server := transport.Server{Handler: handler{s}, Listeners: s.listeners, BodyPath: verifyPath}
+	server := transport.Server{Handler: handler{s}, Listeners: s.listeners, ReadsBody: readsBody}
 	err := server.Serve(ctx)
 	if errors.Is(err, transport.ErrDrainTimeout) {
 		s.log.Warn(err.Error())
@@ -124,3 +120,12 @@ func (s *Server) tryReload() error {
 	s.log.Info("reloaded")
 	return nil
 }
+
+// WriteHandover writes the cache and the rate buckets for the next process. Call
+// it after [Server.Serve] has returned. What it writes must stay in memory: see
+// [verifycache.Verifier.WriteHandover].
+func (s *Server) WriteHandover(w io.Writer) error { return s.verifier.WriteHandover(w) }
+
+// ReadHandover takes over what [Server.WriteHandover] wrote. Call it before
+// [Server.Serve]. After an error the server starts cold, as it would without it.
+func (s *Server) ReadHandover(r io.Reader) error { return s.verifier.ReadHandover(r) }

@@ -1,8 +1,10 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"strconv"
 	"strings"
 
 	"github.com/tokend/tokend/api/internal/refusals"
@@ -37,11 +39,11 @@ func idList(key string, ids []string) slog.Attr {
 
 // logRefused logs an error reply. Its text goes to the caller alone, since it may name the caller's words.
 func (s *Server) logRefused(from transport.Peer, r reply) {
-	level, message := slog.LevelWarn, "refused"
+	kind := refusals.Kind{Level: slog.LevelWarn, Message: "refused", Reason: cmp.Or(string(r.reason), strconv.Itoa(r.status))}
 	if r.cause != nil {
-		level, message = slog.LevelError, "request failed"
+		kind.Level, kind.Message = slog.LevelError, "request failed"
 	}
-	s.refusals.Write(level, from, message, func() []slog.Attr {
+	s.refusals.Write(kind, from, func() []slog.Attr {
 		attrs := []slog.Attr{slog.Int("status", r.status)}
 		if r.reason != "" {
 			attrs = append(attrs, slog.String("reason", string(r.reason)))

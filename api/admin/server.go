@@ -11,18 +11,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log"
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/internal/logbuffer"
 	"github.com/tokend/tokend/api/internal/refusals"
 	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/shadow"
@@ -63,10 +61,14 @@ type Config struct {
 }
 
 // Check reports settings that contradict each other or are unsafe.
-func (c Config) Check() error { return c.security().Check("--admin-listen", c.Listen, c.Inherited) }
+func (c Config) Check() error { return c.sockets().Check() }
 
-func (c Config) security() transport.Security {
-	return transport.Security{CertFile: c.TLSCert, KeyFile: c.TLSKey, Plaintext: c.Plaintext}
+func (c Config) sockets() transport.Config {
+	return transport.Config{
+		Socket: c.Socket, SocketMode: c.SocketMode, SocketGroup: c.SocketGroup,
+		Listen: c.Listen, TLSCert: c.TLSCert, TLSKey: c.TLSKey, Plaintext: c.Plaintext,
+		Inherited: map[string][]net.Listener{"": c.Inherited}, ListenFlag: "--admin-listen",
+	}
 }
 
 // A Server is the management API with its sockets open.
@@ -89,74 +91,22 @@ type Server struct {
 // Callers are verified against store, and their edits go to backend, which must
 // hold the same tokens.
 func Listen(store *shadow.Store, backend manage.Backend, config Config) (*Server, error) {
-	if err := config.Check(); err != nil {
-		return nil, err
-	}
-	certificate, err := config.security().LoadCertificate()
-	if err != nil {
-		return nil, err
-	}
 	audit := cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	buffer := api.NewLogBuffer(audit.Handler())
+	buffer := logbuffer.New(audit.Handler())
 	s := &Server{
 		store: store, verifier: verifycache.New(store, verifycache.Options{}), manager: manage.New(backend),
 		history: &historyCache{dir: config.StateDir, store: store.Status().Path},
 		audit:   audit, log: slog.New(buffer), flushLog: buffer.Flush, refusals: refusals.NewLog(slog.New(buffer)),
-		certificate: certificate,
 	}
-	sockets, err := config.openSockets()
-	if err == nil {
-		err = s.limit(sockets)
-	}
+	listeners, certificate, err := config.sockets().Open(s.log)
 	if err != nil {
-		for _, l := range sockets {
-			l.Close()
-		}
 		return nil, err
 	}
+	s.certificate = certificate
+	for _, l := range listeners {
+		s.listeners = append(s.listeners, transport.NewLimitListener(l, s.refusals.Dropped))
+	}
 	return s, nil
-}
-
-// openSockets returns those that are open, also with an error. The unix socket
-// comes last, so that whoever finds it open can rely on the port.
-func (c Config) openSockets() ([]net.Listener, error) {
-	sockets := slices.Clone(c.Inherited)
-	if c.Listen != "" {
-		l, err := c.security().Listen(c.Listen)
-		if err != nil {
-			return sockets, err
-		}
-		sockets = append(sockets, l)
-	}
-	switch {
-	case slices.ContainsFunc(sockets, func(l net.Listener) bool { return !isTCP(l) }):
-		return sockets, nil
-	case c.Socket == "":
-		return sockets, errors.New("the socket's path is empty")
-	}
-	l, err := transport.ListenUnix(c.Socket, cmp.Or(c.SocketMode, 0o660), c.SocketGroup)
-	if err != nil {
-		return sockets, fmt.Errorf("cannot listen on %s: %w", c.Socket, err)
-	}
-	return append(sockets, l), nil
-}
-
-func isTCP(l net.Listener) bool { return l.Addr().Network() == "tcp" }
-
-// limit gives each socket the daemon's connection limit, and TLS if it is on TCP.
-func (s *Server) limit(sockets []net.Listener) error {
-	connections, _, err := transport.ConnectionsPerListener(len(sockets))
-	if err != nil {
-		return err
-	}
-	for _, l := range sockets {
-		config := s.certificate.TLSConfig()
-		if !isTCP(l) {
-			config = nil
-		}
-		s.listeners = append(s.listeners, transport.NewLimitListener(l, connections, config, s.refusals.Dropped))
-	}
-	return nil
 }
 
 // Serve answers requests until ctx is done or a listener fails. It then closes

@@ -30,18 +30,13 @@ func (c *Client) Require(scopes ...string) func(http.Handler) http.Handler {
 	return c.RequireWith(RequireOptions{Scopes: scopes})
 }
 
-// RequireBasic is [Client.Require] with a Basic challenge, which git and browsers
-// wait for before they send a password.
-func (c *Client) RequireBasic(scopes ...string) func(http.Handler) http.Handler {
-	return c.RequireWith(RequireOptions{Scopes: scopes, Basic: true})
-}
-
 // RequireOptions configure [Client.RequireWith]. Header and Address need a daemon
 // that knows of them; with an older one, requests get 503.
 type RequireOptions struct {
 	// Scopes must all be held by the token.
 	Scopes []string
-	// Basic makes the challenge that of [Client.RequireBasic].
+	// Basic makes a 401 ask for Basic, which git and browsers wait for before they
+	// send a password.
 	Basic bool
 	// Header names the only header that is read. The handler then gets all others,
 	// so a service can keep Authorization for its own login. Middleware that is

@@ -73,7 +73,7 @@ func TestWhatCannotBeACredentialIsNotSent(t *testing.T) {
 			t.Errorf("%v: got %d, %v", header, w.Code, w.Header())
 		}
 	}
-	if w, _ := through(nil, c.RequireBasic()); w.Header().Get("WWW-Authenticate") != `Basic realm="tokend"` {
+	if w, _ := through(nil, c.RequireWith(RequireOptions{Basic: true})); w.Header().Get("WWW-Authenticate") != `Basic realm="tokend"` {
 		t.Errorf("got %v", w.Header())
 	}
 }

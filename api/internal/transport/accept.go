@@ -25,7 +25,7 @@ const (
 type acceptor struct {
 	Listener
 	server *Server
-	fd     int // -1 once it is closed, or if it is bridged
+	fd     int // -1 once it is closed
 	tcp    bool
 	limit  *limit
 	next   int // the loop that gets the next connection
@@ -33,7 +33,8 @@ type acceptor struct {
 
 // listen is called before the loop runs.
 func (l *loop) listen(listener Listener) {
-	a := &acceptor{Listener: listener, server: l.server, fd: -1, limit: newLimit(listener.MaxConnections, l.server.Handler.Dropped)}
+	a := &acceptor{Listener: listener, server: l.server, fd: -1}
+	a.limit = newLimit(listener.MaxConnections, l.server.Handler.Dropped)
 	l.acceptors = append(l.acceptors, a)
 	l.server.open.Add(1)
 	var err error
@@ -45,7 +46,7 @@ func (l *loop) listen(listener Listener) {
 			err = l.poller.watch(a.fd, notWatched, readable)
 		}
 	default:
-		go l.bridge(a)
+		err = errors.New("it is neither a TCP nor a unix socket")
 	}
 	if err != nil {
 		l.server.fail(fmt.Errorf("cannot serve %s: %w", listener.Addr(), err))
@@ -118,7 +119,7 @@ func (l *loop) accept(a *acceptor) {
 			l.admit(a, socket{fd: int(fd)})
 		case errno == unix.EAGAIN:
 			return
-		case isShortage(errno):
+		case errno == unix.EMFILE, errno == unix.ENFILE, errno == unix.ENOBUFS, errno == unix.ENOMEM:
 			l.pauseListener(a, errno)
 			return
 		case errno == unix.EBADF, errno == unix.EINVAL, errno == unix.ENOTSOCK, errno == unix.EPERM:
@@ -127,11 +128,6 @@ func (l *loop) accept(a *acceptor) {
 			return
 		} // any other error is that of one new connection
 	}
-}
-
-func isShortage(err error) bool {
-	errno, _ := errors.AsType[unix.Errno](err)
-	return errno == unix.EMFILE || errno == unix.ENFILE || errno == unix.ENOBUFS || errno == unix.ENOMEM
 }
 
 // pauseListener outlasts a shortage, which would otherwise spin the loop or end the daemon.
@@ -168,7 +164,7 @@ func (l *loop) admit(a *acceptor, s socket) {
 	l.server.open.Add(1)
 	// saslauthd's connections carry one request, which is not worth waking another loop for.
 	a.next = (a.next + 1) % len(l.server.loops)
-	if other := l.server.loops[a.next]; other == l || a.Saslauthd {
+	if other := l.server.loops[a.next]; other == l || a.Role == Saslauthd {
 		l.adopt(c)
 	} else {
 		other.resume(c, func() { other.adopt(c) })
@@ -200,7 +196,7 @@ func (l *loop) begin(c *conn) {
 }
 
 func (a *acceptor) fullReply() []byte {
-	if a.Saslauthd {
+	if a.Role == Saslauthd {
 		return saslauthd.AppendTryLater(nil)
 	}
 	return fullReply

@@ -1,24 +1,21 @@
 package transport
 
 import (
+	"context"
 	"errors"
 	"io"
+	"slices"
+	"time"
 
 	"github.com/tokend/tokend/api/internal/saslauthd"
 )
-
-// maxOutput is how much of a pipeline is answered before the replies are sent.
-const maxOutput = 32 << 10
 
 // answer replies to the requests in c's input, in order, until one is incomplete
 // or must wait. If that wait is for a batch that has not begun, answer leaves c
 // waiting and reports false.
 func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 	l.output = l.output[:0]
-	for c.unparsed && !c.lastReply && len(l.output) < maxOutput {
-		if l.exchange.large() {
-			l.exchange = new(exchange)
-		}
+	for n := 0; n < requestsPerTurn && c.unparsed && !c.lastReply; n++ {
 		x := l.exchange
 		err := l.parse(c, x)
 		if x.expectsContinue && !c.request.continued {
@@ -26,7 +23,7 @@ func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 			l.output = append(l.output, continueReply...)
 		}
 		switch {
-		case errors.Is(err, errIncomplete):
+		case err == errIncomplete:
 			c.unparsed = false
 			if rest := c.request.addPiece(c.input.Len(), l.now); rest > 0 && len(l.output) == 0 {
 				l.rest(c, rest)
@@ -60,18 +57,32 @@ func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 	return true
 }
 
-// parse reads the first request of c's input into x, and consumes nothing.
+// parse reads the first request of c's input into x, and consumes nothing. Its
+// error is io.EOF if the input has ended and there is nothing to answer.
 func (l *loop) parse(c *conn, x *exchange) (err error) {
 	x.reset(c)
-	if !c.acceptor.Saslauthd {
-		return l.parser.parse(x, c.input.Bytes(), c.ended)
+	input := c.input.Bytes()
+	if c.acceptor.Role == Saslauthd {
+		x.size, x.closing = len(input), true
+		if x.Saslauthd, err = saslauthd.ParseRequest(input); errors.Is(err, io.ErrUnexpectedEOF) && !c.ended {
+			return errIncomplete
+		}
+		return err
 	}
-	x.size, x.closing = c.input.Len(), true
-	x.Saslauthd, err = saslauthd.ParseRequest(c.input.Bytes())
-	if errors.Is(err, io.ErrUnexpectedEOF) && !c.ended {
-		return errIncomplete
+	switch err = x.parse(input, l.server.ReadsBody); {
+	case err != errIncomplete || !c.ended:
+		return err
+	case len(skipEmptyLines(input)) == 0:
+		return io.EOF
 	}
-	return err
+	return errMalformed
+}
+
+// takeExchange gives the loop's exchange to the caller, and the loop another.
+func (l *loop) takeExchange() *exchange {
+	x := l.exchange
+	l.exchange = new(exchange)
+	return x
 }
 
 // finish consumes a request and adds its reply to the output.
@@ -81,7 +92,7 @@ func (l *loop) finish(c *conn, x *exchange) {
 	c.lastReply = x.closing || l.draining
 	c.linger = c.lastReply && (x.unread || c.unparsed)
 	c.slot.markIdle(l.now)
-	if c.acceptor.Saslauthd {
+	if c.acceptor.Role == Saslauthd {
 		l.output = append(l.output, x.reply.Body...)
 	} else {
 		l.output = x.appendReply(l.output, l.date.at(l.now), c.lastReply)
@@ -96,8 +107,104 @@ func (l *loop) reject(c *conn, x *exchange, err error) {
 		l.finish(c, x)
 		return
 	}
-	if c.acceptor.Saslauthd {
+	if c.acceptor.Role == Saslauthd {
 		l.server.Handler.Dropped(c.peer(), "saslauthd: "+err.Error())
 	}
 	c.lastReply = true
+}
+
+// What follows are the ways in which a connection leaves its loop and comes back.
+// It is not read meanwhile, so its input stays as it was.
+
+// suspend stops reading c. It has no deadline and cannot be evicted, since the
+// daemon is keeping the client waiting and not the other way round.
+func (l *loop) suspend(c *conn) {
+	c.slot.markBusy()
+	l.enter(c, waiting, readable, 0)
+}
+
+// resume has c's loop run next. If the loop has stopped, c is closed instead.
+func (l *loop) resume(c *conn, next func()) {
+	if !l.post(func() {
+		if l.stopped {
+			l.close(c)
+		} else {
+			next()
+		}
+	}) {
+		c.close()
+	}
+}
+
+// waitForStore begins one batch for all of conns, off the loop, and then answers them.
+func (l *loop) waitForStore(conns []*conn) {
+	conns = slices.Clone(conns)
+	go func() {
+		batch := l.server.Handler.NewBatch()
+		batch.Begin(context.Background())
+		for _, c := range conns {
+			l.resume(c, func() { l.answer(c, batch, true) })
+		}
+	}()
+}
+
+// serveElsewhere answers a request on a goroutine of its own.
+func (l *loop) serveElsewhere(c *conn, x *exchange) {
+	ctx, cancel := context.WithCancel(context.Background())
+	c.cancel = cancel
+	l.suspend(c)
+	go func() {
+		defer cancel()
+		x.reply.reset()
+		l.server.Handler.Serve(ctx, &x.Request, &x.reply)
+		if ctx.Err() != nil {
+			l.resume(c, func() { l.close(c) })
+			return
+		}
+		time.Sleep(x.reply.Delay)
+		l.resume(c, func() { l.sendLateReply(c, x) })
+	}()
+}
+
+func (l *loop) delayReply(c *conn, x *exchange) {
+	l.suspend(c)
+	time.AfterFunc(x.reply.Delay, func() { l.resume(c, func() { l.sendLateReply(c, x) }) })
+}
+
+func (l *loop) sendLateReply(c *conn, x *exchange) {
+	l.output = l.output[:0]
+	l.finish(c, x)
+	reply := l.output
+	if c.probed {
+		reply = reply[len(probe):]
+	}
+	c.cancel, c.probed = nil, false
+	l.send(c, reply)
+}
+
+// probe is the first byte of every HTTP reply.
+const probe = "H"
+
+// watchForHangUp tells the handler if the client of a waiting connection has left.
+//
+// A client that has only shut down its sending side still wants its reply. On a
+// unix socket the kernel tells the two apart. TCP does not, until something is
+// sent: so the reply's first byte goes early, and a client that has left answers
+// it with a reset.
+func (l *loop) watchForHangUp(c *conn, events uint32) {
+	switch {
+	case events&hungUp != 0:
+		if c.cancel != nil {
+			c.cancel()
+		}
+		l.watch(c, notWatched)
+	case events&halfClosed != 0:
+		if c.cancel != nil && c.acceptor.tcp && !c.probed {
+			c.probed = true
+			_ = c.socket.send([]byte(probe)) // a failure is reported as a hang-up
+		}
+		l.watch(c, hungUp)
+	default: // the next request of a pipeline
+		l.watch(c, halfClosed)
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,7 +23,7 @@ type state uint8
 
 const (
 	reading     state = iota // a request, or the rest of one
-	resting                  // a moment, because its request comes in many small pieces
+	resting                  // its turn, because it sends many requests at once or one in many pieces
 	waiting                  // a goroutine, which may use its descriptor and its input
 	writing                  // room in the socket for its replies
 	lingering                // the client's close, after the last reply
@@ -111,12 +112,12 @@ func (l *loop) awaitRequest(c *conn) {
 		l.close(c)
 	case c.input.Len() == 0 && c.answered:
 		l.enter(c, reading, readable, l.now+IdleTimeout)
+	case c.unparsed:
+		l.enter(c, resting, hungUp, 0)
+		l.pipelines = append(l.pipelines, c)
 	default:
 		if c.request.deadline == 0 {
 			c.request.deadline = l.now + IOTimeout
-		}
-		if c.unparsed {
-			l.enqueue(c)
 		}
 		l.enter(c, reading, readable, c.request.deadline)
 	}
@@ -137,7 +138,7 @@ func (l *loop) watch(c *conn, events uint32) {
 		return
 	}
 	// Nothing will be heard of c again, so the next sweep ends it.
-	l.server.Handler.Dropped(c.socket.peer(), err.Error())
+	l.server.Handler.Dropped(c.peer(), err.Error())
 	c.socket.shutdown()
 	c.deadline, l.nextSweep = l.now, l.now
 }
@@ -162,7 +163,130 @@ func (c *conn) close() {
 	c.acceptor.server.open.Done()
 }
 
-func (c *conn) peer() Peer { return c.socket.peer() }
+func (c *conn) peer() Peer { return Peer{socket: &c.socket} }
 
 // evict may be called by any loop. The connection's own loop sees it end, and closes it.
 func (c *conn) evict() { c.socket.shutdown() }
+
+const (
+	// sweepInterval is the least time between two searches for passed deadlines.
+	sweepInterval = 100 * time.Millisecond
+	// drainGrace is how long a new connection has to begin its request once shutdown has begun.
+	drainGrace = 5 * time.Second
+)
+
+var errTimeout = &badRequest{http.StatusRequestTimeout, "the request did not arrive within " + IOTimeout.String()}
+
+// sweep ends the connections whose deadlines have passed.
+func (l *loop) sweep() {
+	l.nextSweep = l.now + time.Hour
+	for _, c := range l.conns {
+		switch {
+		case c.deadline == 0:
+		case c.deadline <= l.now:
+			l.expire(c)
+		default:
+			l.nextSweep = min(l.nextSweep, c.deadline)
+		}
+	}
+	l.nextSweep = max(l.nextSweep, l.now+sweepInterval)
+}
+
+func (l *loop) expire(c *conn) {
+	c.deadline = 0
+	// Some clients send an empty line after a body. It begins no request.
+	idle := c.answered && len(skipEmptyLines(c.input.Bytes())) == 0 || l.draining && c.input.Len() == 0
+	switch {
+	case c.state == handshaking:
+		c.socket.shutdown()
+		l.wakeHandshake(c)
+	case c.state == waiting: // it is closed when it comes back
+	case c.state != reading, idle:
+		l.close(c)
+	case c.acceptor.Role == Saslauthd:
+		l.server.Handler.Dropped(c.peer(), "saslauthd: "+errTimeout.cause)
+		l.close(c)
+	default:
+		_ = l.parse(c, l.exchange) // the log may want its headers
+		l.output = l.output[:0]
+		l.reject(c, l.exchange, errTimeout)
+		l.send(c, l.output)
+	}
+}
+
+// drain closes the idle connections, and makes each other's next reply its last.
+func (l *loop) drain() {
+	l.draining = true
+	for _, c := range l.conns {
+		switch {
+		case c.state == reading && c.answered:
+			l.enqueue(c) // a request may have just arrived
+		case c.state == reading && c.input.Len() == 0, c.state == handshaking:
+			c.request.deadline = min(c.request.deadline, l.now+drainGrace)
+			l.enter(c, c.state, c.watched, c.request.deadline)
+		}
+	}
+}
+
+// stop ends the loop, and the connections that have outlasted the drain.
+func (l *loop) stop() {
+	l.stopped = true
+	for _, c := range l.conns {
+		c.deadline = 0
+		c.socket.shutdown()
+		switch {
+		case c.state == handshaking:
+			l.wakeHandshake(c)
+		case c.state != waiting:
+			l.close(c)
+		case c.cancel != nil:
+			c.cancel()
+		}
+	}
+}
+
+// Each piece of a request means parsing all of it again, so a client could spend
+// one byte to cost the loop 64 KiB of work. After promptPieces small ones, its
+// connection rests between reads, twice as long each time.
+const (
+	promptPieces = 16
+	smallPiece   = readSize / 2
+	firstRest    = 5 * time.Millisecond
+	longestRest  = time.Second
+)
+
+// progress is what is known of a request that is still arriving.
+type progress struct {
+	deadline  time.Duration
+	continued bool // "100 Continue" has been sent
+
+	size, pieces int
+	rest         time.Duration // the latest
+}
+
+// addPiece notes that the request is still incomplete at size bytes, and returns
+// how long to wait before reading more. That is never past the deadline.
+func (p *progress) addPiece(size int, now time.Duration) time.Duration {
+	small := size-p.size < smallPiece
+	if p.size = size; !small {
+		return 0
+	}
+	if p.pieces++; p.pieces <= promptPieces {
+		return 0
+	}
+	p.rest = min(max(2*p.rest, firstRest), longestRest)
+	return max(min(p.rest, p.deadline-now), 0)
+}
+
+// rest stops reading c for a while.
+func (l *loop) rest(c *conn, d time.Duration) {
+	l.enter(c, resting, hungUp, 0)
+	time.AfterFunc(d, func() {
+		l.post(func() {
+			if c.state == resting {
+				l.awaitRequest(c)
+				l.enqueue(c) // to be read before the next sweep
+			}
+		})
+	})
+}

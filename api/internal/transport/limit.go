@@ -1,8 +1,13 @@
 package transport
 
 import (
+	"crypto/tls"
 	"fmt"
+	"io"
+	"log/slog"
 	"math"
+	"net"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -28,14 +33,21 @@ var fullReply = func() []byte {
 		"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
 }()
 
-// ConnectionsPerListener shares the process's limit on open files, which it also
-// returns, among its listeners. None gets more than [MaxConnections].
-func ConnectionsPerListener(listeners int) (connections int, openFiles uint64, err error) {
+// shareConnections shares the process's limit on open files among its listeners.
+func shareConnections(listeners []Listener, log *slog.Logger) error {
 	var descriptors syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors); err != nil {
-		return 0, 0, fmt.Errorf("cannot read the limit on open files: %w", err)
+		return fmt.Errorf("cannot read the limit on open files: %w", err)
 	}
-	return shareDescriptors(listeners, descriptors.Cur), descriptors.Cur, nil
+	connections := shareDescriptors(len(listeners), descriptors.Cur)
+	if connections < MaxConnections {
+		log.Warn("the limit on open files leaves room for fewer connections than usual",
+			"open_files", descriptors.Cur, "connections_per_listener", connections)
+	}
+	for i := range listeners {
+		listeners[i].MaxConnections = connections
+	}
+	return nil
 }
 
 func shareDescriptors(listeners int, descriptors uint64) int {
@@ -130,4 +142,100 @@ func (l *limit) release(s *slot, refused bool) {
 	default:
 		delete(l.slots, s)
 	}
+}
+
+// A LimitListener gives a net/http server the daemon's connection limit, with
+// its eviction and its 503. Set the server's ConnState to its method of that name.
+type LimitListener struct {
+	net.Listener
+	tls   *tls.Config
+	limit *limit
+}
+
+// NewLimitListener applies l's limit and TLS. dropped is told of each connection
+// that is evicted or refused, and must not wait.
+func NewLimitListener(l Listener, dropped func(from Peer, cause string)) *LimitListener {
+	return &LimitListener{Listener: l.Listener, tls: l.TLS, limit: newLimit(l.MaxConnections, dropped)}
+}
+
+// Accept returns the next connection that is within the limit.
+func (l *LimitListener) Accept() (net.Conn, error) {
+	for {
+		socket, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err // net/http retries after a shortage
+		}
+		c := &limitedConn{Conn: socket, limit: l.limit}
+		c.slot.owner = c
+		var outer net.Conn = c
+		if l.tls != nil {
+			outer = tls.Server(c, l.tls)
+		}
+		admitted, mayLinger := l.limit.admit(&c.slot, uptime())
+		switch c.refused = !admitted; {
+		case admitted:
+			return outer, nil
+		case mayLinger:
+			go refuse(outer)
+		default:
+			if l.tls == nil {
+				_, _ = socket.Write(fullReply) // it fits the socket's buffer
+			}
+			socket.Close()
+		}
+	}
+}
+
+// refuse ignores errors, which mean that the client has left or is out of time.
+func refuse(c net.Conn) {
+	defer c.Close()
+	_ = c.SetDeadline(time.Now().Add(lingerTime))
+	_, _ = c.Write(fullReply)
+	_ = closeWrite(c)
+	_, _ = io.Copy(io.Discard, c)
+}
+
+// ConnState exempts a connection from eviction while its request is handled.
+func (l *LimitListener) ConnState(c net.Conn, state http.ConnState) {
+	limited, ok := withoutTLS(c).(*limitedConn)
+	switch {
+	case ok && state == http.StateActive:
+		limited.slot.markBusy()
+	case ok && state == http.StateIdle:
+		limited.slot.markIdle(uptime())
+	}
+}
+
+func withoutTLS(c net.Conn) net.Conn {
+	if secure, ok := c.(*tls.Conn); ok {
+		return secure.NetConn()
+	}
+	return c
+}
+
+type limitedConn struct {
+	net.Conn
+	limit   *limit
+	slot    slot
+	refused bool
+	release sync.Once
+}
+
+func (c *limitedConn) peer() Peer { return PeerOf(c.Conn) }
+
+func (c *limitedConn) evict() { c.Conn.Close() }
+
+func (c *limitedConn) Close() error {
+	c.release.Do(func() { c.limit.release(&c.slot, c.refused) })
+	return c.Conn.Close()
+}
+
+// CloseWrite lets net/http end a reply cleanly while the client is still sending.
+func (c *limitedConn) CloseWrite() error { return closeWrite(c.Conn) }
+
+func closeWrite(c net.Conn) error {
+	if half, ok := c.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return nil
 }

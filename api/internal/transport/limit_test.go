@@ -86,7 +86,7 @@ func TestFullLimitListener(t *testing.T) {
 	for _, kind := range []string{"unix", "tls"} {
 		t.Run(kind, func(t *testing.T) {
 			inner := newListener(t, kind)
-			l := NewLimitListener(inner.Listener, 3, inner.TLS, func(Peer, string) {})
+			l := NewLimitListener(Listener{Listener: inner.Listener, TLS: inner.TLS, MaxConnections: 3}, func(Peer, string) {})
 			waiting, release := make(chan struct{}, 1), make(chan struct{})
 			server := &http.Server{
 				ConnState: l.ConnState,
@@ -115,7 +115,7 @@ func TestFullListenerSpeaksEachProtocol(t *testing.T) {
 	dial(t, secure.address, nil) // never begins its handshake, and holds nobody up
 	secure.dial().send(get("/")).want(503, "too many connections")
 
-	mail := serve(t, "unix", full, func(s *Server) { s.Listeners[0].Saslauthd = true })
+	mail := serve(t, "unix", full, func(s *Server) { s.Listeners[0].Role = Saslauthd })
 	for range maxRefused + 5 { // the last few may not linger
 		if reply, err := io.ReadAll(mail.dial()); string(reply) != "\x00\x00" || err != nil {
 			t.Fatalf("saslauthd: %q, %v", reply, err)

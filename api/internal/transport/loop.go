@@ -10,6 +10,11 @@ const (
 	maxLoops = 16
 	// readSize is the most that is read from one connection for one batch.
 	readSize = 16 << 10
+	// A turn answers at most requestsPerTurn requests of one connection, and goes on
+	// with at most pipelinesPerTurn of the connections that have more. So clients
+	// that pipeline, however many they are, delay each turn by under a millisecond.
+	requestsPerTurn  = 16
+	pipelinesPerTurn = 16
 	// yieldInterval is less than the 10 ms after which Go preempts a goroutine. To be
 	// preempted in a system call costs far more: the runtime's monitor thread then
 	// wakes every 20 µs for the next millisecond.
@@ -31,9 +36,9 @@ type loop struct {
 	conns     map[int]*conn // by descriptor
 	queue     []*conn       // to be read and answered in the next batch
 	spare     []*conn       // the previous queue, for reuse
+	pipelines []*conn       // resting, with more requests read than answered; the oldest first
 
 	batch    Batch
-	parser   *parser
 	exchange *exchange
 	input    [readSize]byte
 	output   []byte
@@ -52,14 +57,14 @@ func newLoop(s *Server) (*loop, error) {
 	}
 	return &loop{
 		server: s, poller: p, conns: make(map[int]*conn),
-		batch: s.Handler.NewBatch(), parser: newParser(s.BodyPath), exchange: new(exchange),
+		batch: s.Handler.NewBatch(), exchange: new(exchange),
 	}, nil
 }
 
 func (l *loop) run() {
 	for nextYield := yieldInterval; !l.stopped; {
 		timeout := max(l.nextSweep-l.now, 0)
-		if len(l.queue) > 0 {
+		if len(l.queue) > 0 || len(l.pipelines) > 0 {
 			timeout = 0
 		}
 		events := l.poller.wait(timeout)
@@ -74,6 +79,7 @@ func (l *loop) run() {
 		for _, work := range l.poller.take() {
 			work()
 		}
+		l.resumePipelines()
 		l.serveBatch()
 		if l.now >= l.nextSweep {
 			l.sweep()
@@ -86,6 +92,19 @@ func (l *loop) run() {
 	for _, work := range l.poller.close() {
 		work()
 	}
+}
+
+// resumePipelines gives the connections that have rested longest a place in the next batch.
+func (l *loop) resumePipelines() {
+	resumed := l.pipelines[:min(len(l.pipelines), pipelinesPerTurn)]
+	l.pipelines = l.pipelines[len(resumed):]
+	for _, c := range resumed {
+		if c.state == resting {
+			c.state = reading
+			l.enqueue(c)
+		}
+	}
+	clear(resumed)
 }
 
 // serveBatch reads every queued connection, THEN looks at the store once, and

@@ -255,17 +255,38 @@ func TestPeer(t *testing.T) {
 	})
 }
 
-// The socket pair of a bridge has the daemon itself at both ends.
-func TestABridgedTCPClientIsNoLocalUser(t *testing.T) {
-	s := serve(t, "tcp", oneLoop, func(s *Server) { s.Listeners[0].Listener = struct{ net.Listener }{s.Listeners[0].Listener} })
-	s.dial().ping()
-	s.onLoops(func(l *loop) {
-		for _, c := range l.conns {
-			if uid, _, ok := c.peer().Credentials(); ok || !c.peer().Address().IsValid() {
-				t.Errorf("the client is user %d at %v", uid, c.peer().Address())
-			}
+func TestAListenerThatIsNoSocketIsRefused(t *testing.T) {
+	l := newListener(t, "tcp")
+	l.Listener = struct{ net.Listener }{l.Listener}
+	s := Server{Handler: new(testServer), Listeners: []Listener{l}}
+	if err := s.Serve(t.Context()); err == nil || !strings.Contains(err.Error(), "neither a TCP nor a unix socket") {
+		t.Errorf("got %v", err)
+	}
+}
+
+// The wait is counted in other requests answered, so it does not depend on the machine's speed.
+func TestPipelinesDelayANewCallerLittle(t *testing.T) {
+	const floods, depth = 300, 400
+	s := serve(t, "unix", oneLoop)
+	var deaf []*client
+	for range floods {
+		deaf = append(deaf, s.dial().ping())
+	}
+	var caller *client
+	s.onLoops(func(*loop) { // the loop finds them all at its next wait
+		for _, c := range deaf {
+			c.send(strings.Repeat(get("/"), depth))
 		}
+		s.served.Store(0)
+		caller = s.dial().send(get("/count"))
 	})
+	caller.want(200, "/count")
+	if ahead := s.counted.Load(); ahead > 2*floods*requestsPerTurn {
+		t.Errorf("%d of %d pipelined requests were answered first", ahead, floods*depth)
+	}
+	for range depth {
+		deaf[0].want(200, "/")
+	}
 }
 
 func TestAProgramsUnixListenerKeepsItsFileUntilTheEnd(t *testing.T) {
@@ -296,23 +317,4 @@ func TestARestingConnectionClosesAtOnce(t *testing.T) {
 		}
 	})
 	rig.Eventually(t, "the close", func() bool { return s.count(resting) == 0 })
-}
-
-func TestALargeExchangeIsNotReusedAfterItsRequestWaits(t *testing.T) {
-	s := serve(t, "unix", oneLoop)
-	other := s.dial().ping()
-	var used *exchange
-	s.onLoops(func(l *loop) { used = l.exchange })
-	s.storeIsSlow.Store(true)
-	large := s.dial().send(get("/store", "Padding: "+strings.Repeat("p", 8<<10)))
-	receive(t, "Begin", s.waiting)
-
-	other.ping()
-	s.onLoops(func(l *loop) {
-		if l.exchange == used {
-			t.Error("the loop has kept the large request's buffers")
-		}
-	})
-	close(s.release)
-	large.want(200, "/store")
 }

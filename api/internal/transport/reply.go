@@ -42,6 +42,9 @@ func (r *Reply) reset() {
 	if cap(r.Body) > maxIdleBuffer {
 		r.Body = nil
 	}
+	if cap(r.header) > maxIdleBuffer {
+		r.header = nil
+	}
 	*r = Reply{Status: http.StatusInternalServerError, Body: r.Body[:0], header: r.header[:0]}
 }
 
@@ -55,7 +58,7 @@ func (x *exchange) appendReply(out, date []byte, last bool) []byte {
 	}
 	if last {
 		out = append(out, "Connection: close\r\n"...)
-	} else if !x.header.IsHTTP11() {
+	} else if x.http10 {
 		out = append(out, "Connection: keep-alive\r\n"...)
 	}
 	out = append(out, "\r\n"...)
@@ -86,8 +89,8 @@ func ServeHTTP(ctx context.Context, handler http.Handler, request *Request, repl
 		Method: string(request.Method), URL: &url.URL{Path: string(request.Path), RawQuery: string(request.Query)},
 		Header: make(http.Header), Body: http.NoBody,
 	}
-	for name, value := range request.header.All() {
-		r.Header.Add(string(name), string(value))
+	for _, f := range request.headers {
+		r.Header.Add(string(f.name), string(f.value))
 	}
 	reply.Status = http.StatusOK
 	w := &responseWriter{reply: reply, header: make(http.Header)}

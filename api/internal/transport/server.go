@@ -9,9 +9,7 @@ package transport
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
-	"net"
 	"runtime"
 	"sync"
 	"time"
@@ -57,25 +55,13 @@ type Batch interface {
 	TryServe(request *Request, reply *Reply) bool
 }
 
-// A Role is the handler's own label for a listener.
-type Role uint8
-
-// A Listener is a listening socket and how to serve it.
-type Listener struct {
-	net.Listener
-	Role           Role
-	Saslauthd      bool        // speak saslauthd's protocol and not HTTP
-	TLS            *tls.Config // nil for none
-	MaxConnections int
-}
-
 // A Server serves a handler on listeners.
 type Server struct {
 	Handler   Handler
 	Listeners []Listener
-	// BodyPath is the one path whose request body is read. No other waits for a
-	// body, which a proxy may announce on its client's behalf and never send.
-	BodyPath string
+	// ReadsBody reports whether a path's request body is read. No other path waits
+	// for a body, which a proxy may announce on its client's behalf and never send.
+	ReadsBody func(path []byte) bool
 
 	loopCount int // zero for the default
 	loops     []*loop

@@ -37,13 +37,14 @@ type testServer struct {
 	running            atomic.Bool // the loops have been made
 	storeIsSlow        atomic.Bool // TryBegin fails, and Begin waits for release
 	begins             atomic.Int64
+	served, counted    atomic.Int64 // requests on the loop, and how many there were at the last /count
 
 	mu      sync.Mutex
 	dropped []string
 }
 
 // kinds are the ways in which a connection can reach a loop.
-var kinds = []string{"unix", "tcp", "tls", "bridged"}
+var kinds = []string{"unix", "tcp", "tls"}
 
 func forEachKind(t *testing.T, test func(t *testing.T, kind string)) {
 	for _, kind := range kinds {
@@ -60,13 +61,10 @@ func newListener(t *testing.T, kind string) Listener {
 		dir, dirErr := os.MkdirTemp("", "transport") // t.TempDir can be too long for a socket
 		must(t, dirErr)
 		t.Cleanup(func() { os.RemoveAll(dir) })
-		l.Listener, err = ListenUnix(dir+"/s", 0o600, "")
+		l.Listener, err = listenUnix(dir+"/s", 0o600, "")
 	}
 	must(t, err)
-	switch kind {
-	case "bridged":
-		l.Listener = struct{ net.Listener }{l.Listener}
-	case "tls":
+	if kind == "tls" {
 		public, private, err := ed25519.GenerateKey(nil)
 		must(t, err)
 		leaf, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, public, private)
@@ -86,7 +84,7 @@ func serve(t *testing.T, kind string, adjust ...func(*Server)) *testServer {
 	if l.TLS != nil {
 		s.clientTLS = &tls.Config{InsecureSkipVerify: true}
 	}
-	s.Handler, s.Listeners, s.BodyPath, s.loopCount = s, []Listener{l}, "/body", 3
+	s.Handler, s.Listeners, s.ReadsBody, s.loopCount = s, []Listener{l}, readsBody, 3
 	for _, adjust := range adjust {
 		adjust(&s.Server)
 	}
@@ -122,7 +120,10 @@ func (b *testBatch) Begin(context.Context) {
 }
 
 func (b *testBatch) TryServe(request *Request, reply *Reply) bool {
+	served := b.server.served.Add(1)
 	switch path := string(request.Path); {
+	case path == "/count":
+		b.server.counted.Store(served)
 	case path == "/wait", path == "/store" && !b.begun:
 		return false
 	case path == "/delay":
@@ -145,10 +146,11 @@ func (s *testServer) Serve(ctx context.Context, request *Request, reply *Reply) 
 func echo(request *Request, reply *Reply) {
 	reply.Status = http.StatusOK
 	reply.Body = append(append(append(reply.Body, request.Path...), request.Query...), request.Body...)
-	for _, value := range request.Headers("echo") {
-		reply.Body = append(reply.Body, value...)
-	}
+	value, _ := request.Header("echo")
+	reply.Body = append(reply.Body, value...)
 }
+
+func readsBody(path []byte) bool { return string(path) == "/body" }
 
 func (s *testServer) Reject(_ *Request, reply *Reply, status int, cause string) {
 	reply.Status, reply.Body = status, []byte(cause)

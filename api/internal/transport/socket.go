@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/tls"
 	"io"
-	"net"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -13,11 +12,10 @@ import (
 // A socket is a descriptor in non-blocking mode, with or without TLS.
 type socket struct {
 	fd      int
-	pending []byte   // output that the kernel had no room for
-	bridged net.Conn // the client's real connection, if fd is only a bridge to it
+	pending []byte // output that the kernel had no room for
 
-	tls  *tls.Conn // nil for none
-	wire *wire     // beneath tls
+	tls *tls.Conn // nil for none
+	raw *rawConn  // beneath tls
 }
 
 // receive appends what has arrived, which may be nothing, to input.
@@ -93,10 +91,3 @@ func (s *socket) closeWrite() {
 
 // shutdown ends the connection and keeps its descriptor. Any goroutine may call it.
 func (s *socket) shutdown() { _ = unix.Shutdown(s.fd, unix.SHUT_RDWR) }
-
-func (s *socket) peer() Peer {
-	if s.bridged != nil {
-		return PeerOf(s.bridged)
-	}
-	return Peer{socket: s}
-}

@@ -4,18 +4,48 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// A wire is the net.Conn that crypto/tls sees. A handshake cannot be resumed, so
-// it runs on a goroutine and the wire waits. Afterwards the wire never does: a
+// A Certificate is a TLS key pair that can be replaced while it is in use. A nil
+// one stands for no TLS.
+type Certificate struct {
+	certFile, keyFile string
+	current           atomic.Pointer[tls.Certificate]
+}
+
+// Reload reads the files again. If that fails, the old pair stays in use.
+func (c *Certificate) Reload() error {
+	if c == nil {
+		return nil
+	}
+	pair, err := tls.LoadX509KeyPair(c.certFile, c.keyFile)
+	if err != nil {
+		return fmt.Errorf("cannot load the TLS certificate %s with the key %s: %w", c.certFile, c.keyFile, err)
+	}
+	c.current.Store(&pair)
+	return nil
+}
+
+// tlsConfig returns a configuration that always presents the latest pair.
+func (c *Certificate) tlsConfig() *tls.Config {
+	return &tls.Config{
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.current.Load(), nil },
+		MinVersion:     tls.VersionTLS12,
+	}
+}
+
+// A rawConn is the net.Conn that crypto/tls sees. A handshake cannot be resumed, so
+// it runs on a goroutine and the rawConn waits. Afterwards the rawConn never does: a
 // read with nothing to return fails with EAGAIN, which crypto/tls lets its caller
 // retry, and a write is kept as pending.
-type wire struct {
+type rawConn struct {
 	socket *socket
 	// await is set during the handshake, and blocks until the socket has one of events.
 	await func(events uint32)
@@ -24,27 +54,27 @@ type wire struct {
 	mayRead bool
 }
 
-func (w *wire) Read(p []byte) (int, error) {
-	for w.await != nil {
-		if n, err := w.socket.read(p); n > 0 || err != nil {
+func (r *rawConn) Read(p []byte) (int, error) {
+	for r.await != nil {
+		if n, err := r.socket.read(p); n > 0 || err != nil {
 			return n, err
 		}
-		w.await(readable)
+		r.await(readable)
 	}
-	if w.mayRead {
-		w.mayRead = false
-		if n, err := w.socket.read(p); n > 0 || err != nil {
+	if r.mayRead {
+		r.mayRead = false
+		if n, err := r.socket.read(p); n > 0 || err != nil {
 			return n, err
 		}
 	}
 	return 0, unix.EAGAIN
 }
 
-func (w *wire) Write(p []byte) (int, error) {
-	err := w.socket.write(p)
-	for err == nil && w.await != nil && len(w.socket.pending) > 0 {
-		w.await(writable)
-		err = w.socket.write(nil)
+func (r *rawConn) Write(p []byte) (int, error) {
+	err := r.socket.write(p)
+	for err == nil && r.await != nil && len(r.socket.pending) > 0 {
+		r.await(writable)
+		err = r.socket.write(nil)
 	}
 	if err != nil {
 		return 0, err
@@ -53,17 +83,17 @@ func (w *wire) Write(p []byte) (int, error) {
 }
 
 // The loop keeps the deadlines and closes the socket.
-func (*wire) Close() error                     { return nil }
-func (*wire) LocalAddr() net.Addr              { return &net.TCPAddr{} }
-func (*wire) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
-func (*wire) SetDeadline(time.Time) error      { return nil }
-func (*wire) SetReadDeadline(time.Time) error  { return nil }
-func (*wire) SetWriteDeadline(time.Time) error { return nil }
+func (*rawConn) Close() error                     { return nil }
+func (*rawConn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
+func (*rawConn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
+func (*rawConn) SetDeadline(time.Time) error      { return nil }
+func (*rawConn) SetReadDeadline(time.Time) error  { return nil }
+func (*rawConn) SetWriteDeadline(time.Time) error { return nil }
 
 // handshake sets up TLS on a goroutine, and then begins to serve c.
 func (l *loop) handshake(c *conn, config *tls.Config) {
-	w := &wire{socket: &c.socket, ready: make(chan struct{}, 1)}
-	w.await = func(events uint32) {
+	r := &rawConn{socket: &c.socket, ready: make(chan struct{}, 1)}
+	r.await = func(events uint32) {
 		if l.post(func() {
 			if l.stopped {
 				l.wakeHandshake(c)
@@ -71,14 +101,14 @@ func (l *loop) handshake(c *conn, config *tls.Config) {
 				l.watch(c, events)
 			}
 		}) {
-			<-w.ready
+			<-r.ready
 		}
 	}
-	c.socket.wire, c.socket.tls = w, tls.Server(w, config)
+	c.socket.raw, c.socket.tls = r, tls.Server(r, config)
 	l.enter(c, handshaking, notWatched, c.request.deadline)
 	go func() {
 		err := c.socket.tls.Handshake()
-		w.await = nil
+		r.await = nil
 		l.resume(c, func() {
 			if err == nil {
 				l.begin(c)
@@ -97,19 +127,19 @@ func (l *loop) wakeHandshake(c *conn) {
 		l.watch(c, notWatched)
 	}
 	select {
-	case c.socket.wire.ready <- struct{}{}:
+	case c.socket.raw.ready <- struct{}{}:
 	default:
 	}
 }
 
 // receiveTLS takes all that crypto/tls can decrypt, since epoll cannot see what it holds.
 func (s *socket) receiveTLS(input *bytes.Buffer, scratch []byte) error {
-	s.wire.mayRead = true
+	s.raw.mayRead = true
 	for {
 		n, err := s.tls.Read(scratch)
 		input.Write(scratch[:n])
 		switch {
-		case len(s.pending) > maxOutput: // answers to key updates that the client does not read
+		case len(s.pending) > 2*readSize: // answers to key updates that the client does not read
 			return unix.ENOBUFS
 		case errors.Is(err, unix.EAGAIN):
 			return nil

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -18,6 +19,22 @@ const (
 	RemainingHeader = "X-RateLimit-Remaining"
 )
 
+// StatusOf returns the HTTP status of a verdict with that reason. One that it does
+// not know could not be checked.
+func StatusOf[Reason ~string](reason Reason) int {
+	switch reason {
+	case "accepted":
+		return http.StatusOK
+	case "invalid", "expired", "disabled":
+		return http.StatusUnauthorized
+	case "address", "scope":
+		return http.StatusForbidden
+	case "rate", "quota", "busy":
+		return http.StatusTooManyRequests
+	}
+	return http.StatusServiceUnavailable
+}
+
 // ScopeChallenge returns RFC 6750's challenge for a token that lacks one of scopes.
 // It leaves out a list that could overflow a proxy's buffer, or that holds a token.
 func ScopeChallenge(scopes []string) string {
@@ -33,11 +50,4 @@ func ScopeChallenge(scopes []string) string {
 // RetryAfter returns a Retry-After value: the first whole second at which wait is over.
 func RetryAfter(wait time.Duration) string {
 	return strconv.FormatInt(int64(max((wait+time.Second-1)/time.Second, 1)), 10)
-}
-
-// IsHTTPToken reports whether word can name a header or a scheme (RFC 9110, 5.6.2).
-func IsHTTPToken(word string) bool {
-	return word != "" && !strings.ContainsFunc(word, func(r rune) bool {
-		return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
-	})
 }

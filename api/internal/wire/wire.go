@@ -1,6 +1,6 @@
 // Package wire holds what the server and the client must read alike: the JSON
-// bodies of the HTTP API, and the headers that carry a credential. It imports
-// only the standard library, so that the client does too.
+// bodies of the HTTP API, and the statuses and headers of its verdicts. It
+// imports only the standard library, so that the client does too.
 package wire
 
 import "time"

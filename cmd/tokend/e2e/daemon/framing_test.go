@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"fmt"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
+	"github.com/tokend/tokend/shadow"
 )
 
 func TestAnnouncedBodyIsNeitherAwaitedNorRead(t *testing.T) {
@@ -73,10 +75,12 @@ func TestMalformedRequests(t *testing.T) {
 	d.serve(api.Config{})
 
 	for _, text := range []string{
-		"hello\r\n\r\n", "GET /v1/auth HTTP/1.1\r\n" + credential + "\r\n\r\n", request("GET /v1/auth?a b", credential),
+		"hello\r\n\r\n", request("GET /v1/auth", credential, " folded"), request("GET /v1/auth?a b", credential),
 		request("GET /v1/auth", credential, "no colon"), request("GET /v1/auth", credential, "Content-Length : 5"),
 		request("GET /v1/auth", credential, "Content-Length: -1"), request("GET /v1/auth", credential, "Content-Length: 0", "Content-Length: 5"),
-		request("GET /v1/auth", credential, "Transfer-Encoding: gzip"), request("GET /v1/auth", credential+"\x00"),
+		request("POST /v1/verify", "Transfer-Encoding: gzip"), request("GET /v1/auth", credential+"\x00"),
+		request("GET /v1/auth", "A: b\n"+credential), request("GET /v1/auth", "A: b\r"+credential),
+		request("POST /v1/verify", "Transfer-Encoding: chunked", "Content-Length: 5") + "0\r\n\r\n",
 		request("POST /v1/verify", "Transfer-Encoding: chunked") + "zz\r\n",
 	} {
 		c := d.Dial(d.Socket)
@@ -135,4 +139,63 @@ func TestTLSHelloGetsA400AndNoTimeout(t *testing.T) {
 	d := newDaemon(t)
 	d.serve(api.Config{})
 	d.wantProblem(400, "well-formed", "\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03")
+}
+
+// A proxy passes these on from its client, and would turn a 400 into a 500.
+func TestHeadersThatAreNotReadStopNoVerdict(t *testing.T) {
+	d := newDaemon(t)
+	token := d.create("ci")
+	d.serve(api.Config{})
+	for _, headers := range []string{
+		"", "Host:\r\n", "Host: a%\r\n", "Host: a@b\r\nHost: c\r\n", "Host: a\r\nTrailer: Content-Length\r\n",
+		"Host: a\r\nX-Note: \x01\x1b\x7f\xff\r\n", "Host: a\r\nContent-Type: a/b\r\nContent-Type: c/d\r\n", "Host: a\r\nX(y): z\r\n",
+	} {
+		c, head := d.dial(), "GET /v1/auth HTTP/1.1\r\n"+headers
+		d.wantOn(c, 200, head+bearer(token)+"\r\n\r\n")
+		d.wantOn(c, 401, head+bearer(token+"\x01")+"\r\n\r\n")
+	}
+}
+
+func TestStatusesOfAConnection(t *testing.T) {
+	d := newDaemon(t)
+	d.put(shadow.Token{ID: "ci", Scopes: []string{"read"}}, "hello")
+	d.serve(api.Config{})
+	const credential, body = "Authorization: Bearer ci:hello", `{"id": "ci", "secret": "hello"}`
+	chunked := request("POST /v1/verify", "Transfer-Encoding: chunked", "Trailer: Sum") +
+		fmt.Sprintf("1;x=y\r\n{\r\n%x\r\n%s\r\n0\r\nSum: 1\r\n\r\n", len(body)-1, body[1:])
+	statusLine := regexp.MustCompile(`(?m)^HTTP/1\.1 (\d{3}) `)
+
+	// Each is followed by a request that gets 404 if the connection is still open.
+	for _, c := range []struct{ input, want string }{
+		{request("GET /v1/auth?scope=read", credential), "200 404"},
+		{request("HEAD /v1/auth?scope=admin&challenge=basic", credential), "403 404"},
+		{request("PUT /v1/envoy/read/../x?y", "x-api-key:ci:hello", "Content-Length: 0"), "200 404"},
+		{"\r\nGET /v1/auth HTTP/1.0\r\nConnection: keep-alive\r\n" + credential + "\r\n\r\n", "200 404"},
+		{"GET //h/healthz HTTP/1.0\r\n\r\n", "404"},
+		{rig.Post("/v1/verify", body), "200 404"},
+		{rig.Post("/v1/verify", body, "Expect: 100-continue") + "\r\n", "100 200 404"},
+		{chunked, "200 404"},
+		{rig.Post("/v1/verify", body, "Transfer-Encoding: identity"), "400"},
+		{rig.Post("/v1/auth", "body", credential, "Expect: 100-continue"), "200"},
+		{request("POST /v1/verify", "Content-Length: 65537", "Expect: 100-continue"), "413"},
+		{request("POST /v1/verify", "Content-Length: 999"), "400"},
+		{request("GET /readyz", "Connection: close"), "200"},
+		{request("GET /v1/status", "Expect: 100-continue"), "200 404"},
+		{request("POST /v1/verify", "Transfer-Encoding: chunked", "Expect: 100-continue") + "1\r\n{\r\n", "100 400"},
+		{request("OPTIONS *"), "404 404"},
+		{request("CONNECT host:1"), "404 404"},
+		{request("GET ftp://user@host/healthz"), "404 404"},
+		{request("GET http://host/healthz"), "200 404"},
+		{request("GET /v1/auth", "Authorization: Bearer", " ci:hello"), "400"},
+		{"GET /healthz HTTP/1.1\nHost: [::1]:80\n\r\n\r\n", "400"},
+		{"\x16\x03\x01\x02\x00\x01", "400"},
+	} {
+		var got []string
+		for _, match := range statusLine.FindAllStringSubmatch(exchangeAll(t, d.Socket, c.input+request("GET /next")), -1) {
+			got = append(got, match[1])
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%q: got %v, want %s", c.input, got, c.want)
+		}
+	}
 }

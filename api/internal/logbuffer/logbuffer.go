@@ -1,4 +1,5 @@
-package api
+// Package logbuffer keeps a slow or blocked log from delaying whoever writes to it.
+package logbuffer
 
 import (
 	"context"
@@ -9,77 +10,73 @@ import (
 )
 
 const (
-	// logBufferBytes has room for the audit lines of an import of 100,000 tokens,
+	// maxBytes has room for the audit lines of an import of 100,000 tokens,
 	// which are made much faster than any reader takes them.
-	logBufferBytes = 48 << 20
-	// logFlushTimeout bounds how long a blocked log can delay an exit.
-	logFlushTimeout = 3 * time.Second
+	maxBytes = 48 << 20
+	// flushTimeout bounds how long a blocked log can delay an exit.
+	flushTimeout = 3 * time.Second
 )
 
-// A LogBuffer is a [slog.Handler] that never makes its caller wait. It passes
+// A Handler is a [slog.Handler] that never makes its caller wait. It passes
 // records on, in order, from a goroutine. While 48 MiB of them are waiting it
 // drops new ones, and it logs how many once the others are written.
-//
-// A [Server] puts one in front of [Config.Logger], unless that has one already.
-// Make your own to give the same logger to shadow.Open, since requests wait
-// while the store logs a change.
-type LogBuffer struct {
+type Handler struct {
 	next  slog.Handler
-	queue *logQueue // shared with the handlers derived from this one
+	queue *queue // shared with the handlers derived from this one
 }
 
-type logQueue struct {
+type queue struct {
 	root slog.Handler
 
 	mu         sync.Mutex
-	lines      []logLine
+	lines      []line
 	bytes      int           // of lines, and of those being written
 	written    chan struct{} // closed when the writer has caught up; nil while there is none
 	unreported uint64
 	dropped    uint64
 }
 
-type logLine struct {
+type line struct {
 	handler slog.Handler
 	record  slog.Record
 	bytes   int
 }
 
-// NewLogBuffer returns a buffer in front of next.
-func NewLogBuffer(next slog.Handler) *LogBuffer {
-	return &LogBuffer{next: next, queue: &logQueue{root: next}}
+// New returns a buffer in front of next.
+func New(next slog.Handler) *Handler {
+	return &Handler{next: next, queue: &queue{root: next}}
 }
 
 // Enabled asks the next handler.
-func (b *LogBuffer) Enabled(ctx context.Context, level slog.Level) bool {
+func (b *Handler) Enabled(ctx context.Context, level slog.Level) bool {
 	return b.next.Enabled(ctx, level)
 }
 
 // WithAttrs returns a handler that shares the buffer.
-func (b *LogBuffer) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return &LogBuffer{b.next.WithAttrs(attrs), b.queue}
+func (b *Handler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return &Handler{b.next.WithAttrs(attrs), b.queue}
 }
 
 // WithGroup returns a handler that shares the buffer.
-func (b *LogBuffer) WithGroup(name string) slog.Handler {
-	return &LogBuffer{b.next.WithGroup(name), b.queue}
+func (b *Handler) WithGroup(name string) slog.Handler {
+	return &Handler{b.next.WithGroup(name), b.queue}
 }
 
 // Handle queues a record, or counts it as dropped. Its values must not change afterwards.
-func (b *LogBuffer) Handle(_ context.Context, record slog.Record) error {
-	line := logLine{b.next, record.Clone(), int(unsafe.Sizeof(logLine{})) + len(record.Message)}
+func (b *Handler) Handle(_ context.Context, record slog.Record) error {
+	l := line{b.next, record.Clone(), int(unsafe.Sizeof(line{})) + len(record.Message)}
 	for attr := range record.Attrs {
-		line.bytes += len(attr.Value.String())
+		l.bytes += len(attr.Value.String())
 	}
 	q := b.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.bytes+line.bytes > logBufferBytes {
+	if q.bytes+l.bytes > maxBytes {
 		q.unreported++
 		q.dropped++
 	} else {
-		q.lines = append(q.lines, line)
-		q.bytes += line.bytes
+		q.lines = append(q.lines, l)
+		q.bytes += l.bytes
 	}
 	if q.written == nil {
 		q.written = make(chan struct{})
@@ -89,26 +86,27 @@ func (b *LogBuffer) Handle(_ context.Context, record slog.Record) error {
 }
 
 // Flush waits until the queued records are written, but for three seconds at most.
-func (b *LogBuffer) Flush() {
+func (b *Handler) Flush() {
 	b.queue.mu.Lock()
 	written := b.queue.written
 	b.queue.mu.Unlock()
 	if written != nil {
 		select {
 		case <-written:
-		case <-time.After(logFlushTimeout):
+		case <-time.After(flushTimeout):
 		}
 	}
 }
 
-func (b *LogBuffer) droppedLines() uint64 {
+// Dropped returns how many records have been dropped.
+func (b *Handler) Dropped() uint64 {
 	b.queue.mu.Lock()
 	defer b.queue.mu.Unlock()
 	return b.queue.dropped
 }
 
 // write ignores the handlers' errors, as a slog.Logger does.
-func (q *logQueue) write() {
+func (q *queue) write() {
 	for freed := 0; ; {
 		q.mu.Lock()
 		lines, dropped := q.lines, q.unreported

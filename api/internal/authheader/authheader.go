@@ -1,27 +1,28 @@
-package wire
+// Package authheader reads the headers in which a client presents a token.
+package authheader
 
 import (
 	"bytes"
 	"crypto/subtle"
 	"encoding/base64"
 	"net/url"
-	"unicode/utf8"
+	"strings"
 )
 
 // shortestToken is the least length of a generated or foreign token.
 const shortestToken = 20
 
-// A Credential is what a header says, before the store is consulted. Its fields
+// A Value is what a header says, before the store is consulted. Its fields
 // are those of a verifycache.Request, and may share memory with the header. The
-// zero Credential stands for a malformed header, and matches no token.
-type Credential struct {
+// zero Value stands for a malformed header, and matches no token.
+type Value struct {
 	ID, Secret []byte
 	Whole      []byte // what ID and Secret were split from, if it could be a foreign token
 	Basic      bool   // ID may be a placeholder, or the token itself
 }
 
-// IsZero reports whether c holds nothing that could be a secret.
-func (c Credential) IsZero() bool { return len(c.Secret) == 0 && len(c.Whole) == 0 && !c.Basic }
+// IsZero reports whether v holds nothing that could be a secret.
+func (v Value) IsZero() bool { return len(v.Secret) == 0 && len(v.Whole) == 0 && !v.Basic }
 
 // ParseAuthorization reads the value of an Authorization header:
 //
@@ -33,41 +34,41 @@ func (c Credential) IsZero() bool { return len(c.Secret) == 0 && len(c.Whole) ==
 //
 // Scheme names match in any letter case. The id ends at the first colon and may
 // be empty. Only a value that has to be decoded costs an allocation.
-func ParseAuthorization(value []byte) Credential {
+func ParseAuthorization(value []byte) Value {
 	value = trim(value)
-	if c, known := parseKnownScheme(value); known {
-		return c
+	if v, known := parseKnownScheme(value); known {
+		return v
 	}
-	return Credential{Secret: withoutScheme(value)}
+	return Value{Secret: withoutScheme(value)}
 }
 
 // ParseAPIKey reads the value of an X-Api-Key header, TOKEN or ID:SECRET.
-func ParseAPIKey(value []byte) Credential {
+func ParseAPIKey(value []byte) Value {
 	value = trim(value)
 	id, secret, split := bytes.Cut(value, []byte(":"))
 	if !split {
-		return Credential{Secret: value}
+		return Value{Secret: value}
 	}
-	return Credential{ID: id, Secret: secret, Whole: value}
+	return Value{ID: id, Secret: secret, Whole: value}
 }
 
 // ParseAnyForm reads a header that may have the form of Authorization or of X-Api-Key.
-func ParseAnyForm(value []byte) Credential {
+func ParseAnyForm(value []byte) Value {
 	value = trim(value)
-	if c, known := parseKnownScheme(value); known {
-		return c
+	if v, known := parseKnownScheme(value); known {
+		return v
 	}
 	// In "a b:c", "a" may be a scheme or the start of an id. Both are tried.
-	c := ParseAPIKey(value)
-	if token := withoutScheme(value); c.Whole == nil {
-		c.Secret = token
+	v := ParseAPIKey(value)
+	if token := withoutScheme(value); v.Whole == nil {
+		v.Secret = token
 	} else {
-		c.Whole = token
+		v.Whole = token
 	}
-	return c
+	return v
 }
 
-func parseKnownScheme(value []byte) (c Credential, known bool) {
+func parseKnownScheme(value []byte) (v Value, known bool) {
 	if rest, ok := cutScheme(value, "Bearer", ' '); ok {
 		return ParseAPIKey(rest), true
 	}
@@ -79,7 +80,7 @@ func parseKnownScheme(value []byte) (c Credential, known bool) {
 			return parseProxmox(rest), true
 		}
 	}
-	return Credential{}, false
+	return Value{}, false
 }
 
 // cutScheme returns what follows a scheme's name and its separator. It compares
@@ -96,54 +97,52 @@ func cutScheme(value []byte, name string, separator byte) (rest []byte, ok bool)
 
 // withoutScheme drops the first of several words, if it can be a scheme's name.
 func withoutScheme(value []byte) []byte {
-	if word, rest, found := bytes.Cut(value, []byte(" ")); found && IsHTTPToken(string(word)) {
+	if word, rest, found := bytes.Cut(value, []byte(" ")); found && IsName(string(word)) {
 		return trim(rest)
 	}
 	return value
 }
 
-func parseBasic(encoded []byte) Credential {
+func parseBasic(encoded []byte) Value {
 	pair, err := base64.StdEncoding.AppendDecode(nil, encoded)
 	name, password, split := bytes.Cut(pair, []byte(":"))
 	if err != nil || !split || len(pair) == len(":") {
-		return Credential{}
+		return Value{}
 	}
-	// The Go client's Verify sends a secret as Basic if it is not UTF-8, and its
-	// first release does not check the id that comes back. So that name is exact.
-	return Credential{ID: name, Secret: password, Basic: utf8.Valid(password)}
+	return Value{ID: name, Secret: password, Basic: true}
 }
 
 // parseProxmox leaves the id undecoded, as Proxmox Backup Server does.
-func parseProxmox(pair []byte) Credential {
+func parseProxmox(pair []byte) Value {
 	id, secret, _ := bytes.Cut(pair, []byte(":"))
 	if bytes.IndexByte(secret, '%') >= 0 {
 		decoded, _ := url.PathUnescape(string(secret)) // empty after an error
 		secret = []byte(decoded)
 	}
 	if len(secret) == 0 {
-		return Credential{}
+		return Value{}
 	}
-	return Credential{ID: id, Secret: secret}
+	return Value{ID: id, Secret: secret}
 }
 
 // Same returns the one credential of a request whose Authorization and X-Api-Key
 // say the same, though perhaps only one of them names the id. It keeps that id.
-func Same(authorization, apiKey Credential) (c Credential, same bool) {
+func Same(authorization, apiKey Value) (v Value, same bool) {
 	a, key := authorization, apiKey
 	switch {
 	case a.IsZero() || key.IsZero():
-		return Credential{}, false
+		return Value{}, false
 	case key.Whole == nil && a.Basic && equal(a.ID, key.Secret): // the token is the name
 		return key, true
 	case key.Whole != nil && equal(a.Secret, key.Whole): // the secret holds a colon
 		a.Whole = nil
 		return a, true
 	case !equal(a.Secret, key.Secret):
-		return Credential{}, false
+		return Value{}, false
 	case equal(a.ID, key.ID) && (a.Whole == nil || key.Whole != nil):
 		return a, true
 	case len(a.Secret) == 0:
-		return Credential{}, false
+		return Value{}, false
 	}
 	// The ids differ, so neither header as a whole is what the other says.
 	a.Whole, key.Whole = nil, nil
@@ -155,7 +154,7 @@ func Same(authorization, apiKey Credential) (c Credential, same bool) {
 	case len(a.ID) == 0:
 		return key, true
 	}
-	return Credential{}, false
+	return Value{}, false
 }
 
 func equal(a, b []byte) bool { return subtle.ConstantTimeCompare(a, b) == 1 }
@@ -163,3 +162,10 @@ func equal(a, b []byte) bool { return subtle.ConstantTimeCompare(a, b) == 1 }
 // trim drops the white space that HTTP does not count as part of a value, so
 // that the result does not depend on which HTTP library read the header.
 func trim(value []byte) []byte { return bytes.Trim(value, " \t") }
+
+// IsName reports whether word can name a header or a scheme (RFC 9110, 5.6.2).
+func IsName(word string) bool {
+	return word != "" && !strings.ContainsFunc(word, func(r rune) bool {
+		return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
+	})
+}

@@ -1,4 +1,4 @@
-package wire
+package authheader
 
 import (
 	"bytes"
@@ -8,18 +8,17 @@ import (
 	"net/url"
 	"strings"
 	"testing"
-	"unicode/utf8"
 )
 
 func basic(pair string) string { return "Basic " + base64.StdEncoding.EncodeToString([]byte(pair)) }
 
-// parsed is a Credential that can be compared.
+// parsed is a Value that can be compared.
 type parsed struct {
 	id, secret, whole string
 	basic             bool
 }
 
-func (c Credential) parsed() parsed {
+func (c Value) parsed() parsed {
 	return parsed{string(c.ID), string(c.Secret), string(c.Whole), c.Basic}
 }
 
@@ -47,7 +46,7 @@ var schemes = map[string]parsed{
 	basic("ci:a:b"):                   named("ci", "a:b"),
 	basic(":tkd_abc"):                 named("", "tkd_abc"),
 	basic("tkd_abc:"):                 named("tkd_abc", ""),
-	basic("zoë: caf\xe9 "):            exact("zoë", " caf\xe9 "),
+	basic("zoë: caf\xe9 "):            named("zoë", " caf\xe9 "),
 	"BASIC Y2k6eA==":                  named("ci", "x"),
 	"PBSAPIToken=root@pam!sync:0f-3a": exact("root@pam!sync", "0f-3a"),
 	"pbsapitoken root@pam!sync:0f-3a": exact("root@pam!sync", "0f-3a"),
@@ -72,7 +71,7 @@ var schemes = map[string]parsed{
 	"PBSAPIToken=ci:100%":             malformed,
 }
 
-func expectParse(t *testing.T, parse func([]byte) Credential, cases map[string]parsed) {
+func expectParse(t *testing.T, parse func([]byte) Value, cases map[string]parsed) {
 	t.Helper()
 	for value, want := range cases {
 		if got := parse([]byte(value)); got.parsed() != want || got.IsZero() != (want == malformed) {
@@ -150,7 +149,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(value, "tkd_abc")
 	}
 	f.Fuzz(func(t *testing.T, text, other string) {
-		for _, parse := range []func([]byte) Credential{ParseAuthorization, ParseAPIKey, ParseAnyForm} {
+		for _, parse := range []func([]byte) Value{ParseAuthorization, ParseAPIKey, ParseAnyForm} {
 			value := []byte(text)
 			c := parse(value)
 			if string(value) != text {
@@ -173,13 +172,13 @@ func FuzzParse(f *testing.F) {
 		// Whatever net/http takes for a Basic credential reads the same here.
 		r := http.Request{Header: http.Header{"Authorization": {text}}}
 		if user, password, ok := r.BasicAuth(); ok && user+password != "" {
-			expectParse(t, ParseAuthorization, map[string]parsed{text: {id: user, secret: password, basic: utf8.ValidString(password)}})
+			expectParse(t, ParseAuthorization, map[string]parsed{text: {id: user, secret: password, basic: true}})
 		}
 
 		// The two encoded schemes carry any bytes.
 		if text != "" {
 			expectParse(t, ParseAuthorization, map[string]parsed{
-				basic("ci:" + text): {id: "ci", secret: text, basic: utf8.ValidString(text)},
+				basic("ci:" + text): {id: "ci", secret: text, basic: true},
 				fmt.Sprint("PBSAPIToken=ci:", strings.ReplaceAll(url.QueryEscape(text), "+", "%20")): exact("ci", text),
 			})
 		}
