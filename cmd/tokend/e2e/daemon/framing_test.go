@@ -150,7 +150,7 @@ func TestHeadersThatAreNotReadStopNoVerdict(t *testing.T) {
 		"", "Host:\r\n", "Host: a%\r\n", "Host: a@b\r\nHost: c\r\n", "Host: a\r\nTrailer: Content-Length\r\n",
 		"Host: a\r\nX-Note: \x01\x1b\x7f\xff\r\n", "Host: a\r\nContent-Type: a/b\r\nContent-Type: c/d\r\n", "Host: a\r\nX(y): z\r\n",
 	} {
-		c, head := d.dial(), "GET /v1/auth HTTP/1.1\r\n"+headers
+		c, head := d.Dial(d.Socket), "GET /v1/auth HTTP/1.1\r\n"+headers
 		d.wantOn(c, 200, head+bearer(token)+"\r\n\r\n")
 		d.wantOn(c, 401, head+bearer(token+"\x01")+"\r\n\r\n")
 	}
