@@ -12,7 +12,7 @@ import (
 // largeStore returns the path of a new store with that many generated tokens.
 func largeStore(t testing.TB, tokens int) string {
 	path := filepath.Join(t.TempDir(), "token.shadow")
-	must(t, shadow.EditOrCreate(t.Context(), path, func(d *shadow.Draft) error {
+	must(t, shadow.NewEditor(path).EditOrCreate(t.Context(), func(d *shadow.Draft) error {
 		for i := range tokens {
 			_, c := newToken(t)
 			if _, err := d.Put(shadow.Token{ID: fmt.Sprint("token-", i), Current: c, Scopes: []string{"read"}, Created: sampleCreated}); err != nil {

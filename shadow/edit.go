@@ -15,8 +15,8 @@ import (
 	"github.com/tokend/tokend/lockfile"
 )
 
-// Edit changes the file at path, all or nothing. change runs under the file
-// lock, so it should do no slow work such as hashing. When Edit returns nil, the
+// Edit changes the file at path, all or nothing. change runs under the
+// flock, so it should do no slow work such as hashing. When Edit returns nil, the
 // change is on disk and holds for every later request.
 func Edit(ctx context.Context, path string, change func(*Draft) error) error {
 	return NewEditor(path).Edit(ctx, change)
@@ -37,20 +37,6 @@ func Init(ctx context.Context, path string) (written bool, err error) {
 		return &Snapshot{}, refuseMirror(path, &Snapshot{})
 	})
 	return written && err == nil, err
-}
-
-// Replace gives the file at path the entries of next, provided that the file is
-// still base. Otherwise it fails with [lockfile.ErrChanged].
-func Replace(ctx context.Context, path string, base, next *Snapshot) error {
-	if next.proxmox {
-		return ErrProxmox
-	}
-	return Edit(ctx, path, func(d *Draft) error {
-		if d.base.Digest() != base.Digest() {
-			return fileError(path, lockfile.ErrChanged)
-		}
-		return d.Replace(next)
-	})
 }
 
 // An Editor reads and edits one file again and again. It compares the file with
@@ -89,14 +75,14 @@ func (ed *Editor) read(f *os.File) (*Snapshot, error) {
 
 // Edit is like the function [Edit].
 func (ed *Editor) Edit(ctx context.Context, change func(*Draft) error) error {
-	// Checked before the lock as well, to leave no lock file at a mistyped path.
+	// Checked before the flock as well, to leave no lock file at a mistyped path.
 	if _, err := os.Stat(ed.path); err != nil {
 		return fileError(ed.path, err)
 	}
 	return ed.edit(ctx, false, change)
 }
 
-// EditOrCreate is like the function [EditOrCreate].
+// EditOrCreate is like [Editor.Edit], but takes a missing file as one without tokens.
 func (ed *Editor) EditOrCreate(ctx context.Context, change func(*Draft) error) error {
 	return ed.edit(ctx, true, change)
 }
@@ -131,7 +117,7 @@ func (ed *Editor) edit(ctx context.Context, create bool, change func(*Draft) err
 // snapshot that choose returns. The file becomes a mirror if choose also returns
 // one, and an ordinary store if not. A nil snapshot leaves the file alone.
 //
-// choose runs under the file lock. current is nil if the file is missing or bad.
+// choose runs under the flock. current is nil if the file is missing or bad.
 // Install is for the programs that keep a fleet's mirror; all others use Edit.
 func (ed *Editor) Install(ctx context.Context, choose func(current *Snapshot) (*Snapshot, *Mirror, error)) error {
 	return ed.update(ctx, func(current *Snapshot, _ error) (*Snapshot, error) {
@@ -150,7 +136,7 @@ func (ed *Editor) Install(ctx context.Context, choose func(current *Snapshot) (*
 	})
 }
 
-// update reads the file under its lock, and writes the snapshot that change
+// update reads the file under the flock, and writes the snapshot that change
 // returns unless that is nil.
 func (ed *Editor) update(ctx context.Context, change func(current *Snapshot, readErr error) (*Snapshot, error)) error {
 	// Proxmox has a lock file of the same name, whose owner and mode must stay as they are.
@@ -171,7 +157,7 @@ func (ed *Editor) update(ctx context.Context, change func(current *Snapshot, rea
 	})
 }
 
-// isProxmox leaves every fault of the file to the read under the lock.
+// isProxmox leaves every fault of the file to the read under the flock.
 func (ed *Editor) isProxmox() bool {
 	f, err := open(ed.path)
 	if err != nil {

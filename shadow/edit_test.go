@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
 )
 
@@ -132,7 +131,6 @@ func TestEditOfAnyLayout(t *testing.T) {
 }
 
 func TestNoEditOverwritesWhatItCannotRead(t *testing.T) {
-	good := parse(t, noTokens)
 	texts := []string{expand(proxmox), "null", "{}"}
 	for _, test := range badFiles {
 		texts = append(texts, test.text)
@@ -141,8 +139,7 @@ func TestNoEditOverwritesWhatItCannotRead(t *testing.T) {
 		path := saved(t, text)
 		failures := []error{
 			shadow.Edit(t.Context(), path, putting()),
-			shadow.EditOrCreate(t.Context(), path, putting()),
-			shadow.Replace(t.Context(), path, good, good),
+			shadow.NewEditor(path).EditOrCreate(t.Context(), putting()),
 		}
 		if strings.Trim(text, "\ufeff \r\n") != "" {
 			_, err := shadow.Init(t.Context(), path)
@@ -177,7 +174,7 @@ func TestConcurrentCreatesOnAMissingFile(t *testing.T) {
 	for i := range 20 {
 		_, credential := newToken(t)
 		writers.Go(func() {
-			wantIs(t, shadow.EditOrCreate(t.Context(), path, putting(shadow.Token{ID: fmt.Sprint(i), Current: credential})), nil)
+			wantIs(t, shadow.NewEditor(path).EditOrCreate(t.Context(), putting(shadow.Token{ID: fmt.Sprint(i), Current: credential})), nil)
 		})
 	}
 	writers.Wait()
@@ -189,13 +186,14 @@ func TestConcurrentCreatesOnAMissingFile(t *testing.T) {
 func TestReplace(t *testing.T) {
 	const locked = `"locked": {"hash": "SHA1", "typo": 1}`
 	before, after := file(`"a": `+plain, locked), file(`"b": `+plain, locked)
-	path, base := saved(t, before), parse(t, before)
-
-	wantIs(t, shadow.Replace(t.Context(), path, base, parse(t, file(`"a": {}`, locked))), shadow.ErrLocked)
-	wantIs(t, shadow.Replace(t.Context(), path, base, parse(t, "{}")), shadow.ErrProxmox)
+	path := saved(t, before)
+	replace := func(text string) error {
+		return shadow.Edit(t.Context(), path, func(d *shadow.Draft) error { return d.Replace(parse(t, text)) })
+	}
+	wantIs(t, replace(file(`"a": {}`, locked)), shadow.ErrLocked)
+	wantIs(t, replace("{}"), shadow.ErrProxmox)
 	wantContent(t, path, before)
 
-	must(t, shadow.Replace(t.Context(), path, base, parse(t, after)))
-	wantIs(t, shadow.Replace(t.Context(), path, base, base), lockfile.ErrChanged)
+	must(t, replace(after))
 	wantContent(t, path, after)
 }

@@ -47,13 +47,16 @@ func Example() {
 	}
 	defer store.Close()
 
-	// Hash first, to keep the writers' lock short.
+	// Hash first, to keep the flock short.
 	secret := shadow.GenerateToken()
 	credential, err := shadow.NewCredential(secret, shadow.DefaultCost())
 	if err != nil {
 		log.Fatal(err)
 	}
-	err = shadow.EditOrCreate(ctx, path, func(draft *shadow.Draft) error {
+	if _, err := shadow.Init(ctx, path); err != nil {
+		log.Fatal(err)
+	}
+	err = shadow.Edit(ctx, path, func(draft *shadow.Draft) error {
 		_, err := draft.Put(shadow.Token{ID: "ci", Current: credential, Scopes: []string{"deploy"}})
 		return err
 	})

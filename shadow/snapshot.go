@@ -26,7 +26,7 @@ type Snapshot struct {
 	prefixes        []string // of issuers and kept prefixes: sorted, and none under another
 	index           *index
 	conflicts       map[string]*Entry // locked copies, which stand in for the chunks' entries with those ids
-	foreign         bool              // whether there is a foreign token, without which no digest need be computed
+	foreign         uint8             // the chunks' bits, so that no other digest need be computed
 	mirror          Mirror
 	proxmox         bool
 	// otherLayout is the digest of a file that is not laid out as tokend writes
@@ -44,7 +44,7 @@ func newSnapshot(chunks []*chunk, earlier *Snapshot) *Snapshot {
 	s.conflicts = s.index.conflicts()
 	for _, r := range chunks {
 		s.entries += len(r.entries)
-		s.foreign = s.foreign || r.foreign
+		s.foreign |= r.foreign
 		s.tokens += r.tokens
 		s.prefixes = append(s.prefixes, r.prefixes...)
 	}
@@ -225,20 +225,39 @@ func (s *Snapshot) ByToken(text []byte, now time.Time) (e *Entry, c Credential, 
 
 // ByForeignToken returns the entry and live credential that have the digest of
 // text. Unlike with [Snapshot.ByToken], true means that the secret is correct.
+//
+// A text that no entry lists is also tried as Laravel Sanctum's NUMBER|KEY.
 func (s *Snapshot) ByForeignToken(text []byte, now time.Time) (e *Entry, c Credential, ok bool) {
-	if !s.foreign || !secret.ForeignShaped(text) {
+	if s.foreign == 0 || !secret.ForeignShaped(text) {
 		return nil, Credential{}, false
 	}
-	return s.byLookupName(crypt.AppendForeign(make([]byte, 0, crypt.ForeignLen), text), now)
+	var name [crypt.MaxForeignLen]byte
+	for digest := range crypt.ForeignDigests {
+		if s.foreign&(1<<digest) == 0 {
+			continue
+		}
+		holder, credential, live := s.byLookupName(digest.Append(name[:0], text), now)
+		if holder != nil && e != nil && holder != e {
+			return e, Credential{}, false // a token must lead to one id
+		}
+		if holder != nil && !ok {
+			e, c, ok = holder, credential, live
+		}
+	}
+	if key := sanctumKey(text); e == nil && key != nil {
+		return s.ByForeignToken(key, now)
+	}
+	return e, c, ok
 }
 
+// byLookupName also returns an entry that lists name but does not accept it.
 func (s *Snapshot) byLookupName(name []byte, now time.Time) (e *Entry, c Credential, ok bool) {
 	for _, l := range s.index.find(maphash.Bytes(indexSeed, name)) {
 		for _, c := range l.entry.fields().credentials {
-			if c.lookupName() != string(name) || s.conflicts[l.entry.id] != nil {
+			if c.lookupName() != string(name) {
 				continue
 			}
-			if e = l.entry; c.Live(now) && e.Fault(now) == nil {
+			if e = s.withConflict(l.entry); c.Live(now) && e.Fault(now) == nil {
 				return e, c, true
 			}
 		}
@@ -247,16 +266,20 @@ func (s *Snapshot) byLookupName(name []byte, now time.Time) (e *Entry, c Credent
 }
 
 // BySecret returns the entries that list a generated or foreign token, whatever their
-// state and even if that secret has ended. There are several only if they lock each
-// other. It does not say whether to accept a request, and it may cost a hash.
+// state and even if that secret has ended. It does not say whether to accept a
+// request, and it may cost a hash.
 func (s *Snapshot) BySecret(text []byte) (entries []*Entry) {
-	key, _ := secret.Key(text)
-	for _, name := range []string{string(key), crypt.NewForeign(text).Text()} {
-		matches := func(c Credential) bool { return c.lookupName() == name && c.Hash.Verify(text) }
-		for _, e := range s.index.holders(name) {
+	if key, ok := secret.Key(text); ok {
+		matches := func(c Credential) bool { return c.Key == string(key) && c.Hash.Verify(text) }
+		for _, e := range s.index.holders(string(key)) {
 			if slices.ContainsFunc(e.fields().credentials, matches) {
 				entries = append(entries, s.withConflict(e))
 			}
+		}
+	}
+	for _, hash := range ForeignHashes(text) {
+		for _, e := range s.index.holders(hash.Text()) {
+			entries = append(entries, s.withConflict(e))
 		}
 	}
 	return sortedByID(entries)

@@ -3,8 +3,9 @@ package crypt
 import (
 	"crypto/sha1"
 	"crypto/sha256"
+	"crypto/sha512"
 	"encoding/hex"
-	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -14,56 +15,81 @@ import (
 // The schemes in this file are one round of a plain digest.
 
 var (
-	tokenSHA256   = sha256Scheme("sha256", "$sha256$", func([]byte) bool { return true })
-	foreignSHA256 = sha256Scheme("foreign", foreignPrefix, secret.ForeignShaped)
+	tokenSHA256   = hexScheme("sha256", "$sha256$", sha256.Size, false)
+	foreignSHA256 = hexScheme("foreign", foreignPrefix+"256$", sha256.Size, true)
+	foreignSHA512 = hexScheme("foreign-sha512", foreignPrefix+"512$", sha512.Size, true)
 )
 
-const foreignPrefix = "$foreign-sha256$"
+const foreignPrefix = "$foreign-sha"
 
-// sha256Scheme reads a SHA-256 in hex. Only secrets that pass allowed can match.
-func sha256Scheme(name, prefix string, allowed func(secret []byte) bool) *scheme {
+// hexScheme reads a SHA-256 or SHA-512 in hex, according to size.
+func hexScheme(name, prefix string, size int, foreign bool) *scheme {
 	return &scheme{
 		name:   name,
 		prefix: prefix,
 		check: func(body string) (costInfo, error) {
-			if len(body) != 2*sha256.Size || !hexAlphabet.containsAll(body) {
-				return costInfo{}, errors.New("the digest must be 64 lower-case hex digits")
+			if len(body) != 2*size || !hexAlphabet.containsAll(body) {
+				return costInfo{}, fmt.Errorf("the digest must be %d lower-case hex digits", 2*size)
 			}
 			return costInfo{}, nil
 		},
-		verify: func(body string, secret []byte) bool {
-			var stored, computed [2 * sha256.Size]byte
-			copy(stored[:], body)
-			return allowed(secret) && equal(stored[:], appendSHA256(computed[:0], secret))
+		verify: func(body string, text []byte) bool {
+			var stored, computed [2 * sha512.Size]byte
+			return (!foreign || secret.ForeignShaped(text)) &&
+				equal(stored[:copy(stored[:], body)], appendDigest(computed[:0], text, size))
 		},
 	}
+}
+
+func appendDigest(dst, text []byte, size int) []byte {
+	if size == sha512.Size {
+		sum := sha512.Sum512(text)
+		return hex.AppendEncode(dst, sum[:])
+	}
+	sum := sha256.Sum256(text)
+	return hex.AppendEncode(dst, sum[:])
 }
 
 // NewSHA256 hashes a generated token. Its 256 random bits need neither a salt
 // nor a slow hash; no chosen secret may be stored this way.
 func NewSHA256(token []byte) Hash {
-	return Hash{text: string(appendSHA256([]byte(tokenSHA256.prefix), token)), scheme: tokenSHA256}
+	return Hash{text: string(appendDigest([]byte(tokenSHA256.prefix), token, sha256.Size)), scheme: tokenSHA256}
 }
 
-// NewForeign hashes a foreign token.
-func NewForeign(token []byte) Hash {
-	return Hash{text: string(AppendForeign(nil, token)), scheme: foreignSHA256}
+// A ForeignDigest is one of the digests by which a foreign token can be stored.
+type ForeignDigest uint8
+
+// The digests, and how many there are.
+const (
+	ForeignSHA256 ForeignDigest = iota
+	ForeignSHA512
+	ForeignDigests
+)
+
+var foreignSchemes = [ForeignDigests]*scheme{foreignSHA256, foreignSHA512}
+
+// MaxForeignLen is the greatest length of a foreign token's stored hash.
+const MaxForeignLen = len(foreignPrefix+"512$") + 2*sha512.Size
+
+// Append appends the text of a foreign token's stored hash to dst.
+func (d ForeignDigest) Append(dst, token []byte) []byte {
+	return appendDigest(append(dst, foreignSchemes[d].prefix...), token, sha256.Size<<d)
 }
 
-// ForeignLen is the length of a foreign token's stored hash.
-const ForeignLen = len(foreignPrefix) + 2*sha256.Size
-
-// AppendForeign appends the text of a foreign token's stored hash to dst.
-func AppendForeign(dst, token []byte) []byte {
-	return appendSHA256(append(dst, foreignPrefix...), token)
+// Hash hashes a foreign token.
+func (d ForeignDigest) Hash(token []byte) Hash {
+	return Hash{text: string(d.Append(nil, token)), scheme: foreignSchemes[d]}
 }
 
-// LooksForeign reports, without parsing it, whether text could be a foreign token's stored hash.
-func LooksForeign(text string) bool { return strings.HasPrefix(text, foreignPrefix) }
-
-func appendSHA256(dst, secret []byte) []byte {
-	sum := sha256.Sum256(secret)
-	return hex.AppendEncode(dst, sum[:])
+// ForeignDigestOf reports, without parsing it, whether text could be a foreign
+// token's stored hash, and by which digest.
+func ForeignDigestOf(text string) (ForeignDigest, bool) {
+	for d, s := range foreignSchemes {
+		if strings.HasPrefix(text, s.prefix) {
+			return ForeignDigest(d), true
+		}
+	}
+	return 0, false
 }
 
 var (

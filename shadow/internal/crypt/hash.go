@@ -52,7 +52,7 @@ type scheme struct {
 
 // schemes lists the commonest first.
 var schemes = []*scheme{
-	argon2id, tokenSHA256, foreignSHA256, yescryptScheme,
+	argon2id, tokenSHA256, foreignSHA256, foreignSHA512, yescryptScheme,
 	bcryptScheme("$2y$"), bcryptScheme("$2b$"), bcryptScheme("$2a$"),
 	scramSHA256, scramSHA512, sha256Crypt, sha512Crypt,
 	argon2i, apr1, md5Crypt, plainSHA1, saltedSHA1,
@@ -122,7 +122,7 @@ func (h Hash) Weak() bool { return h.costInfo.weak }
 func (h Hash) TokenOnly() bool { return h.scheme == tokenSHA256 }
 
 // Foreign reports whether h is the digest of a foreign token.
-func (h Hash) Foreign() bool { return h.scheme == foreignSHA256 }
+func (h Hash) Foreign() bool { return h.scheme == foreignSHA256 || h.scheme == foreignSHA512 }
 
 // checkSecret also bounds the work of SHA-crypt, which grows with the square of the secret's length.
 func checkSecret(text []byte) error {

@@ -13,7 +13,9 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/tokend/tokend/shadow/secret"
@@ -138,3 +140,34 @@ func expect(text string, first byte, kind string) error {
 	}
 	return fmt.Errorf("must be %s", kind)
 }
+
+// decodeParsed decodes a string and hands it to parse.
+func decodeParsed[T Hash | Rate | Quota | Kind | netip.Prefix](value string, result *T, parse func(string) (T, error)) error {
+	var text string
+	err := decodeString(value, &text)
+	if err == nil {
+		*result, err = parse(text)
+	}
+	return err
+}
+
+func decodeTime(value string, t *time.Time) error {
+	var text string
+	if err := decodeString(value, &text); err != nil {
+		return err
+	}
+	// RFC 3339 allows lower case, and a space for the T as `date --rfc-3339` prints.
+	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
+	// Package json is strict where package time takes offsets that it cannot write back.
+	// The zero time stands for "never" in Go and for "long ago" in the file.
+	if json.Unmarshal([]byte(`"`+text+`"`), t) != nil || t.IsZero() {
+		return errors.New("must be an RFC 3339 time, such as 2030-01-31T12:00:00Z")
+	}
+	return nil
+}
+
+// oneLine is the layout of an entry. It passes on whatever "meta" or a locked entry holds.
+var oneLine = json.JoinOptions(
+	jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true),
+	jsontext.PreserveRawStrings(true), json.JoinOptions(lenient...),
+)

@@ -1,8 +1,11 @@
 package shadow
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tokend/tokend/shadow/internal/crypt"
@@ -11,6 +14,9 @@ import (
 
 // MaxSecretLen is the length of the longest secret, in bytes.
 const MaxSecretLen = secret.MaxLen
+
+// maxPrevious is how many earlier secrets a token may have.
+const maxPrevious = 4
 
 // A Hash is a stored hash that has been parsed strictly and is within the cost
 // ceilings. Hashes can be compared with ==. The zero Hash verifies nothing.
@@ -103,5 +109,80 @@ func NewForeignCredential(text []byte) (Credential, error) {
 		return Credential{}, fmt.Errorf("a foreign token is %d to %d printable ASCII characters without spaces",
 			secret.MinTokenLen, secret.MaxLen)
 	}
-	return Credential{Hash: crypt.NewForeign(text)}, nil
+	return Credential{Hash: crypt.ForeignSHA256.Hash(text)}, nil
+}
+
+// ForeignHashes returns every stored hash that would accept text as a foreign token.
+func ForeignHashes(text []byte) (hashes []Hash) {
+	for _, key := range [][]byte{text, sanctumKey(text)} {
+		for digest := range crypt.ForeignDigests {
+			if secret.ForeignShaped(key) {
+				hashes = append(hashes, digest.Hash(key))
+			}
+		}
+	}
+	return hashes
+}
+
+// sanctumKey returns the KEY of NUMBER|KEY, or nil for any other text. Laravel Sanctum
+// stores the digest of a KEY, and its clients send the number of its row before it.
+func sanctumKey(text []byte) []byte {
+	rest := bytes.TrimLeft(text, "0123456789")
+	if len(rest) == len(text) || bytes.LastIndexByte(rest, '|') != 0 {
+		return nil
+	}
+	return rest[1:]
+}
+
+func decodePrevious(value string, c *Credential) error {
+	err := decodeObject(value, func(field, value string) error {
+		if field == "until" {
+			return decodeTime(value, &c.Until)
+		}
+		return decodeCredentialField(field, value, c)
+	})
+	if err == nil && c.Until.IsZero() {
+		err = errors.New(`"until" is missing`)
+	}
+	return cmp.Or(err, checkCredential(*c))
+}
+
+func decodeCredentialField(field, value string, c *Credential) (err error) {
+	switch field {
+	case "key":
+		if err = decodeString(value, &c.Key); err == nil && !secret.ValidKey(c.Key) {
+			c.Key = ""
+			err = errors.New("must be 12 letters and digits")
+		}
+	case "hash":
+		err = decodeParsed(value, &c.Hash, ParseHash)
+	default:
+		err = errUnknownField
+	}
+	return err
+}
+
+func checkCredential(c Credential) error {
+	switch {
+	case c.Hash == Hash{}:
+		return errors.New(`"hash" is missing`)
+	case c.Hash.TokenOnly() && c.Key == "":
+		return errors.New(`a $sha256$ hash is for a generated token, and needs its "key"`)
+	case c.Hash.Foreign() && c.Key != "":
+		return errors.New(`a foreign token has no "key"`)
+	}
+	return nil
+}
+
+func checkPrevious(t Token) error {
+	if len(t.Previous) > maxPrevious {
+		return fmt.Errorf("it has more than %d earlier secrets", maxPrevious)
+	}
+	for i, c := range t.Previous {
+		sameKey := func(other Credential) bool { return other.Key == c.Key }
+		if c.Key != "" && (sameKey(t.Current) || slices.ContainsFunc(t.Previous[:i], sameKey)) {
+			return errors.New("two of its secrets have one KEY")
+		}
+	}
+	return nil
 }

@@ -42,7 +42,7 @@ func TestSampleOpensWhole(t *testing.T) {
 
 func TestSampleIsWhatTokendWrites(t *testing.T) {
 	snapshot, path := parse(t, content(t, sample)), t.TempDir()+"/token.shadow"
-	must(t, shadow.EditOrCreate(t.Context(), path, putting(snapshot.ByID("web").Token(), snapshot.ByID("ci").Token(), snapshot.ByID("mirror").Token())))
+	must(t, shadow.NewEditor(path).EditOrCreate(t.Context(), putting(snapshot.ByID("web").Token(), snapshot.ByID("ci").Token(), snapshot.ByID("mirror").Token())))
 	wantContent(t, path, content(t, sample))
 }
 
@@ -81,7 +81,7 @@ func TestDummyHashesAreTheLiveSecretsThatAreNotTokens(t *testing.T) {
 	for after, want := range map[time.Duration]int{0: 2, time.Hour: 1} {
 		picked := make(map[shadow.Hash]bool)
 		for pick := range uint64(10) {
-			hash, _ := snapshot.Decoy(pick, sampleCreated.Add(after))
+			hash, _ := snapshot.DummyHash(pick, sampleCreated.Add(after))
 			if picked[hash] = true; hash.Scheme() != "sha256crypt" {
 				t.Errorf("a dummy hash is %q", hash.Scheme())
 			}
@@ -92,7 +92,7 @@ func TestDummyHashesAreTheLiveSecretsThatAreNotTokens(t *testing.T) {
 	}
 
 	none := parse(t, file(`"token": {"key": "KEY1", "hash": "SHA256", "previous": [`+ended+`]}`, `"locked": {"hash": "SHA1", "typo": 1}`))
-	if _, ok := none.Decoy(0, time.Now()); ok {
+	if _, ok := none.DummyHash(0, time.Now()); ok {
 		t.Error("an ended or locked secret is a dummy hash")
 	}
 }

@@ -1,6 +1,10 @@
 package shadow_test
 
 import (
+	"crypto/sha256"
+	"crypto/sha512"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -34,7 +38,7 @@ func TestForeignTokenFindsItsEntry(t *testing.T) {
 			t.Errorf("%q matches", wrong)
 		}
 	}
-	if _, ok := snapshot.Decoy(0, now); ok {
+	if _, ok := snapshot.DummyHash(0, now); ok {
 		t.Error("a foreign hash is the dummy")
 	}
 }
@@ -55,5 +59,35 @@ func TestForeignTokenThatHasEndedOrIsShared(t *testing.T) {
 		if strings.Join(found, " ") != want {
 			t.Errorf("it is found in %q, want %q", found, want)
 		}
+	}
+}
+
+func TestSHA512AndSanctum(t *testing.T) {
+	const other, both = "other_0123456789abcdefghij", "both_0123456789abcdefghijk"
+	by256 := func(id, key, rest string) string {
+		return fmt.Sprintf(`%q: {"hash": "$foreign-sha256$%x"%s}`, id, sha256.Sum256([]byte(key)), rest)
+	}
+	by512 := func(id, key string) string {
+		return fmt.Sprintf(`%q: {"hash": "$foreign-sha512$%x"}`, id, sha512.Sum512([]byte(key)))
+	}
+	snapshot := parse(t, file(
+		by256("a", foreignToken, ""), by512("b", other), by256("c", both, ""), by512("d", both),
+		by256("locked", "9|"+other, `, "typo": 1`),
+	))
+	for text, want := range map[string]struct{ accepted, listed string }{
+		other: {"b", "b"}, "7|" + other: {"b", "b"}, "123|" + foreignToken: {"a", "a"},
+		both: {"", "c d"}, "7|" + both: {"", "c d"}, "9|" + other: {"", "b locked"},
+		"|" + other: {}, "x7|" + other: {}, "7|7|" + other: {}, other + "x": {},
+	} {
+		var accepted string
+		if e, _, ok := snapshot.ByForeignToken([]byte(text), time.Now()); ok {
+			accepted = e.ID()
+		}
+		if listed := idsOf(slices.Values(snapshot.BySecret([]byte(text)))); accepted != want.accepted || listed != want.listed {
+			t.Errorf("%s: accepted as %q and listed by %q, want %+v", text, accepted, listed, want)
+		}
+	}
+	if c := snapshot.ByID("b").Token().Current; !c.Holds([]byte(other)) || c.Holds([]byte(both)) {
+		t.Error("the SHA-512 does not verify its own key alone")
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// A summary is what one chunk holds for Census and Decoy. Its times are Unix microseconds.
+// A summary is what one chunk holds for Census and DummyHash. Its times are Unix microseconds.
 type summary struct {
 	maybeLocked []*Entry // the entries that are locked now or at some other time
 	expiries    []int64  // of the other entries that are enabled, sorted
@@ -109,10 +109,13 @@ func (s *Snapshot) dummyTableAt(now int64) *dummyTable {
 	return t
 }
 
-// Decoy returns a dummy hash: that of one of the live chosen secrets, selected
+// Decoy is [Snapshot.DummyHash].
+func (s *Snapshot) Decoy(pick uint64, now time.Time) (Hash, bool) { return s.DummyHash(pick, now) }
+
+// DummyHash returns the hash of one of the live chosen secrets, selected
 // by pick, or false if there is none. Hashing against it makes an unknown id as
 // slow as a known one.
-func (s *Snapshot) Decoy(pick uint64, now time.Time) (Hash, bool) {
+func (s *Snapshot) DummyHash(pick uint64, now time.Time) (Hash, bool) {
 	totals := s.dummyTableAt(now.UnixMicro()).totals
 	if len(totals) == 0 || totals[len(totals)-1] == 0 {
 		return Hash{}, false

@@ -59,8 +59,7 @@ func TestMirrorIsNotEdited(t *testing.T) {
 	for _, path := range []string{saved(t, content(t, mirrorSample)), putBack, joined} {
 		text := content(t, path)
 		wantIs(t, shadow.Edit(t.Context(), path, deleting("acme")), shadow.ErrMirror)
-		wantIs(t, shadow.EditOrCreate(t.Context(), path, deleting("acme")), shadow.ErrMirror)
-		wantIs(t, shadow.Replace(t.Context(), path, parse(t, text), parse(t, noTokens)), shadow.ErrMirror)
+		wantIs(t, shadow.NewEditor(path).EditOrCreate(t.Context(), deleting("acme")), shadow.ErrMirror)
 		wantContent(t, path, text)
 
 		install(t, path, parse(t, ordinary), nil)

@@ -12,8 +12,8 @@ type Change struct {
 	Old, New *Entry // nil where the id is absent
 }
 
-// fields names what differs in meaning between two entries that both exist.
-func (c Change) fields() []string {
+// Fields names what differs in meaning between two entries that both exist.
+func (c Change) Fields() []string {
 	var fields []string
 	if c.Old.JSON() != c.New.JSON() {
 		fields = differences(c.Old.Token(), c.New.Token())
@@ -25,12 +25,12 @@ func (c Change) fields() []string {
 }
 
 // onlyLayout reports whether the entry is spelled differently and means the same.
-func (c Change) onlyLayout() bool { return c.Old != nil && c.New != nil && len(c.fields()) == 0 }
+func (c Change) onlyLayout() bool { return c.Old != nil && c.New != nil && len(c.Fields()) == 0 }
 
 // onlyEndsConflict reports whether the entry means the same, and is no longer locked by another.
 func (c Change) onlyEndsConflict() bool {
 	return c.Old != nil && c.New != nil && c.Old.conflict != nil && c.Old.fields().fault == nil &&
-		slices.Equal(c.fields(), []string{"locked"})
+		slices.Equal(c.Fields(), []string{"locked"})
 }
 
 // Changes lists, in order, the ids whose entries differ in their text, or that

@@ -71,6 +71,26 @@ func (d *Draft) holdersIn(state func(id string) *Entry) func(name string) []*Ent
 	}
 }
 
+// Base returns the snapshot that the draft was made from.
+func (d *Draft) Base() *Snapshot { return d.base }
+
+// Edited returns, in order, the ids that have been put or deleted so far.
+func (d *Draft) Edited() []string {
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(d.checked)), maps.Keys(d.unchecked))
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// Pending lists, in order, the edits of the [Draft.Try] that is running. Its entries disregard conflicts.
+func (d *Draft) Pending() (changes []Change) {
+	for _, id := range slices.Sorted(maps.Keys(d.unchecked)) {
+		if c := (Change{id, d.before(id), d.after(id)}); c.Old != c.New {
+			changes = append(changes, c)
+		}
+	}
+	return changes
+}
+
 // Has reports whether id is in the file, locked or not.
 func (d *Draft) Has(id string) bool { return d.after(id) != nil }
 
@@ -160,7 +180,7 @@ func (d *Draft) Replace(next *Snapshot) error {
 	if next.proxmox {
 		return ErrProxmox
 	}
-	ids := slices.AppendSeq(slices.Collect(maps.Keys(d.checked)), maps.Keys(d.unchecked))
+	ids := d.Edited()
 	for _, c := range textChanges(d.base, next) {
 		if !c.onlyEndsConflict() {
 			ids = append(ids, c.ID)

@@ -7,7 +7,10 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/tokend/tokend/shadow/secret"
 )
@@ -37,6 +40,7 @@ type fields struct {
 	scopes      string       // joined by spaces
 	expires     time.Time
 	disabled    bool
+	hint        atomic.Uint32
 	cidrs       []netip.Prefix
 	rate        Rate
 	quota       Quota
@@ -65,7 +69,9 @@ func (e *Entry) fields() *fields {
 	f := decoded.Load()
 	if f == nil {
 		f = decodeFields(e.name(), strings.Clone(e.JSON()))
-		decoded.Store(f)
+		if !decoded.CompareAndSwap(nil, f) {
+			f = decoded.Load()
+		}
 	}
 	return f
 }
@@ -88,6 +94,10 @@ func decodeFields(name, value string) *fields {
 
 // ID returns the entry's id.
 func (e *Entry) ID() string { return e.id }
+
+// Hint returns a word in which the daemon notes where it counts the entry's uses. It
+// starts at zero whenever the entry is parsed, and means nothing to this package.
+func (e *Entry) Hint() *atomic.Uint32 { return &e.fields().hint }
 
 // Kind says whether the entry is a token, an owner or a kept prefix.
 func (e *Entry) Kind() Kind { return e.kind }
@@ -237,4 +247,17 @@ func (e *Entry) Token() Token {
 	t, _ := decodeToken(e.name(), strings.Clone(e.JSON())) // Fault reports the error
 	t.ID = e.id
 	return t
+}
+
+// newEntry returns an entry that belongs to no snapshot yet.
+func newEntry(id, value string) (*Entry, error) {
+	name, err := jsontext.AppendQuote(nil, id)
+	if err != nil {
+		return nil, errors.New("an id must be UTF-8")
+	}
+	r := &chunk{text: string(appendLine(nil, string(name), value))}
+	if !r.parse() || len(r.entries) != 1 {
+		return nil, errors.New("an entry must be valid JSON on one line, nested at most 10,000 deep")
+	}
+	return &r.entries[0], nil
 }

@@ -1,0 +1,359 @@
+package shadow
+
+import (
+	"bufio"
+	"bytes"
+	"io"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/tokend/tokend/shadow/internal/crypt"
+)
+
+// The text around the name and the value of an entry's line.
+const (
+	lineStart = "    "
+	afterName = ": "
+	lineEnd   = ",\n"
+)
+
+func appendLine(dst []byte, name, value string) []byte {
+	for _, part := range [...]string{lineStart, name, afterName, value, lineEnd} {
+		dst = append(dst, part...)
+	}
+	return dst
+}
+
+// A chunk is about a hundred consecutive lines of a file, one entry on each.
+// Snapshots share the chunks that an edit has not touched. A chunk never changes
+// once it is parsed.
+type chunk struct {
+	text    string
+	entries []Entry                  // sorted by id; nil until the chunk is parsed
+	lookups []lookup                 // what the chunk adds to a snapshot's index
+	foreign uint8                    // a bit for each crypt.ForeignDigest that it has a token of
+	decoded []atomic.Pointer[fields] // for each entry, once it has been asked about
+
+	tokens   int         // how many of the entries are tokens
+	prefixes []string    // of its issuers and kept prefixes
+	owned    []ownership // for each entry that names an owner
+
+	summarized sync.Once
+	summary    summary
+}
+
+// An ownership holds the hash of an owner's id, and the index of an entry that names it.
+type ownership struct {
+	owner uint32
+	entry int32
+}
+
+func (r *chunk) firstID() string { return r.entries[0].id }
+func (r *chunk) lastID() string  { return r.entries[len(r.entries)-1].id }
+
+// A chunkParser holds the buffers that parsing a chunk needs.
+type chunkParser struct {
+	json  bytes.Buffer
+	dec   jsontext.Decoder
+	names []string
+}
+
+var chunkParsers = sync.Pool{New: func() any { return new(chunkParser) }}
+
+// parse checks the syntax of the chunk's text and finds its entries. It reports
+// false unless the text is exactly what tokend would write: one entry a line, in
+// the order of their ids.
+func (r *chunk) parse() bool {
+	p := chunkParsers.Get().(*chunkParser)
+	defer chunkParsers.Put(p)
+	// The limit on nesting counts from the top of the file, so the lines are put as deep as they are there.
+	const opening = `{"":{`
+	p.json.Reset()
+	p.json.WriteString(opening)
+	p.json.WriteString(r.text)
+	p.dec.Reset(&p.json, lenient...)
+	for range len(`{"{`) {
+		if _, err := p.dec.ReadToken(); err != nil {
+			return false
+		}
+	}
+	// next reads a name or a value, which must come straight after gap.
+	var end int
+	next := func(gap string) (start int, ok bool) {
+		gapStart := end
+		value, err := p.dec.ReadValue()
+		end = int(p.dec.InputOffset()) - len(opening)
+		start = end - len(value)
+		return start, err == nil && r.text[gapStart:start] == gap
+	}
+
+	lines := strings.Count(r.text, "\n")
+	r.entries, r.lookups = make([]Entry, lines), make([]lookup, 0, lines)
+	r.decoded = make([]atomic.Pointer[fields], lines)
+	gap := lineStart
+	for i := range r.entries {
+		nameAt, isName := next(gap)
+		valueAt, isValue := next(afterName)
+		if !isName || !isValue {
+			return false
+		}
+		e := &r.entries[i]
+		*e = Entry{chunk: r, index: int32(i), nameAt: uint32(nameAt), valueAt: uint32(valueAt), end: uint32(end)}
+		_ = decodeString(e.name(), &e.id) // a name that is not UTF-8 locks its entry
+		e.id = strings.Clone(e.id)        // callers keep ids, which must not keep the chunk in memory
+		if i > 0 && r.entries[i-1].id >= e.id {
+			return false
+		}
+		o := outline{names: p.names[:0]}
+		o.read(e.JSON(), false)
+		r.index(e, o)
+		p.names = o.names
+		gap = lineEnd + lineStart
+	}
+	// There are as many entries as line ends, so no value spans two lines.
+	return r.text[end:] == lineEnd && !strings.Contains(r.text, "\r")
+}
+
+// index records what the snapshot needs in order to find e.
+func (r *chunk) index(e *Entry, o outline) {
+	slices.Sort(o.names)
+	for _, name := range slices.Compact(o.names) {
+		r.lookups = append(r.lookups, lookup{hashName(name), e})
+		if digest, ok := crypt.ForeignDigestOf(name); ok {
+			r.foreign |= 1 << digest
+		}
+	}
+	r.prefixes = append(r.prefixes, o.prefixes...)
+	switch e.kind = o.kind; e.kind {
+	case KindToken:
+		r.tokens++
+	case KindOwner:
+		r.lookups = append(r.lookups, lookup{hashName(e.id) + ownerSalt, e})
+	}
+	if prefix, kept := strings.CutPrefix(e.id, keptPrefixID); kept {
+		r.prefixes = append(r.prefixes, prefix)
+	}
+	if o.owner != "" {
+		r.owned = append(r.owned, ownership{uint32(hashName(o.owner)), e.index})
+	}
+}
+
+// forEachChunk calls work for every chunk, on all cores if there are many.
+func forEachChunk(chunks []*chunk, work func(*chunk)) {
+	const chunksPerWorker = 16 // fewer are not worth a goroutine
+	var taken atomic.Int64
+	drain := func() {
+		for i := int(taken.Add(1)); i <= len(chunks); i = int(taken.Add(1)) {
+			work(chunks[i-1])
+		}
+	}
+	var workers sync.WaitGroup
+	for range min(len(chunks)/chunksPerWorker, runtime.GOMAXPROCS(0)-1) {
+		workers.Go(drain)
+	}
+	drain()
+	workers.Wait()
+}
+
+// differingChunks returns the chunks that only before has, and those that only after has.
+func differingChunks(before, after []*chunk) (removed, added []*chunk) {
+	for len(before) > 0 && len(after) > 0 {
+		switch {
+		case before[0] == after[0]:
+			before, after = before[1:], after[1:]
+		case before[0].firstID() <= after[0].firstID():
+			removed, before = append(removed, before[0]), before[1:]
+		default:
+			added, after = append(added, after[0]), after[1:]
+		}
+	}
+	return append(removed, before...), append(added, after...)
+}
+
+// An outline is what a snapshot must know of every entry, locked or not, before any is decoded.
+type outline struct {
+	names    []string // the lookup name of each secret that decodeToken would find
+	prefixes []string // the one that it issues under; a locked entry may give several
+	owner    string
+	kind     Kind
+}
+
+// read adds what value holds. It skips all else, and so is several times faster
+// than decodeToken, to which it leaves the faults.
+func (o *outline) read(value string, isPrevious bool) {
+	var (
+		c        Credential
+		previous = "[]"
+	)
+	_ = decodeObject(value, func(field, value string) error {
+		switch {
+		case field == "key", field == "hash" && (c.Hash.Foreign() || mayBeForeign(value)):
+			_ = decodeCredentialField(field, value, &c)
+		case isPrevious:
+		case field == "previous" && value[0] == '[':
+			previous = value
+		case field == "owner":
+			_ = decodeString(value, &o.owner)
+		case field == "kind":
+			_ = decodeParsed(value, &o.kind, parseKind)
+		case strings.EqualFold(field, "issues"):
+			_ = decodeObject(value, func(field, value string) error {
+				var prefix string
+				if strings.EqualFold(field, "prefix") && decodeString(value, &prefix) == nil {
+					o.prefixes = append(o.prefixes, prefix)
+				}
+				return nil
+			})
+		}
+		return nil
+	})
+	if name := c.lookupName(); name != "" {
+		o.names = append(o.names, name)
+	}
+	for item := range children(previous) {
+		o.read(item, true)
+	}
+}
+
+func mayBeForeign(value string) bool {
+	var text string
+	_ = decodeString(value, &text)
+	_, foreign := crypt.ForeignDigestOf(text)
+	return foreign
+}
+
+// chunkSize is the usual length of a chunk's text, and so about how much an edit
+// has to parse. Chunks are between a quarter of it and twice it, unless a file or
+// a line forces otherwise.
+var chunkSize = 16 << 10
+
+// A chunkList builds a snapshot's chunks from old chunks and new lines, in order.
+type chunkList struct {
+	chunks []*chunk
+	lines  []byte // not yet in a chunk
+}
+
+// keep appends a chunk of an earlier snapshot. It joins a short chunk to the new lines
+// before it, or many edits would leave many tiny chunks.
+func (l *chunkList) keep(r *chunk) {
+	if len(l.lines) > 0 && min(len(l.lines), len(r.text)) < chunkSize/4 {
+		l.lines = append(l.lines, r.text...)
+		l.cutLong()
+		return
+	}
+	l.cut(len(l.lines))
+	l.chunks = append(l.chunks, r)
+}
+
+// cutLong must be called after appending to l.lines, which must end with a whole line.
+func (l *chunkList) cutLong() {
+	for len(l.lines) >= 2*chunkSize {
+		l.cut(chunkSize + bytes.IndexByte(l.lines[chunkSize:], '\n') + 1)
+	}
+}
+
+// cut makes a chunk of the first n bytes of l.lines.
+func (l *chunkList) cut(n int) {
+	if n > 0 {
+		l.chunks = append(l.chunks, &chunk{text: string(l.lines[:n])})
+		l.lines = slices.Delete(l.lines, 0, n)
+	}
+}
+
+// finish parses the new chunks. It reports false unless all of the text is in tokend's layout.
+func (l *chunkList) finish() ([]*chunk, bool) {
+	if last := len(l.chunks) - 1; len(l.lines) > 0 && last >= 0 && min(len(l.lines), len(l.chunks[last].text)) < chunkSize/4 {
+		l.lines, l.chunks = append([]byte(l.chunks[last].text), l.lines...), l.chunks[:last]
+		l.cutLong()
+	}
+	l.cut(len(l.lines))
+
+	var failed atomic.Bool
+	unparsed := slices.DeleteFunc(slices.Clone(l.chunks), func(r *chunk) bool { return r.entries != nil })
+	forEachChunk(unparsed, func(r *chunk) {
+		if !failed.Load() && !r.parse() {
+			failed.Store(true)
+		}
+	})
+	ok := !failed.Load()
+	for i := 1; ok && i < len(l.chunks); i++ {
+		ok = l.chunks[i-1].lastID() < l.chunks[i].firstID()
+	}
+	return l.chunks, ok
+}
+
+var lineReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 256<<10) }}
+
+// readChunks reads entries' lines. Where they are, byte for byte, those of an
+// earlier chunk, it reuses that chunk and so parses nothing. It reports false if
+// reading fails, or the lines are not in tokend's layout.
+func readChunks(lines io.Reader, earlier []*chunk) ([]*chunk, bool) {
+	buffer := lineReaders.Get().(*bufio.Reader)
+	buffer.Reset(lines)
+	defer lineReaders.Put(buffer)
+	defer buffer.Reset(nil)
+	longest := 0
+	for _, r := range earlier {
+		longest = max(longest, len(r.text))
+	}
+	in := bufio.NewReaderSize(buffer, longest) // buffer itself, unless a very long line needs more
+
+	list := chunkList{chunks: make([]*chunk, 0, len(earlier)+1)}
+	for {
+		if len(earlier) > 0 && skipText(in, earlier[0].text) {
+			list.keep(earlier[0])
+			earlier = earlier[1:]
+			continue
+		}
+		if _, err := in.Peek(1); err == io.EOF {
+			return list.finish()
+		}
+		// This line differs. Read it, and skip the chunks that it comes after.
+		start := len(list.lines)
+		part, err := in.ReadSlice('\n')
+		for ; err == bufio.ErrBufferFull; part, err = in.ReadSlice('\n') {
+			list.lines = append(list.lines, part...)
+		}
+		list.lines = append(list.lines, part...)
+		line := list.lines[start:]
+		if err != nil || !bytes.HasPrefix(line, []byte(lineStart+`"`)) || !bytes.HasSuffix(line, []byte(lineEnd)) {
+			return nil, false
+		}
+		if len(earlier) > 0 {
+			for id := guessID(line); len(earlier) > 0 && earlier[0].firstID() <= string(id); {
+				earlier = earlier[1:]
+			}
+		}
+		list.cutLong()
+	}
+}
+
+// skipText consumes text if that is what comes next. It looks further ahead only
+// while that matches, or each new line before a long chunk would move the whole buffer.
+func skipText(in *bufio.Reader, text string) bool {
+	for matched := 0; matched < len(text); {
+		end := min(max(64, 2*matched), len(text))
+		if next, _ := in.Peek(end); len(next) < end || string(next[matched:]) != text[matched:end] {
+			return false
+		}
+		matched = end
+	}
+	_, _ = in.Discard(len(text)) // they are in the buffer
+	return true
+}
+
+// guessID returns the id of a line that has not been checked yet. A wrong guess costs only time.
+func guessID(line []byte) []byte {
+	name, _, _ := bytes.Cut(line[len(lineStart):], []byte(`"`+afterName))
+	if bytes.IndexByte(name, '\\') < 0 {
+		return name[min(1, len(name)):]
+	}
+	var id string
+	_ = decodeString(string(name)+`"`, &id)
+	return []byte(id)
+}
