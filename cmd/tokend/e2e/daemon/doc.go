@@ -1,3 +1,3 @@
-// Package daemon tests the whole daemon through its sockets: the real binary, or
-// package api in the test's own process.
+// Package daemon tests what needs the real binary of "tokend serve": its flags,
+// signals, exit and log. The tests of its routes are beside package api.
 package daemon

@@ -1,4 +1,4 @@
-package daemon
+package api_test
 
 import (
 	"fmt"
@@ -24,10 +24,10 @@ func readAll(t *testing.T, c net.Conn) string {
 func TestSaslauthdSaysNoOnlyWhereRetryingCannotHelp(t *testing.T) {
 	d := newDaemon(t)
 	smtp := []string{"smtp"}
-	token := d.create("ann", "smtp")
-	realmOnly := d.create("@example.org", "smtp")
-	limited := d.put(shadow.Token{ID: "limited", Scopes: smtp, Rate: shadow.Rate{Requests: 1, Per: 24 * time.Hour}}, "")
-	d.put(shadow.Token{ID: "bob", Scopes: smtp}, "short")
+	token := d.Create("ann", "smtp")
+	realmOnly := d.Create("@example.org", "smtp")
+	limited := d.Put(shadow.Token{ID: "limited", Scopes: smtp, Rate: shadow.Rate{Requests: 1, Per: 24 * time.Hour}}, "")
+	d.Put(shadow.Token{ID: "bob", Scopes: smtp}, "short")
 	mux := filepath.Join(d.Dir, "mux")
 	d.serve(api.Config{SaslauthdSocket: mux, Verifier: verifycache.Options{GuessRate: 1}})
 	const temporary = ""

@@ -1,4 +1,4 @@
-package daemon
+package api_test
 
 import (
 	"crypto/sha256"
@@ -12,19 +12,18 @@ import (
 	"github.com/tokend/tokend/api/client"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 func (d *daemon) createForeign(id, token string) string {
 	d.T.Helper()
-	_, err := d.Run(token, "create", id, "--secret-stdin", "--scheme", "foreign")
+	hash, err := shadow.ParseHash(fmt.Sprintf("$foreign-sha256$%x", sha256.Sum256([]byte(token))))
 	must(d.T, err)
+	d.Edit(func(draft *shadow.Draft) error {
+		_, err := draft.Put(shadow.Token{ID: id, Current: shadow.Credential{Hash: hash}})
+		return err
+	})
 	return token
-}
-
-func (d *daemon) client() *client.Client {
-	c := client.New(d.Socket)
-	d.T.Cleanup(c.Close)
-	return c
 }
 
 // throughMiddleware returns the reply of a guarded handler, which puts the id in X-Token-Id.
@@ -53,7 +52,7 @@ func (d *daemon) wantID(id, named string, headers ...string) {
 		targets = []string{"/v1/auth?header=" + named}
 	}
 	for _, target := range targets {
-		if got := d.want(status, request("GET "+target, headers...)).Header.Get("X-Token-Id"); got != id {
+		if got := d.Expect(status, request("GET "+target, headers...)).Header.Get("X-Token-Id"); got != id {
 			d.T.Errorf("%s, %q: accepted as %q, want %q", target, headers, got, id)
 		}
 	}
@@ -66,12 +65,12 @@ func (d *daemon) wantID(id, named string, headers ...string) {
 func TestFormsThatClientsSend(t *testing.T) {
 	d := newDaemon(t)
 	tokens := map[string]string{
-		"ci":     d.create("ci"),
+		"ci":     d.Create("ci"),
 		"shop":   d.createForeign("shop", "shop_live_0123456789abcdef0123456789abcdef"),
 		"base64": d.createForeign("base64", "c2hvcF9saXZlXzAxMjM0NTY3ODlhYmNkZQ+/=="),
 		"colons": d.createForeign("colons", "ci:0123456789abcdef:0123456789abcdef:"),
 	}
-	other := d.create("other")
+	other := d.Create("other")
 	d.serve(api.Config{})
 
 	for id, token := range tokens {
@@ -107,7 +106,7 @@ func TestFormsThatClientsSend(t *testing.T) {
 
 		// /v1/verify keeps its exact check of the id.
 		for name, status := range map[string]int{"": 200, id: 200, "oauth2": 401, "other": 401} {
-			d.want(status, rig.Post("/v1/verify", fmt.Sprintf(`{"id": %q, "secret": %q}`, name, token)))
+			d.Expect(status, rig.Post("/v1/verify", fmt.Sprintf(`{"id": %q, "secret": %q}`, name, token)))
 		}
 		for _, secret := range []string{"x-oauth-basic", "\xff"} {
 			if identity, err := d.client().Verify(t.Context(), token, secret); err == nil {
@@ -119,7 +118,7 @@ func TestFormsThatClientsSend(t *testing.T) {
 
 func TestChosenSecretNeedsItsID(t *testing.T) {
 	d := newDaemon(t)
-	secret := d.put(shadow.Token{ID: "build bot"}, "two words")
+	secret := d.Put(shadow.Token{ID: "build bot"}, "two words")
 	d.serve(api.Config{})
 	d.wantID("build bot", "X-Key", "X-Key: build bot:"+secret)
 	d.wantID("build bot", "", bearer("build bot:"+secret), "X-Api-Key: build bot:"+secret)
@@ -130,7 +129,7 @@ func TestChosenSecretNeedsItsID(t *testing.T) {
 
 func TestRefusalHasABodyOnlyOnRequest(t *testing.T) {
 	d := newDaemon(t)
-	token := bearer(d.create("ci"))
+	token := bearer(d.Create("ci"))
 	d.serve(api.Config{})
 	for text, want := range map[string]string{
 		request("GET /v1/auth?body=json&scope=a", token):         `{"error":"scope"}` + "\n",
@@ -147,12 +146,12 @@ func TestRefusalHasABodyOnlyOnRequest(t *testing.T) {
 
 func TestTokenInTheStoreAsAnIDOrScopeIsNotLogged(t *testing.T) {
 	d := newDaemon(t)
-	token := string(shadow.GenerateToken())
+	token := string(secret.Generate())
 	must(t, d.Write(fmt.Sprintf(`{"version": 1, "tokens": {%[1]q: {"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00=", "scopes": [%[1]q]}}}`, token)))
 	d.serve(api.Config{})
-	d.want(401, request("GET /v1/auth?scope="+token, basic(token+":wrong")))
-	if d.awaitLog("reason=invalid id="); strings.Contains(d.log(), token[17:]) {
-		t.Errorf("the token is in the log:\n%s", d.log())
+	d.Expect(401, request("GET /v1/auth?scope="+token, basic(token+":wrong")))
+	if d.AwaitLog("reason=invalid id="); strings.Contains(d.Log(), token[17:]) {
+		t.Errorf("the token is in the log:\n%s", d.Log())
 	}
 }
 
@@ -163,7 +162,7 @@ func TestThousandsOfScopes(t *testing.T) {
 	for i := range held {
 		held[i] = fmt.Sprint("s", i)
 	}
-	token := bearer(d.create("ci", held...))
+	token := bearer(d.Create("ci", held...))
 	d.serve(api.Config{})
 	c, asked := d.client(), held[len(held)-6000:]
 	for last, status := range map[string]int{"s0": 200, "lacking": 403} {

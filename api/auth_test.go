@@ -1,9 +1,7 @@
-package daemon
+package api_test
 
 import (
-	"encoding/base64"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"net/http"
 	"slices"
@@ -14,29 +12,16 @@ import (
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 	"github.com/tokend/tokend/verifycache"
 )
-
-func basic(pair string) string {
-	return "Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(pair))
-}
-
-// forge returns a well-formed token with the KEY of token and another secret.
-func forge(token string) string {
-	const digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-	text, check := token[:17]+string(shadow.GenerateToken()[17:60]), ""
-	for sum := crc32.ChecksumIEEE([]byte(text)); len(check) < 6; sum /= 62 {
-		check = string(digits[sum%62]) + check
-	}
-	return text + check
-}
 
 // checkVerdict asks all three verifying routes, and checks every header and the body.
 func (d *daemon) checkVerdict(id, secret, scope string, status int, body string, shared, forProxies map[string]string) {
 	d.T.Helper()
 	check := func(request, body string, more map[string]string) {
 		d.T.Helper()
-		reply := d.want(status, request)
+		reply := d.Expect(status, request)
 		want := http.Header{"Cache-Control": {"no-store"}, "Content-Length": {fmt.Sprint(len(body))}}
 		for _, headers := range []map[string]string{shared, more} {
 			for name, value := range headers {
@@ -64,10 +49,10 @@ func (d *daemon) checkRefusal(id, secret, scope string, status int, reason strin
 func TestVerdicts(t *testing.T) {
 	d := newDaemon(t)
 	read := []string{"read"}
-	ci := d.put(shadow.Token{ID: "jürgen's ci", Scopes: []string{"deploy", "read"}, Expires: time.Date(2099, 1, 2, 3, 4, 5, 0, time.UTC)}, "")
-	late := d.put(shadow.Token{ID: "late", Scopes: read, Expires: time.Unix(1e9, 0)}, "")
-	off := d.put(shadow.Token{ID: "off", Scopes: read, Disabled: true}, "")
-	bare := d.create("bare")
+	ci := d.Put(shadow.Token{ID: "jürgen's ci", Scopes: []string{"deploy", "read"}, Expires: time.Date(2099, 1, 2, 3, 4, 5, 0, time.UTC)}, "")
+	late := d.Put(shadow.Token{ID: "late", Scopes: read, Expires: time.Unix(1e9, 0)}, "")
+	off := d.Put(shadow.Token{ID: "off", Scopes: read, Disabled: true}, "")
+	bare := d.Create("bare")
 	d.serve(api.Config{})
 
 	for range 2 { // cold, then warm
@@ -76,7 +61,7 @@ func TestVerdicts(t *testing.T) {
 		d.checkRefusal("", ci, "admin", 403, "scope")
 		d.checkRefusal("", ci, "Read", 403, "scope")
 		d.checkRefusal("bare", ci, "read", 401, "invalid")
-		d.checkRefusal("", string(shadow.GenerateToken()), "read", 401, "invalid")
+		d.checkRefusal("", string(secret.Generate()), "read", 401, "invalid")
 		d.checkRefusal("nobody", "guess", "read", 401, "invalid")
 		d.checkRefusal("", "", "read", 401, "invalid")
 		d.checkRefusal("late", late, "read", 401, "expired")
@@ -85,10 +70,10 @@ func TestVerdicts(t *testing.T) {
 			d.checkRefusal("", forge(token), "admin", 401, "invalid")
 		}
 	}
-	if h := d.want(200, auth(bare)).Header; h.Get("X-Token-Scopes") != "-" || h.Values("X-Token-Expires") != nil {
+	if h := d.Expect(200, auth(bare)).Header; h.Get("X-Token-Scopes") != "-" || h.Values("X-Token-Expires") != nil {
 		t.Errorf("a token with no scope or expiry has the headers %v", h)
 	}
-	if body := d.want(200, rig.Post("/v1/verify", `{"secret": "`+bare+`"}`)).Body; body != `{"valid":true,"id":"bare","scopes":[]}`+"\n" {
+	if body := d.Expect(200, rig.Post("/v1/verify", `{"secret": "`+bare+`"}`)).Body; body != `{"valid":true,"id":"bare","scopes":[]}`+"\n" {
 		t.Errorf("a token with no scope or expiry has the body %q", body)
 	}
 	must(t, d.Write("{"))
@@ -97,10 +82,10 @@ func TestVerdicts(t *testing.T) {
 
 func TestSpentGuessBudgetIsBusy(t *testing.T) {
 	d := newDaemon(t)
-	d.put(shadow.Token{ID: "ann", Scopes: []string{"read"}}, "short")
-	token := d.create("ci")
+	d.Put(shadow.Token{ID: "ann", Scopes: []string{"read"}}, "short")
+	token := d.Create("ci")
 	d.serve(api.Config{Verifier: verifycache.Options{GuessRate: 1}})
-	d.want(200, auth("ann:short"))
+	d.Expect(200, auth("ann:short"))
 
 	// A guess comes back each second, so all are spent again before each request.
 	c, guesses := d.Dial(d.Socket), 0
@@ -122,14 +107,14 @@ func TestSpentGuessBudgetIsBusy(t *testing.T) {
 		reply.Header.Get("Retry-After") != "1" || reply.Body != `{"valid":false,"reason":"busy"}`+"\n" {
 		t.Errorf("/v1/verify: %v", reply)
 	}
-	d.want(200, auth(token))
+	d.Expect(200, auth(token))
 }
 
 func TestCredentials(t *testing.T) {
 	d := newDaemon(t)
-	token := d.create("ci")
+	token := d.Create("ci")
 	const id, secret = "ann@pbs!job", "a:b c%"
-	d.put(shadow.Token{ID: id}, secret)
+	d.Put(shadow.Token{ID: id}, secret)
 	d.serve(api.Config{})
 
 	for header, want := range map[string]string{
@@ -145,7 +130,7 @@ func TestCredentials(t *testing.T) {
 		bearer(token) + "\r\nX-Token-Id: root\r\nX-Token-Scopes: admin":    "ci",
 		bearer(token) + "\r\nProxy-Authorization: Bearer x\r\nCookie: a=b": "ci",
 	} {
-		if h := d.want(200, request("GET /v1/auth", header)).Header; !slices.Equal(h.Values("X-Token-Id"), []string{want}) || h.Get("X-Token-Scopes") != "-" {
+		if h := d.Expect(200, request("GET /v1/auth", header)).Header; !slices.Equal(h.Values("X-Token-Id"), []string{want}) || h.Get("X-Token-Scopes") != "-" {
 			t.Errorf("%q: got %v, want %s", header, h, want)
 		}
 	}
@@ -159,28 +144,28 @@ func TestCredentials(t *testing.T) {
 		{bearer(token), "X-Api-Key: " + forge(token)}, {"X-Api-Key: " + token, "X-Api-Key: " + token},
 		{"Authorization:", "X-Api-Key: " + token}, {bearer(token), "X-Api-Key:"}, {"Authorization: Digest x", bearer(token)},
 	} {
-		if reason := d.want(401, request("GET /v1/auth", headers...)).Header.Get("X-Token-Reason"); reason != "invalid" {
+		if reason := d.Expect(401, request("GET /v1/auth", headers...)).Header.Get("X-Token-Reason"); reason != "invalid" {
 			t.Errorf("%q: the reason is %q", headers, reason)
 		}
 	}
 
 	c := d.Dial(d.Socket) // nothing carries over from one request to the next
-	d.wantOn(c, 200, auth(token))
-	if h := d.wantOn(c, 401, request("GET /v1/auth")).Header; h.Get("X-Token-Id") != "" {
+	d.ExpectOn(c, 200, auth(token))
+	if h := d.ExpectOn(c, 401, request("GET /v1/auth")).Header; h.Get("X-Token-Id") != "" {
 		t.Errorf("a refusal has the headers %v", h)
 	}
 }
 
 func TestQuery(t *testing.T) {
 	d := newDaemon(t)
-	credential := bearer(d.create("ci", "a", "b", "repo:read"))
+	credential := bearer(d.Create("ci", "a", "b", "repo:read"))
 	d.serve(api.Config{})
 
 	for query, status := range map[string]int{
 		"": 200, "scope=a": 200, "scope=a,b": 200, "scope=a&scope=b": 200, "scope=a%2Cb": 200, "scope=repo%3Aread&": 200,
 		"scope=a,c": 403, "scope=c&scope=a": 403, "scope=a&scope=c": 403, "scope=repo": 403, "challenge=basic&scope=c": 403,
 	} {
-		d.want(status, request("GET /v1/auth?"+query, credential))
+		d.Expect(status, request("GET /v1/auth?"+query, credential))
 	}
 	for query, cause := range map[string]string{
 		"scope": "empty", "scope=": "empty", "scope=a,": "empty", "scope=,a": "empty", "scope=a&scope=": "empty", "scope=-": `"-"`,
@@ -189,10 +174,10 @@ func TestQuery(t *testing.T) {
 		"%73cope=c": "unknown parameter", "challenge=digest": `"challenge"`, "challenge": `"challenge"`,
 		"header=": `"header"`, "header=a:b": `"header"`, "header=a&header=a": `"header"`, "body=xml": `"body"`,
 	} {
-		d.wantProblem(400, cause, request("GET /v1/auth?"+query, credential))
+		d.ExpectProblem(400, cause, request("GET /v1/auth?"+query, credential))
 	}
 	for query, want := range map[string]string{"": "Bearer", "challenge=bearer": "Bearer", "challenge=basic": "Basic"} {
-		if got := d.want(401, request("GET /v1/auth?"+query)).Header.Get("WWW-Authenticate"); got != want+` realm="tokend"` {
+		if got := d.Expect(401, request("GET /v1/auth?"+query)).Header.Get("WWW-Authenticate"); got != want+` realm="tokend"` {
 			t.Errorf("%q: the challenge is %q", query, got)
 		}
 	}
@@ -200,25 +185,25 @@ func TestQuery(t *testing.T) {
 
 func TestPathsAreTakenAsSent(t *testing.T) {
 	d := newDaemon(t)
-	credential := bearer(d.create("ci", "a"))
+	credential := bearer(d.Create("ci", "a"))
 	d.serve(api.Config{})
 
 	for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PROPFIND"} {
-		d.want(200, request(method+" /v1/auth", credential, "Connection: close"))
+		d.Expect(200, request(method+" /v1/auth", credential, "Connection: close"))
 	}
 	for _, path := range []string{
 		"/", "/v1/auth/", "/v1/auth/x", "//v1/auth", "/v1/./auth", "/v1/%61uth", "/V1/auth", "/v1/auth#x", "/x/../v1/auth",
 		"/v1/envoy",
 	} {
-		d.wantProblem(404, "no such route", request("GET "+path, credential))
+		d.ExpectProblem(404, "no such route", request("GET "+path, credential))
 	}
 	for rest, status := range map[string]int{
 		"a/": 200, "-/x?scope=b&y=%zz": 200, "a/../../cache/disable": 200, "a,b/": 403, "b/../-/": 403, "b/%2e%2e/-/": 403,
 		"b/../../../healthz": 403, "/a/": 400, "a,/": 400, "-,a/": 400,
 	} {
-		d.want(status, request("POST /v1/envoy/"+rest, credential))
+		d.Expect(status, request("POST /v1/envoy/"+rest, credential))
 	}
-	if !d.status().Cache.Enabled {
+	if !d.Status().Cache.Enabled {
 		t.Error("a client's path reached another route")
 	}
 }

@@ -1,4 +1,4 @@
-package daemon
+package api_test
 
 import (
 	"strings"
@@ -10,7 +10,7 @@ import (
 
 func TestVerifyBodies(t *testing.T) {
 	d := newDaemon(t)
-	token := d.create("ci", "a", "b")
+	token := d.Create("ci", "a", "b")
 	d.serve(api.Config{})
 	post := func(body string) string { return rig.Post("/v1/verify", strings.ReplaceAll(body, "TOKEN", token)) }
 
@@ -19,7 +19,7 @@ func TestVerifyBodies(t *testing.T) {
 		`{"secret": "TOKEN", "id": null, "scopes": null}`: 200, `{"secret": "TOKEN", "scopes": ["a", "c"]}`: 403,
 		`{"secret": ""}`: 401, `{"secret": "ci:TOKEN"}`: 401, `{"secret": "TOKEN\u0000"}`: 401,
 	} {
-		d.want(status, post(body))
+		d.Expect(status, post(body))
 	}
 	for body, cause := range map[string]string{
 		``: "not valid JSON", `{"secret": "TOKEN"`: "not valid JSON", `secret=TOKEN`: "not valid JSON",
@@ -35,13 +35,13 @@ func TestVerifyBodies(t *testing.T) {
 		`{"secret": "TOKEN", "scopes": ["c"], "scopes": []}`: "twice",
 		`{"scopes": ` + strings.Repeat("[", 60_000):          "not valid JSON",
 	} {
-		d.wantProblem(400, cause, post(body))
+		d.ExpectProblem(400, cause, post(body))
 	}
 	body := `{"secret": "` + token + `"}`
-	d.wantProblem(400, "takes no query", rig.Post("/v1/verify?scope=c", body))
-	d.want(401, rig.Post("/v1/verify", `{"secret": "wrong"}`, bearer(token)))
-	d.want(200, rig.Post("/v1/verify", body, "Content-Type: multipart/form-data; boundary=x"))
-	if allow := d.want(405, request("GET /v1/verify")).Header.Get("Allow"); allow != "POST" {
+	d.ExpectProblem(400, "takes no query", rig.Post("/v1/verify?scope=c", body))
+	d.Expect(401, rig.Post("/v1/verify", `{"secret": "wrong"}`, bearer(token)))
+	d.Expect(200, rig.Post("/v1/verify", body, "Content-Type: multipart/form-data; boundary=x"))
+	if allow := d.Expect(405, request("GET /v1/verify")).Header.Get("Allow"); allow != "POST" {
 		t.Errorf("Allow is %q", allow)
 	}
 }

@@ -1,4 +1,4 @@
-package daemon
+package api_test
 
 import (
 	"bytes"
@@ -10,9 +10,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -27,8 +25,8 @@ const day = 24 * time.Hour
 func TestAddressOfARequest(t *testing.T) {
 	d := newDaemon(t)
 	ranges := []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24"), netip.MustParsePrefix("fe80::/64")}
-	token, free := d.put(shadow.Token{ID: "ci", CIDRs: ranges}, ""), d.create("free")
-	latin := d.put(shadow.Token{ID: "latin", CIDRs: ranges}, "caf\xe9")
+	token, free := d.Put(shadow.Token{ID: "ci", CIDRs: ranges}, ""), d.Create("free")
+	latin := d.Put(shadow.Token{ID: "latin", CIDRs: ranges}, "caf\xe9")
 	stop := d.serve(api.Config{ClientAddressHeader: "X-Forwarded-For"})
 	const inside, outside = "X-Forwarded-For: 192.0.2.1", "X-Forwarded-For: 198.51.100.1"
 
@@ -37,23 +35,23 @@ func TestAddressOfARequest(t *testing.T) {
 		"198.51.100.1": 403, "": 403, "unix:": 403, "192.0.2.07": 400, "192.0.2.7,198.51.100.1": 400, "example.org": 400,
 	} {
 		for _, header := range []string{inside, outside} { // a given address replaces the header's
-			d.want(status, request("GET /v1/auth?address="+address, bearer(token), header))
-			d.want(status, rig.Post("/v1/verify", fmt.Sprintf(`{"secret": %q, "address": %q}`, token, address), header))
+			d.Expect(status, request("GET /v1/auth?address="+address, bearer(token), header))
+			d.Expect(status, rig.Post("/v1/verify", fmt.Sprintf(`{"secret": %q, "address": %q}`, token, address), header))
 		}
 	}
-	d.want(200, request("GET /v1/auth?address=fe80%3A%3A1%25eth0", bearer(token)))
-	d.want(200, request("GET /v1/auth?address=", bearer(free)))
+	d.Expect(200, request("GET /v1/auth?address=fe80%3A%3A1%25eth0", bearer(token)))
+	d.Expect(200, request("GET /v1/auth?address=", bearer(free)))
 	for _, query := range []string{"192.0.2.7&address=192.0.2.7", "192.0.2.7%2C198.51.100.1", "%zz"} {
-		d.wantProblem(400, `"address"`, request("GET /v1/auth?address="+query, bearer(token)))
+		d.ExpectProblem(400, `"address"`, request("GET /v1/auth?address="+query, bearer(token)))
 	}
 
 	for header, status := range map[string]int{
 		inside: 200, outside + ", 192.0.2.1": 200, outside + "\r\n" + inside: 200, "X-Real-Ip: 192.0.2.1": 403,
 		outside: 403, inside + ", 198.51.100.1": 403, inside + "\r\n" + outside: 403, inside + ", unknown": 403, inside + ",": 403,
 	} {
-		d.want(status, request("GET /v1/auth", bearer(token), header))
-		d.want(status, request("GET /v1/envoy/-/?address=192.0.2.1", bearer(token), header))
-		d.want(status, rig.Post("/v1/verify", `{"secret": "`+token+`"}`, header))
+		d.Expect(status, request("GET /v1/auth", bearer(token), header))
+		d.Expect(status, request("GET /v1/envoy/-/?address=192.0.2.1", bearer(token), header))
+		d.Expect(status, rig.Post("/v1/verify", `{"secret": "`+token+`"}`, header))
 	}
 
 	c := d.client()
@@ -76,7 +74,7 @@ func TestAddressOfARequest(t *testing.T) {
 
 	stop()
 	d.serve(api.Config{})
-	if reason := d.want(403, request("GET /v1/auth", bearer(token), inside)).Header.Get("X-Token-Reason"); reason != "address" {
+	if reason := d.Expect(403, request("GET /v1/auth", bearer(token), inside)).Header.Get("X-Token-Reason"); reason != "address" {
 		t.Errorf("with no header named, the reason is %q", reason)
 	}
 }
@@ -102,17 +100,19 @@ func (d *daemon) askSaslauthd(socket, login, password, service string) string {
 func TestEveryProtocolSharesOneBucket(t *testing.T) {
 	d := newDaemon(t)
 	smtp, socket := []string{"smtp"}, d.Dir+"/sasl.sock"
-	token := d.put(shadow.Token{ID: "ci", Scopes: smtp, Rate: shadow.Rate{Requests: 5, Per: day}}, "")
-	away := d.put(shadow.Token{ID: "away", Scopes: smtp, CIDRs: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}}, "")
-	issuer := d.put(shadow.Token{ID: "app", Scopes: smtp, Issues: &shadow.Issuer{Prefix: "cust-"}}, "")
+	token := d.Put(shadow.Token{ID: "ci", Scopes: smtp, Rate: shadow.Rate{Requests: 5, Per: day}}, "")
+	away := d.Put(shadow.Token{ID: "away", Scopes: smtp, CIDRs: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}}, "")
+	issuer := d.Put(shadow.Token{ID: "app", Scopes: smtp, Issues: &shadow.Issuer{Prefix: "cust-"}}, "")
 	stop := d.serve(api.Config{SaslauthdSocket: socket, StateDir: d.StateDir})
 	c, began := d.client(), time.Now()
 
 	overHTTP := []func(status int) http.Header{
-		func(status int) http.Header { return d.want(status, auth(token)).Header },
-		func(status int) http.Header { return d.want(status, request("GET /v1/envoy/-/", bearer(token))).Header },
+		func(status int) http.Header { return d.Expect(status, auth(token)).Header },
 		func(status int) http.Header {
-			return d.want(status, rig.Post("/v1/verify", `{"secret": "`+token+`"}`)).Header
+			return d.Expect(status, request("GET /v1/envoy/-/", bearer(token))).Header
+		},
+		func(status int) http.Header {
+			return d.Expect(status, rig.Post("/v1/verify", `{"secret": "`+token+`"}`)).Header
 		},
 		func(status int) http.Header {
 			w := throughMiddleware(c.Require(), bearer(token))
@@ -154,10 +154,10 @@ func TestEveryProtocolSharesOneBucket(t *testing.T) {
 		t.Fatalf("Verify returns %v", err)
 	}
 	wantWait(limited.RetryAfter)
-	if h := d.want(401, auth(forge(token))).Header; h.Get("X-RateLimit-Limit") != "" {
+	if h := d.Expect(401, auth(forge(token))).Header; h.Get("X-RateLimit-Limit") != "" {
 		t.Errorf("a wrong secret learns %v", h)
 	}
-	d.want(403, auth(issuer))
+	d.Expect(403, auth(issuer))
 	samples, err := d.Metrics()
 	must(t, err)
 	if rate, address := samples[`tokend_verdicts_total{reason="rate"}`], samples[`tokend_verdicts_total{reason="address"}`]; rate != 6 || address != 1 {
@@ -182,63 +182,5 @@ func TestEveryProtocolSharesOneBucket(t *testing.T) {
 	serving.Go(func() { next.Serve(ctx) })
 	defer serving.Wait()
 	defer cancel()
-	d.costs(0, "a request after the handover", d.asks(1, 429, token))
-}
-
-// The bucket gains one request in 86 seconds, so the count does not depend on speed.
-func TestManyClientsGetWhatTheBucketAllows(t *testing.T) {
-	const clients, requests, allowed = 64, 50, 1000
-	d := newDaemon(t)
-	token := d.put(shadow.Token{ID: "ci", Rate: shadow.Rate{Requests: allowed, Per: day}}, "")
-	d.StartDaemon()
-	began, wrong := time.Now(), forge(token)
-	var accepted atomic.Int64
-	var running sync.WaitGroup
-	for range clients {
-		c := d.Dial(d.Socket)
-		running.Go(func() {
-			for range requests {
-				d.wantOn(c, 401, auth(wrong))
-				if reply, err := c.Ask(auth(token)); reply.Status == 200 {
-					accepted.Add(1)
-				} else if reply.Header.Get("X-Token-Reason") != "rate" {
-					t.Errorf("got %v, %v", reply, err)
-				}
-			}
-		})
-	}
-	running.Wait()
-	if got, gained := accepted.Load(), int64(time.Since(began)/(day/allowed)); got < allowed || got > allowed+gained {
-		t.Errorf("%d requests were accepted, want %d", got, allowed)
-	}
-}
-
-func TestCachedVerdictAllocatesNothing(t *testing.T) {
-	const requests, batch = 20_000, 50
-	d := newDaemon(t)
-	token := d.put(shadow.Token{
-		ID: "ci", Scopes: []string{"read"}, Expires: time.Now().Add(day).Truncate(time.Second),
-		Rate: shadow.Rate{Requests: 1e6, Per: time.Second}, CIDRs: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
-	}, "")
-	d.StartDaemon()
-	allocations := func() float64 {
-		samples, err := d.Metrics()
-		must(t, err)
-		return samples["go_memstats_mallocs_total"]
-	}
-	c, text := d.Dial(d.Socket), request("GET /v1/auth?scope=read&address=192.0.2.1", bearer(token))
-	d.wantOn(c, 200, text)
-	before := allocations()
-	for range requests / batch {
-		must(t, c.Send(strings.Repeat(text, batch)))
-		for range batch {
-			if reply, err := c.Receive(); err != nil || reply.Status != 200 {
-				t.Fatalf("got %v, %v", reply, err)
-			}
-		}
-	}
-	// The count includes a scrape's few thousand, and one for each batch's stat.
-	if made := allocations() - before; made <= 0 || made > requests/2 {
-		t.Errorf("%v allocations for %d requests", made, requests)
-	}
+	d.Costs(0, "a request after the handover", d.Asks(1, 429, token))
 }

@@ -1,4 +1,4 @@
-package daemon
+package api_test
 
 import (
 	"fmt"
@@ -15,7 +15,7 @@ import (
 
 func TestAnnouncedBodyIsNeitherAwaitedNorRead(t *testing.T) {
 	d := newDaemon(t)
-	token := d.create("ci")
+	token := d.Create("ci")
 	d.serve(api.Config{})
 	smuggled := request("POST /v1/cache/disable")
 
@@ -28,36 +28,36 @@ func TestAnnouncedBodyIsNeitherAwaitedNorRead(t *testing.T) {
 			// The last is more than the socket holds, so it is still being sent when the reply is.
 			for _, body := range []string{"", smuggled, strings.Repeat(smuggled, 10_000)} {
 				c := d.Dial(d.Socket)
-				if reply := d.wantOn(c, 200, request(target, bearer(token), announcement)+body); !reply.Close {
+				if reply := d.ExpectOn(c, 200, request(target, bearer(token), announcement)+body); !reply.Close {
 					t.Errorf("%s with %q: the connection stays open", target, announcement)
 				}
-				d.wantClosed(c)
+				d.ExpectClosed(c)
 				c.Close()
 			}
 		}
 	}
 	c := d.Dial(d.Socket)
-	d.wantOn(c, 400, request("POST /v1/verify", "Transfer-Encoding: identity")+smuggled)
-	d.wantClosed(c)
-	if !d.status().Cache.Enabled {
+	d.ExpectOn(c, 400, request("POST /v1/verify", "Transfer-Encoding: identity")+smuggled)
+	d.ExpectClosed(c)
+	if !d.Status().Cache.Enabled {
 		t.Error("a body was read as a request")
 	}
 }
 
 func TestConnectionsAreKeptAlive(t *testing.T) {
 	d := newDaemon(t)
-	token := d.create("ci")
+	token := d.Create("ci")
 	d.serve(api.Config{})
 	body := `{"secret": "` + token + `"}`
 	chunked := request("POST /v1/verify", "Transfer-Encoding: chunked") + fmt.Sprintf("1\r\n{\r\n%x\r\n%s\r\n0\r\n\r\n", len(body)-1, body[1:])
 
 	c := d.Dial(d.Socket)
-	d.wantOn(c, 200, request("POST /v1/auth", bearer(token), "Content-Length: 0"))
-	d.wantOn(c, 200, "GET /v1/auth HTTP/1.0\r\nConnection: keep-alive\r\n"+bearer(token)+"\r\n\r\n")
-	d.wantOn(c, 200, chunked)
-	d.wantOn(c, 100, request("POST /v1/verify", fmt.Sprint("Content-Length: ", len(body)), "Expect: 100-continue"))
-	d.wantOn(c, 200, body)
-	d.wantOn(c, 404, request("GET /"))
+	d.ExpectOn(c, 200, request("POST /v1/auth", bearer(token), "Content-Length: 0"))
+	d.ExpectOn(c, 200, "GET /v1/auth HTTP/1.0\r\nConnection: keep-alive\r\n"+bearer(token)+"\r\n\r\n")
+	d.ExpectOn(c, 200, chunked)
+	d.ExpectOn(c, 100, request("POST /v1/verify", fmt.Sprint("Content-Length: ", len(body)), "Expect: 100-continue"))
+	d.ExpectOn(c, 200, body)
+	d.ExpectOn(c, 404, request("GET /"))
 
 	// Together they have far more lines than one request may.
 	const pairs = 1000
@@ -71,7 +71,7 @@ func TestConnectionsAreKeptAlive(t *testing.T) {
 
 func TestMalformedRequests(t *testing.T) {
 	d := newDaemon(t)
-	credential := bearer(d.create("ci"))
+	credential := bearer(d.Create("ci"))
 	d.serve(api.Config{})
 
 	for _, text := range []string{
@@ -84,23 +84,23 @@ func TestMalformedRequests(t *testing.T) {
 		request("POST /v1/verify", "Transfer-Encoding: chunked") + "zz\r\n",
 	} {
 		c := d.Dial(d.Socket)
-		d.wantOn(c, 400, text+request("GET /healthz"))
-		d.wantClosed(c)
+		d.ExpectOn(c, 400, text+request("GET /healthz"))
+		d.ExpectClosed(c)
 		c.Close()
 	}
 }
 
 func TestHeaderLines(t *testing.T) {
 	d := newDaemon(t)
-	token := d.create("ci")
+	token := d.Create("ci")
 	d.serve(api.Config{})
 
 	filler := slices.Repeat([]string{"X: " + strings.Repeat(":", 50)}, 1024-2)
-	d.want(200, request("GET /v1/auth", append(filler, bearer(token))...))
-	d.want(200, rig.Post("/v1/verify", strings.Repeat("\n", 60_000)+`{"secret": "`+token+`"}`))
+	d.Expect(200, request("GET /v1/auth", append(filler, bearer(token))...))
+	d.Expect(200, rig.Post("/v1/verify", strings.Repeat("\n", 60_000)+`{"secret": "`+token+`"}`))
 	lines := strings.Repeat("a:\r\n", 4000)
-	d.wantProblem(431, "1,024 header lines", "GET /v1/auth HTTP/1.1\r\n"+lines)
-	d.wantProblem(431, "1,024 header lines", request("POST /v1/verify", "Transfer-Encoding: chunked")+"0\r\n"+lines)
+	d.ExpectProblem(431, "1,024 header lines", "GET /v1/auth HTTP/1.1\r\n"+lines)
+	d.ExpectProblem(431, "1,024 header lines", request("POST /v1/verify", "Transfer-Encoding: chunked")+"0\r\n"+lines)
 }
 
 func TestOneConnectionHoldsLittleMemory(t *testing.T) {
@@ -115,7 +115,7 @@ func TestOneConnectionHoldsLittleMemory(t *testing.T) {
 	}
 	c, before := d.Dial(d.Socket), heap()
 	for line := range 400 { // 24 MB, were each line's buffer kept
-		d.wantOn(c, 200, request("GET /healthz", strings.Repeat("a:\r\n", line)+"Long: "+strings.Repeat("x", 60_000)))
+		d.ExpectOn(c, 200, request("GET /healthz", strings.Repeat("a:\r\n", line)+"Long: "+strings.Repeat("x", 60_000)))
 	}
 	if held := heap() - before; held > 2<<20 {
 		t.Errorf("the connection holds %d bytes", held)
@@ -124,41 +124,41 @@ func TestOneConnectionHoldsLittleMemory(t *testing.T) {
 
 func TestAbsoluteFormIsServed(t *testing.T) {
 	d := newDaemon(t)
-	token := d.create("ci", "read")
+	token := d.Create("ci", "read")
 	d.serve(api.Config{})
 	for target, status := range map[string]int{
 		"http://tokend/v1/auth": 200, "https://tokend:9470/v1/auth?scope=read": 200, "http://tokend/v1/auth?scope=admin": 403,
 		"http://tokend/v1/envoy/admin/../read/": 403, "http://tokend/x/../v1/auth": 404, "http://tokend?/v1/auth": 404,
 	} {
-		d.want(status, request("GET "+target, bearer(token)))
+		d.Expect(status, request("GET "+target, bearer(token)))
 	}
-	d.want(200, rig.Post("http://tokend/v1/verify", `{"secret": "`+token+`"}`))
+	d.Expect(200, rig.Post("http://tokend/v1/verify", `{"secret": "`+token+`"}`))
 }
 
 func TestTLSHelloGetsA400AndNoTimeout(t *testing.T) {
 	d := newDaemon(t)
 	d.serve(api.Config{})
-	d.wantProblem(400, "well-formed", "\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03")
+	d.ExpectProblem(400, "well-formed", "\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03")
 }
 
 // A proxy passes these on from its client, and would turn a 400 into a 500.
 func TestHeadersThatAreNotReadStopNoVerdict(t *testing.T) {
 	d := newDaemon(t)
-	token := d.create("ci")
+	token := d.Create("ci")
 	d.serve(api.Config{})
 	for _, headers := range []string{
 		"", "Host:\r\n", "Host: a%\r\n", "Host: a@b\r\nHost: c\r\n", "Host: a\r\nTrailer: Content-Length\r\n",
 		"Host: a\r\nX-Note: \x01\x1b\x7f\xff\r\n", "Host: a\r\nContent-Type: a/b\r\nContent-Type: c/d\r\n", "Host: a\r\nX(y): z\r\n",
 	} {
 		c, head := d.Dial(d.Socket), "GET /v1/auth HTTP/1.1\r\n"+headers
-		d.wantOn(c, 200, head+bearer(token)+"\r\n\r\n")
-		d.wantOn(c, 401, head+bearer(token+"\x01")+"\r\n\r\n")
+		d.ExpectOn(c, 200, head+bearer(token)+"\r\n\r\n")
+		d.ExpectOn(c, 401, head+bearer(token+"\x01")+"\r\n\r\n")
 	}
 }
 
 func TestStatusesOfAConnection(t *testing.T) {
 	d := newDaemon(t)
-	d.put(shadow.Token{ID: "ci", Scopes: []string{"read"}}, "hello")
+	d.Put(shadow.Token{ID: "ci", Scopes: []string{"read"}}, "hello")
 	d.serve(api.Config{})
 	const credential, body = "Authorization: Bearer ci:hello", `{"id": "ci", "secret": "hello"}`
 	chunked := request("POST /v1/verify", "Transfer-Encoding: chunked", "Trailer: Sum") +
