@@ -19,7 +19,6 @@ const (
 	causeNone      = "no credential"
 	causeSeveral   = "several credentials"
 	causeMalformed = "malformed credential"
-	causeWrongID   = "the name is not the token's id"
 )
 
 // auth serves /v1/auth.
@@ -131,10 +130,10 @@ func parseHeader(r *transport.Request, name string, parse func([]byte) authheade
 // describe sets the headers that go with a verdict, and returns its status.
 func describe(h *transport.Reply, verdict verifycache.Verdict, challenge string, scopes []string) int {
 	h.AddHeader("Cache-Control", "no-store") // a cached 200 would outlive a revocation
-	if quota := verdict.Quota; quota.Limit > 0 {
+	if limit := verdict.Limit; limit.Size > 0 {
 		var digits [20]byte
-		h.AddHeader(wire.LimitHeader, string(strconv.AppendInt(digits[:0], int64(quota.Limit), 10)))
-		h.AddHeader(wire.RemainingHeader, string(strconv.AppendInt(digits[:0], int64(quota.Remaining), 10)))
+		h.AddHeader(wire.LimitHeader, string(strconv.AppendInt(digits[:0], limit.Size, 10)))
+		h.AddHeader(wire.RemainingHeader, string(strconv.AppendInt(digits[:0], limit.Remaining, 10)))
 	}
 	status := wire.StatusOf(verdict.Reason)
 	switch {
@@ -143,7 +142,7 @@ func describe(h *transport.Reply, verdict verifycache.Verdict, challenge string,
 	case verdict.Reason == verifycache.LacksScope:
 		h.AddHeader("WWW-Authenticate", wire.ScopeChallenge(scopes))
 	case status == http.StatusTooManyRequests:
-		h.AddHeader("Retry-After", wire.RetryAfter(verdict.Quota.RetryAfter))
+		h.AddHeader("Retry-After", wire.RetryAfter(verdict.Limit.RetryAfter))
 	}
 	return status
 }

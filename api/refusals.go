@@ -16,8 +16,8 @@ func (s *Server) logRefused(from peer, verdict verifycache.Verdict, cause string
 		if verdict.Subject != "" {
 			attrs = append(attrs, slog.String("id", shadow.Redact(verdict.Subject)))
 		}
-		if verdict.WrongID {
-			cause = causeWrongID
+		if verdict.Cause != "" {
+			cause = verdict.Cause
 		}
 		if cause != "" && verdict.Reason == verifycache.Invalid {
 			attrs = append(attrs, slog.String("cause", cause))

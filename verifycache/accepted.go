@@ -1,7 +1,6 @@
 package verifycache
 
 import (
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -19,10 +18,8 @@ type cacheEntry struct {
 	index    int32       // in acceptedSecrets.clock; guarded by acceptedSecrets.mu
 }
 
-// newCacheEntry copies the strings of s, which may be part of a snapshot's text
-// and would keep all of that in memory.
 func newCacheEntry(s secretID, hash shadow.Hash, t tag) *cacheEntry {
-	return &cacheEntry{secretID: secretID{strings.Clone(s.id), strings.Clone(s.key)}, hash: hash, tag: t}
+	return &cacheEntry{secretID: s, hash: hash, tag: t}
 }
 
 // touch marks the entry as used. It writes only when it must, so that cores

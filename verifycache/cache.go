@@ -60,3 +60,19 @@ func (c *cache) lookup(s secretID, a attempt) (correct, known bool) {
 func (c *cache) wrongEntry(a attempt) *atomic.Pointer[attempt] {
 	return &c.wrong[binary.LittleEndian.Uint32(a.tag[:])%wrongTableSize]
 }
+
+// FlushCache forgets every secret and draws a new key. A disabled cache stays so.
+func (v *Verifier) FlushCache() {
+	// A whole new cache, because xsync's Clear can return without clearing. If
+	// the swap fails, another call has just flushed or disabled it.
+	if old := v.cache.Load(); old != nil {
+		v.cache.CompareAndSwap(old, newCache(v.cacheSize, newTagger()))
+	}
+}
+
+// DisableCache forgets every secret. Until [Verifier.EnableCache], each call of
+// Verify does its own hash.
+func (v *Verifier) DisableCache() { v.cache.Store(nil) }
+
+// EnableCache turns a disabled cache on, empty. An enabled one stays as it is.
+func (v *Verifier) EnableCache() { v.cache.CompareAndSwap(nil, newCache(v.cacheSize, newTagger())) }

@@ -2,8 +2,10 @@ package verifycache
 
 import (
 	"encoding/binary"
+	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // A secretID names one secret of one token.
@@ -18,7 +20,8 @@ type claim struct {
 	secret []byte
 	// hash is zero if nothing can match. A foreign hash has already matched, since
 	// the secret's digest is what found it.
-	hash shadow.Hash
+	hash  shadow.Hash
+	until time.Time // when the secret ends, if it is in its grace
 	// dummy marks a hash that belongs to another id. It is computed so that the
 	// refusal takes the usual time, and its result never counts.
 	dummy   bool
@@ -26,6 +29,10 @@ type claim struct {
 	wrongID bool          // the request names another id than entry's
 	// idHash picks the guess budget's bucket. It is set only for chosen secrets.
 	idHash uint64
+}
+
+func claimOf(entry *shadow.Entry, c shadow.Credential) claim {
+	return claim{secretID: secretID{entry.ID(), c.Key}, hash: c.Hash, until: c.Until, entry: entry}
 }
 
 // claim decides which part of a request is the secret, and finds its hash.
@@ -67,55 +74,58 @@ func (b Batch) claim(r *Request) claim {
 // claim's secret unset.
 func (b Batch) tokenClaim(text []byte) (c claim, isToken bool) {
 	if entry, credential, ok := b.snapshot.ByToken(text, b.now); ok {
-		return claim{secretID: secretID{entry.ID(), credential.Key}, hash: credential.Hash, entry: entry}, true
+		return claimOf(entry, credential), true
 	}
 	c, found := b.foreignClaim(text)
-	return c, found || shadow.TokenShaped(text)
+	return c, found || secret.Shaped(text)
 }
 
 // nameClaim is tokenClaim for a user name, with the secret set. Most names are too
 // short to be a token, and are not copied.
 func (b Batch) nameClaim(name string) (c claim, isToken bool) {
-	const shortestToken = 20
-	if len(name) < shortestToken {
+	if len(name) < secret.MinTokenLen {
 		return claim{}, false
 	}
-	secret := []byte(name)
-	c, isToken = b.tokenClaim(secret)
-	c.secret = secret
+	text := []byte(name)
+	c, isToken = b.tokenClaim(text)
+	c.secret = text
 	return c, isToken
 }
 
 func (b Batch) foreignClaim(text []byte) (c claim, found bool) {
 	if entry, credential, ok := b.snapshot.ByForeignToken(text, b.now); ok {
-		return claim{secretID: secretID{id: entry.ID()}, hash: credential.Hash, entry: entry}, true
+		return claimOf(entry, credential), true
 	}
 	return claim{}, false
 }
 
 // chosenClaim finds the hash of id's chosen secret. An id that has none, or does
 // not exist, gets a dummy hash, so that timing does not tell which ids exist.
-func (b Batch) chosenClaim(id string, secret []byte) claim {
-	c := claim{secretID: secretID{id: id}, secret: secret, entry: b.snapshot.ByID(id)}
-	if id == "" || shadow.CheckSecret(secret) != nil {
+func (b Batch) chosenClaim(id string, text []byte) claim {
+	c := claim{secretID: secretID{id: id}, secret: text, entry: b.snapshot.ByID(id)}
+	if id == "" || secret.Check(text) != nil {
 		return c
 	}
 	tag := b.verifier.ids.tag(id, nil)
 	c.idHash = binary.LittleEndian.Uint64(tag[:])
 	if c.entry != nil {
 		if credential, ok := c.entry.Credential("", b.now); ok && !credential.Hash.Foreign() {
-			c.hash = credential.Hash
+			c.hash, c.until = credential.Hash, credential.Until
 			return c
 		}
 	}
-	c.hash, c.dummy = b.snapshot.Decoy(binary.LittleEndian.Uint64(tag[8:]), b.now)
+	c.hash, c.dummy = b.snapshot.DummyHash(binary.LittleEndian.Uint64(tag[8:]), b.now)
 	return c
 }
 
 // refuse returns a refusal that names the claim's entry, if it has one.
-func (c *claim) refuse(reason Reason) Verdict {
-	if c.entry == nil {
-		return Verdict{Reason: reason}
+func (c *claim) refuse(reason Reason, cause string) Verdict {
+	verdict := Verdict{Reason: reason, Cause: cause}
+	if c.entry != nil {
+		verdict.Subject = c.entry.ID()
 	}
-	return Verdict{Reason: reason, Subject: c.entry.ID()}
+	if key, ok := secret.Key(c.secret); ok && c.key == "" {
+		verdict.UnknownKey = string(key)
+	}
+	return verdict
 }

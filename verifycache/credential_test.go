@@ -40,7 +40,7 @@ func TestForeignTokenNeedsNoIDHashOrBudget(t *testing.T) {
 		equal(t, "id", r.expect(Accepted, noHash, id, token).Entry.ID(), "shop")
 	}
 	for _, id := range []string{"mail", "nobody", "oauth2"} {
-		equal(t, "wrong id", r.expect(Invalid, noHash, id, token).WrongID, true)
+		equal(t, "wrong id", r.expect(Invalid, noHash, id, token).Cause, "the name is not the token's id")
 	}
 	r.change("shop", func(t *shadow.Token) { t.Disabled = true })
 	r.expect(Disabled, noHash, "", token)
@@ -103,7 +103,7 @@ func TestBasicNames(t *testing.T) {
 			equal(t, "id", r.expectRequest(Accepted, noHash, request).Subject, id)
 		}
 		for _, name := range []string{"other", "git", "admin", "OAuth2"} {
-			equal(t, "wrong id", r.expectRequest(Invalid, noHash, basic(name, token)).WrongID, true)
+			equal(t, "wrong id", r.expectRequest(Invalid, noHash, basic(name, token)).Cause, "the name is not the token's id")
 		}
 		r.expectRequest(Invalid, noHash, basic(generate(), token)) // the password is ignored
 

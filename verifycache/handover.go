@@ -52,13 +52,13 @@ func (v *Verifier) WriteHandover(w io.Writer) error {
 			h.Secrets = append(h.Secrets, savedSecret{r.secretID.id, r.secretID.key, r.hash.Text(), r.tag[:]})
 		}
 	}
-	for id, b := range v.rates.buckets.Range {
-		b.mu.Lock()
+	v.limiter.mu.Lock()
+	for id, b := range v.limiter.buckets {
 		if b.fullAt.After(h.Written) {
 			h.Buckets = append(h.Buckets, savedBucket{id, b.rate.Requests, b.rate.Per, b.fullAt.Sub(h.Written)})
 		}
-		b.mu.Unlock()
 	}
+	v.limiter.mu.Unlock()
 	return h.write(w)
 }
 
@@ -102,10 +102,10 @@ func (v *Verifier) ReadHandover(r io.Reader) error {
 		v.cache.CompareAndSwap(old, c)
 	}
 	downtime := max(now.Sub(h.Written), 0)
+	v.limiter.mu.Lock()
+	defer v.limiter.mu.Unlock()
 	for _, b := range h.Buckets {
-		if !known || v.rates.needsBucket(file.LastGood.ByID(b.ID)) {
-			v.rates.buckets.Store(b.ID, &rateBucket{rate: b.rate(), fullAt: now.Add(b.FullIn - downtime)})
-		}
+		v.limiter.buckets[b.ID] = &rateBucket{rate: b.rate(), fullAt: now.Add(b.FullIn - downtime)}
 	}
 	return nil
 }

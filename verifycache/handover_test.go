@@ -139,5 +139,5 @@ func TestHandoverVersion1OpensWhole(t *testing.T) {
 	r.must(err)
 	r.put(shadow.Token{ID: "mail", Current: shadow.Credential{Hash: hash}, Rate: shadow.Rate{Requests: 3, Per: time.Hour}})
 	r.must(r.restart(Options{}, sample))
-	equal(t, "remaining", r.expect(Accepted, noHash, "mail", "hello").Quota.Remaining, 1)
+	equal(t, "remaining", r.expect(Accepted, noHash, "mail", "hello").Limit.Remaining, 1)
 }

@@ -107,7 +107,9 @@ func (v *Verifier) awaitHash(ctx context.Context, c *cache, cl *claim, a attempt
 }
 
 // startHash queues a hash that goes on while any caller waits for it. c.mu is held.
-func (v *Verifier) startHash(caller context.Context, c *cache, cl *claim, a attempt, bucket guessBucket) (*sharedHash, error) {
+func (v *Verifier) startHash(
+	caller context.Context, c *cache, cl *claim, a attempt, bucket guessBucket,
+) (*sharedHash, error) {
 	if !bucket.spend() {
 		return nil, errBudgetSpent
 	}

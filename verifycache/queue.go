@@ -3,6 +3,7 @@ package verifycache
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,14 +39,22 @@ type queue struct {
 }
 
 func newQueue(cores int, onHash func(string, time.Duration)) *queue {
-	// Guesses at chosen secrets, or at one KEY, get half the cores and leave the
-	// rest for cache hits.
+	return &queue{tokens: newLane(limitsOf(cores, true)), others: newLane(limitsOf(cores, false)), onHash: onHash}
+}
+
+// limitsOf gives guesses at chosen secrets, or at one KEY, half the cores. That leaves the rest for cache hits.
+func limitsOf(cores int, generated bool) laneLimits {
 	half := max(cores/2, 1)
-	return &queue{
-		tokens: newLane(laneLimits{workers: cores, jobs: tokenLaneLength, workersPerID: half, jobsPerID: tokenJobsPerID}),
-		others: newLane(laneLimits{workers: half, jobs: otherLaneLength, workersPerID: half, jobsPerID: otherJobsPerID}),
-		onHash: onHash,
+	if generated {
+		return laneLimits{workers: cores, jobs: tokenLaneLength, workersPerID: half, jobsPerID: tokenJobsPerID}
 	}
+	return laneLimits{workers: half, jobs: otherLaneLength, workersPerID: half, jobsPerID: otherJobsPerID}
+}
+
+// HashesAtOnce returns how many hashes that each need so many bytes a verifier runs
+// at once on this machine, for generated tokens or for other secrets.
+func HashesAtOnce(generated bool, memory int64) int {
+	return max(min(limitsOf(runtime.GOMAXPROCS(0), generated).workers, int(laneMemory/max(memory, 1))), 1)
 }
 
 // A lane is fair among ids: a hash waits first behind those of its own id, and

@@ -38,12 +38,12 @@ func (r *rig) drain(token string) (accepted int) {
 
 func TestBucketRefillsEvenly(t *testing.T) {
 	r, token := limitedRig(t, 3, time.Minute)
-	equal(t, "quota", r.expect(Accepted, oneHash, "", token).Quota, Quota{Limit: 3, Remaining: 2})
-	equal(t, "quota", r.expect(Accepted, noHash, "", token).Quota, Quota{Limit: 3, Remaining: 1})
-	equal(t, "quota", r.expect(Accepted, noHash, "", token).Quota, Quota{Limit: 3})
-	equal(t, "quota", r.expect(RateLimited, noHash, "", token).Quota, Quota{Limit: 3, RetryAfter: 20 * time.Second})
+	equal(t, "limit", r.expect(Accepted, oneHash, "", token).Limit, Limit{Size: 3, Remaining: 2, Reset: 20 * time.Second})
+	equal(t, "limit", r.expect(Accepted, noHash, "", token).Limit, Limit{Size: 3, Remaining: 1, Reset: 40 * time.Second})
+	equal(t, "limit", r.expect(Accepted, noHash, "", token).Limit, Limit{Size: 3, Reset: time.Minute})
+	equal(t, "limit", r.expect(RateLimited, noHash, "", token).Limit, Limit{Size: 3, Reset: time.Minute, RetryAfter: 20 * time.Second})
 	r.move(20*time.Second - 1)
-	equal(t, "wait", r.expect(RateLimited, noHash, "", token).Quota.RetryAfter, 1)
+	equal(t, "wait", r.expect(RateLimited, noHash, "", token).Limit.RetryAfter, 1)
 	r.move(1)
 	equal(t, "accepted", r.drain(token), 1)
 	r.move(time.Hour)
@@ -77,17 +77,17 @@ func TestReasonsHaveAnOrderAndRefusalsSpendNothing(t *testing.T) {
 		t.Disabled, t.Expires, t.CIDRs = true, time.Unix(1e9, 0), []netip.Prefix{netip.PrefixFrom(inside, 32)}
 	})
 	request := Request{Secret: []byte(token), Scopes: []string{"admin"}}
-	full := Quota{Limit: 1, Remaining: 1}
-	equal(t, "quota", r.expect(Invalid, oneHash, "", forge(token)).Quota, Quota{})
-	equal(t, "quota", r.expectRequest(Disabled, oneHash, request).Quota, full)
+	full := Limit{Size: 1, Remaining: 1}
+	equal(t, "limit", r.expect(Invalid, oneHash, "", forge(token)).Limit, Limit{})
+	equal(t, "limit", r.expectRequest(Disabled, oneHash, request).Limit, full)
 	r.change("ci", func(t *shadow.Token) { t.Disabled = false })
 	r.expectRequest(Expired, oneHash, request)
 	r.change("ci", func(t *shadow.Token) { t.Expires = time.Time{} })
 	r.expectRequest(WrongAddress, oneHash, request)
 	request.Address = inside
-	equal(t, "quota", r.expectRequest(LacksScope, noHash, request).Quota, full)
+	equal(t, "limit", r.expectRequest(LacksScope, noHash, request).Limit, full)
 	r.expectRequest(Accepted, noHash, Request{Secret: []byte(token), Address: inside})
-	equal(t, "quota", r.expectRequest(LacksScope, noHash, request).Quota, Quota{Limit: 1})
+	equal(t, "limit", r.expectRequest(LacksScope, noHash, request).Limit, Limit{Size: 1, Reset: time.Hour})
 	r.expectRequest(RateLimited, noHash, Request{Secret: []byte(token), Address: inside})
 }
 
@@ -99,7 +99,8 @@ func TestNothingButTimeRefillsABucket(t *testing.T) {
 		"turning it off":     func() { r.DisableCache(); r.EnableCache() },
 		"an edit":            func() { r.change("ci", func(t *shadow.Token) { t.Comment = "edited" }) },
 		"a rotation":         func() { token = r.rotate("ci", generate(), 0) },
-		"changing the rate":  func() { r.setRate("ci", 1, time.Hour); r.setRate("ci", 500, time.Hour) },
+		"changing the rate":  func() { r.setRate("ci", 500, time.Hour); r.setRate("ci", 5, time.Hour) },
+		"clearing the rate":  func() { r.setRate("ci", 0, 0); r.setRate("ci", 5, time.Hour) },
 		"a warm restart":     func() { r.must(r.restart(Options{}, r.handover())) },
 		"a typo and its fix": func() { r.rewrite(`"rate"`, `"rat"`); r.store.Reload(); r.rewrite(`"rat"`, `"rate"`) },
 	} {
@@ -108,32 +109,39 @@ func TestNothingButTimeRefillsABucket(t *testing.T) {
 	}
 }
 
-func TestNewRateAppliesFromTheEdit(t *testing.T) {
-	r, token := limitedRig(t, 100, time.Hour)
-	r.expect(Accepted, oneHash, "", token)
-	r.setRate("ci", 2, time.Hour)
-	equal(t, "accepted at a lower rate", r.drain(token), 2)
-	r.setRate("ci", 10, time.Second)
+func TestChangedRateKeepsWhatWasSpent(t *testing.T) {
+	const day = 24 * time.Hour
+	r, token := limitedRig(t, 5, day)
+	equal(t, "accepted", r.drain(token), 5)
+	early := r.Batch(t.Context())
+	r.move(1)
+	r.setRate("ci", 8, day)
+	equal(t, "accepted at a higher rate", r.drain(token), 3)
+	equal(t, "a request from before the edit", early.Check(t.Context(), Request{Secret: []byte(token)}).Reason, RateLimited)
+	equal(t, "accepted after that request", r.drain(token), 0)
+	r.setRate("ci", 2, time.Second)
+	equal(t, "accepted at a lower size", r.drain(token), 0)
 	r.move(time.Second / 2)
-	equal(t, "accepted at a higher rate", r.drain(token), 5)
+	equal(t, "accepted once the new rate has regained one", r.drain(token), 1)
 }
 
-func TestOnlyLimitedTokensThatExistHaveBuckets(t *testing.T) {
-	r, token := limitedRig(t, 5, time.Hour)
-	buckets := r.rates.buckets.Size
+func TestFullBucketsAreDropped(t *testing.T) {
+	r, token := limitedRig(t, 5, time.Minute)
+	buckets := func() int {
+		r.ReturnGrants(t.Context()) // waits for the sweep
+		return len(r.limiter.buckets)
+	}
 	r.expect(Accepted, oneHash, "", r.create("free", generate()))
 	equal(t, "buckets", buckets(), 0)
 	r.expect(Accepted, oneHash, "", token)
 	equal(t, "buckets", buckets(), 1)
-	r.setRate("ci", 0, 0)
-	equal(t, "buckets without the rate", buckets(), 0)
 
-	r.setRate("ci", 5, time.Hour)
-	early := r.Batch(t.Context())
-	r.delete("ci")
-	r.store.Reload()
-	equal(t, "a request from before the deletion", early.Check(t.Context(), Request{Secret: []byte(token)}).Reason, Accepted)
-	r.await("buckets", 0, buckets)
+	r.move(sweepInterval)
+	other := r.create("other", generate())
+	r.setRate("other", 1, time.Hour)
+	equal(t, "accepted", r.drain(other), 1)
+	equal(t, "buckets", buckets(), 1)
+	equal(t, "accepted after the sweep", r.drain(other), 0)
 }
 
 func TestAddressRanges(t *testing.T) {

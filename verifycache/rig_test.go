@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // rigCores gives every machine the same queue: four workers for generated
@@ -265,7 +266,7 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 	}
 }
 
-func generate() string { return string(shadow.GenerateToken()) }
+func generate() string { return string(secret.Generate()) }
 
 func keyOf(token string) string { return token[4:16] }
 

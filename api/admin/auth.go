@@ -37,9 +37,9 @@ func (s *Server) authenticate(conn connection, h http.Header, r *http.Request) (
 		ID: string(credential.ID), Secret: credential.Secret, Whole: credential.Whole, Address: address, Issuer: true,
 	})
 
-	if quota := verdict.Quota; quota.Limit > 0 {
-		h.Set(wire.LimitHeader, strconv.Itoa(quota.Limit))
-		h.Set(wire.RemainingHeader, strconv.Itoa(quota.Remaining))
+	if limit := verdict.Limit; limit.Size > 0 {
+		h.Set(wire.LimitHeader, strconv.FormatInt(limit.Size, 10))
+		h.Set(wire.RemainingHeader, strconv.FormatInt(limit.Remaining, 10))
 	}
 	if verdict.Accepted() {
 		return manage.Caller{Entry: verdict.Entry, Key: verdict.Key, Address: address}, nil
@@ -48,7 +48,7 @@ func (s *Server) authenticate(conn connection, h http.Header, r *http.Request) (
 	refusal := problem(status, refusalTexts[verdict.Reason])
 	switch status {
 	case http.StatusTooManyRequests:
-		h.Set("Retry-After", wire.RetryAfter(verdict.Quota.RetryAfter))
+		h.Set("Retry-After", wire.RetryAfter(verdict.Limit.RetryAfter))
 	case http.StatusServiceUnavailable:
 		refusal = unavailable(s.store.Status().Err)
 	}

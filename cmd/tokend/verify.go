@@ -119,7 +119,7 @@ func askStore(c *cli.Context, r verifycache.Request) (verdictReport, error) {
 		return verdictReport{}, err
 	}
 	defer store.Close()
-	verdict := verifycache.New(store, verifycache.Options{NoCache: true}).Check(c.Context, r)
+	verdict := verifycache.New(store, verifycache.Options{NoCache: true, IgnoreQuotas: true}).Check(c.Context, r)
 	switch e := verdict.Entry; verdict.Reason {
 	case verifycache.Accepted:
 		return acceptance(client.Identity{ID: e.ID(), Scopes: strings.Fields(e.Scopes()), Expires: e.Expires()}), nil

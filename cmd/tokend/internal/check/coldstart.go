@@ -2,10 +2,10 @@ package check
 
 import (
 	"fmt"
-	"runtime"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/verifycache"
 )
 
 const (
@@ -18,8 +18,6 @@ const (
 	// mebibyte each millisecond. One that outlasts sampleTimeout counts as that long.
 	maxSampleMemory = 64 << 20
 	sampleTimeout   = 500 * time.Millisecond
-	// hashMemory is what the daemon lets the hashes of one queue hold at once.
-	hashMemory = 256 << 20
 )
 
 // A coldStart estimates how long a daemon with an empty cache hashes before it
@@ -59,11 +57,7 @@ func (c *coldStart) add(e *shadow.Entry, now time.Time) {
 // estimate times a few hashes of each kind on this machine.
 func (c *coldStart) estimate() (total time.Duration) {
 	for kind, hashes := range c.hashes {
-		workers := runtime.GOMAXPROCS(0)
-		if !kind.generated {
-			workers /= 2 // the daemon keeps half of the cores from secrets that can be guessed
-		}
-		workers = max(1, min(workers, int(hashMemory/kind.memory), len(hashes)))
+		workers := min(verifycache.HashesAtOnce(kind.generated, kind.memory), len(hashes))
 		total += timeOfOne(kind, hashes) * time.Duration(len(hashes)) / time.Duration(workers)
 	}
 	return total
