@@ -9,11 +9,25 @@ import (
 	"io/fs"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/tokend/tokend/lockfile"
+	"github.com/tokend/tokend/shadow/internal/sidefile"
 )
+
+var (
+	// ErrBad reports a file whose content is not a store's.
+	ErrBad = errors.New("bad file")
+	// ErrLost refuses to make a new store where an old one was. Its tokens would turn from unavailable to invalid.
+	ErrLost = errors.New("the store is missing or empty beside its history, so it has been lost")
+)
+
+// A contentError matches [ErrBad].
+type contentError struct{ error }
+
+func (e contentError) Unwrap() []error { return []error{e.error, ErrBad} }
 
 // Edit changes the file at path, all or nothing. change runs under the
 // flock, so it should do no slow work such as hashing. When Edit returns nil, the
@@ -34,9 +48,16 @@ func Init(ctx context.Context, path string) (written bool, err error) {
 		if written = errors.Is(err, fs.ErrNotExist) || errors.Is(err, errEmpty); !written {
 			return nil, err
 		}
-		return &Snapshot{}, refuseMirror(path, &Snapshot{})
+		return &Snapshot{}, cmp.Or(refuseMirror(path, &Snapshot{}), refuseLost(path))
 	})
 	return written && err == nil, err
+}
+
+func refuseLost(path string) error {
+	if sidefile.Exists(path, sidefile.History) {
+		return fileError(path, ErrLost)
+	}
+	return nil
 }
 
 // An Editor reads and edits one file again and again. It compares the file with
@@ -66,7 +87,10 @@ func (ed *Editor) read(f *os.File) (*Snapshot, error) {
 		return nil, fileError(ed.path, unix.ENOENT)
 	}
 	c, _, err := readFile(f, content{snapshot: cmp.Or(ed.last.Load(), &Snapshot{})})
-	if err = cmp.Or(err, c.fault); err != nil {
+	if err == nil && c.fault != nil {
+		err = contentError{c.fault}
+	}
+	if err != nil {
 		return nil, fileError(ed.path, err)
 	}
 	ed.last.Store(c.snapshot)
@@ -89,28 +113,54 @@ func (ed *Editor) EditOrCreate(ctx context.Context, change func(*Draft) error) e
 
 func (ed *Editor) edit(ctx context.Context, create bool, change func(*Draft) error) error {
 	return ed.update(ctx, func(current *Snapshot, err error) (*Snapshot, error) {
-		base := current
+		missing, empty := errors.Is(err, fs.ErrNotExist), errors.Is(err, errEmpty)
+		if create && (missing || empty) {
+			if err := cmp.Or(refuseMirror(ed.path, &Snapshot{}), refuseLost(ed.path)); err != nil {
+				return nil, err
+			}
+		}
 		switch {
-		case create && errors.Is(err, fs.ErrNotExist):
-			base = &Snapshot{}
-		case errors.Is(err, errEmpty):
+		case empty:
 			return nil, fmt.Errorf("%w; restore it, or start afresh with `tokend init`", err)
-		case err != nil:
+		case err != nil && !(create && missing):
 			return nil, err
 		}
-		if err := refuseMirror(ed.path, base); err != nil {
-			return nil, err
+		return ed.apply(current, change)
+	})
+}
+
+// Recover is like [Editor.Edit], but takes a missing or bad file as one without
+// tokens. It keeps a bad file that is not empty, and returns its new path.
+func (ed *Editor) Recover(ctx context.Context, change func(*Draft) error) (keptAt string, err error) {
+	err = ed.update(ctx, func(current *Snapshot, readErr error) (*Snapshot, error) {
+		if readErr != nil && !errors.Is(readErr, fs.ErrNotExist) && !errors.Is(readErr, ErrBad) {
+			return nil, readErr
 		}
-		draft := base.Draft()
-		if err := change(draft); err != nil {
-			return nil, err
-		}
-		next, err := draft.Snapshot()
-		if next == current {
-			return nil, err
+		next, err := ed.apply(current, change)
+		if err == nil && errors.Is(readErr, ErrBad) && !errors.Is(readErr, errEmpty) {
+			keptAt = sidefile.Path(ed.path, time.Now().UTC().Format(".bad-20060102T150405.000Z"))
+			err = os.Link(sidefile.Path(ed.path, ""), keptAt)
 		}
 		return next, err
 	})
+	return keptAt, err
+}
+
+// apply returns what change makes of current, or nil if that is the same. A nil current has no tokens.
+func (ed *Editor) apply(current *Snapshot, change func(*Draft) error) (*Snapshot, error) {
+	base := cmp.Or(current, &Snapshot{})
+	if err := refuseMirror(ed.path, base); err != nil {
+		return nil, err
+	}
+	draft := base.Draft()
+	if err := change(draft); err != nil {
+		return nil, err
+	}
+	next, err := draft.Snapshot()
+	if next == current {
+		return nil, err
+	}
+	return next, err
 }
 
 // Install replaces the file, whatever state it is in, with the entries of the

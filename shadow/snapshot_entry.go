@@ -232,6 +232,28 @@ func (e *Entry) Credential(key string, now time.Time) (Credential, bool) {
 	return Credential{}, false
 }
 
+// Credentials returns the secrets that the entry lists, live or not, with the
+// current one first. A nil entry has none. The caller must not change them.
+func (e *Entry) Credentials() []Credential {
+	if e == nil {
+		return nil
+	}
+	list := e.fields().credentials
+	if unreadable := func(c Credential) bool { return c == Credential{} }; slices.ContainsFunc(list, unreadable) {
+		return slices.DeleteFunc(slices.Clone(list), unreadable)
+	}
+	return list
+}
+
+// IssuedPrefix returns the prefix of an issuer or of a kept prefix, and "" for any other entry.
+func (e *Entry) IssuedPrefix() string {
+	if prefix, kept := strings.CutPrefix(e.id, keptPrefixID); kept {
+		return prefix
+	}
+	issuer, _ := e.Issuer()
+	return issuer.Prefix
+}
+
 // lists reports whether the entry has a secret, live or not, with that lookup name.
 func (e *Entry) lists(name string) bool {
 	f := e.fields()

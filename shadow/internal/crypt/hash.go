@@ -89,6 +89,17 @@ func explainUnknown(text string) error {
 // Text returns the hash as it is stored. It is the only way to show one.
 func (h Hash) Text() string { return h.text }
 
+// Setting returns the start of the hash that does not depend on the secret: its
+// scheme, cost and salt. It is empty for a scheme that does not set these apart.
+func (h Hash) Setting() string {
+	const bcryptSaltLen = 22 // its digest follows without a separator
+	n := strings.LastIndexByte(h.text, '$') + 1
+	if h.Scheme() == "bcrypt" {
+		n += bcryptSaltLen
+	}
+	return h.text[:n]
+}
+
 // Format prints the scheme alone, whatever the verb, so that a hash cannot
 // reach a log by accident.
 func (h Hash) Format(f fmt.State, _ rune) { fmt.Fprintf(f, "[%s hash]", cmp.Or(h.Scheme(), "no")) }

@@ -1,5 +1,4 @@
-// Package sidefile names the files that a host of a fleet keeps next to its
-// store. None of them holds a secret.
+// Package sidefile names the files that are kept next to a store. None of them holds a secret.
 package sidefile
 
 import (
@@ -12,6 +11,9 @@ import (
 
 // The suffixes that are added to the store's name.
 const (
+	History     = ".history"      // the record of edits
+	HistoryLost = ".history.lost" // exists if an edit could not be recorded, until the history says so
+
 	Settings = ".fleet"     // exists while the host is in a fleet
 	Lease    = ".lease"     // until when the host may answer
 	Member   = ".member"    // a random id, which outlives leaving so that the host can have its name back

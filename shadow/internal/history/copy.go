@@ -1,0 +1,121 @@
+package history
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"io/fs"
+	"os"
+)
+
+// On a host of a fleet, the file is a copy of what etcd holds. A checkpoint is the
+// line that says up to which of the fleet's edits the copy goes. Readers skip it.
+const (
+	checkpointStart  = `{"fleet":`
+	checkpointFormat = checkpointStart + `%q,"sequence":%d`
+)
+
+func (t Text) isCheckpoint() bool { return bytes.HasPrefix(t, []byte(checkpointStart)) }
+
+// checkpointOf returns the sequence number, if t is a checkpoint of that fleet.
+func (t Text) checkpointOf(fleet string) (sequence uint64, ok bool) {
+	if !t.isCheckpoint() || !t.intact() {
+		return 0, false
+	}
+	var named string
+	_, err := fmt.Sscanf(string(t), checkpointFormat, &named, &sequence)
+	return sequence, err == nil && named == fleet
+}
+
+// A Copy adds a fleet's lines to the file.
+type Copy struct {
+	// Sequence is the number of the fleet's last edit that the file has, or zero.
+	Sequence uint64
+
+	file  File
+	fleet string
+	last  []byte // the file's last line when the copy began
+	// has holds a hash of each line, if the file may have some that are yet to
+	// come: those of a copy that was cut short, or of an earlier fleet.
+	has map[uint64]bool
+}
+
+var lineSeed = maphash.MakeSeed()
+
+// StartCopy finds out how much of a fleet's history the file has.
+func (f File) StartCopy(fleet string) (*Copy, error) {
+	c := &Copy{file: f, fleet: fleet}
+	file, _, err := f.open()
+	if errors.Is(err, fs.ErrNotExist) {
+		return c, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	last, size, err := lastLine(file)
+	c.last = last
+	if sequence, ok := trimmed(last).checkpointOf(fleet); ok || err != nil {
+		c.Sequence = sequence
+		return c, err
+	}
+	c.has = make(map[uint64]bool)
+	return c, new(cursor).scan(file, size, func(t Text, _ bool) bool {
+		if sequence, ok := t.checkpointOf(fleet); ok {
+			c.Sequence = sequence
+		} else if !bytes.HasPrefix(t, []byte(`{"verb":"`+Lost)) {
+			c.has[maphash.Bytes(lineSeed, t)] = true
+		}
+		return true
+	})
+}
+
+// ErrOvertaken reports that another process has added to the file since a copy began.
+var ErrOvertaken = errors.New("another process is copying the history")
+
+// Finish appends the lines of the edits after c.Sequence and up to sequence.
+func (c *Copy) Finish(lines []byte, sequence uint64) error {
+	var added []byte
+	for line := range bytes.Lines(lines) {
+		if !c.has[maphash.Bytes(lineSeed, trimmed(line))] {
+			added = append(added, line...)
+		}
+	}
+	added = seal(added, fmt.Appendf(nil, checkpointFormat, c.fleet, sequence))
+	return c.file.locked(func(file *os.File) error {
+		if last, _, err := lastLine(file); err != nil || !bytes.Equal(last, c.last) {
+			return cmp.Or(err, ErrOvertaken)
+		}
+		return c.file.appendTo(file, added)
+	})
+}
+
+// Export returns the lines for a new fleet, trimmed to about budget bytes. It
+// fails if one is damaged.
+func (f File) Export(budget int64) (lines []byte, err error) {
+	file, size, err := f.open()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if err := (&Reader{Start: func() {}, Visit: func(int, Text) {}}).Read(f, size<<1); err != nil {
+		return nil, err
+	}
+	var all bytes.Buffer
+	w := bufio.NewWriter(&all)
+	_, err = writeWithin(w, file, size, budget)
+	w.Flush() // a Buffer takes everything
+	for line := range bytes.Lines(all.Bytes()) {
+		if !Text(line).isCheckpoint() {
+			lines = append(lines, line...)
+		}
+	}
+	if f.markedLost() {
+		lines = AppendLost(lines, "")
+	}
+	return lines, err
+}

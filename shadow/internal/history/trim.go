@@ -1,0 +1,191 @@
+package history
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+)
+
+// Excess says how many bytes each actor must lose so that all together fit in
+// budget. The largest loses first. Issuers together are held to half the budget
+// before an operator loses anything, so that many of them cannot do what one cannot.
+// Actors are as [Text.Actor] returns them.
+func Excess(sizes map[string]int64, budget int64) map[string]int64 {
+	var issuers, operators []string
+	var issued, operated int64
+	for actor, size := range sizes {
+		if IsIssuer([]byte(actor)) {
+			issuers, issued = append(issuers, actor), issued+size
+		} else {
+			operators, operated = append(operators, actor), operated+size
+		}
+	}
+	excess := make(map[string]int64)
+	// share gives each actor what it has or an equal part of what is left, the smallest first.
+	share := func(actors []string, left int64) {
+		slices.SortFunc(actors, func(a, b string) int { return cmp.Compare(sizes[a], sizes[b]) })
+		for i, actor := range actors {
+			keep := min(sizes[actor], left/int64(len(actors)-i))
+			excess[actor], left = sizes[actor]-keep, left-keep
+		}
+	}
+	forOperators := min(operated, max(budget/2, budget-issued))
+	share(operators, forOperators)
+	share(issuers, budget-forOperators)
+	maps.DeleteFunc(excess, func(_ string, size int64) bool { return size == 0 })
+	return excess
+}
+
+// IsIssuer reports whether an actor, as [Text.Actor] returns it, is an issuer.
+func IsIssuer(actor []byte) bool { return bytes.HasPrefix(actor, []byte(`"`+IssuerActor)) }
+
+// Trim cuts a file that is nearly at its cap to three quarters of that. The room
+// that "nearly" leaves is for revocations, which never trim. Writers wait only
+// while it copies the lines that they have added meanwhile.
+func (f File) Trim() error {
+	limit := cmp.Or(f.Cap, defaultCap)
+	isFull := func() bool {
+		info, err := os.Stat(f.Path())
+		return err == nil && info.Size() > limit-limit/32
+	}
+	if !isFull() {
+		return nil
+	}
+	temp, err := f.openLocked(f.Path()+".tokend-tmp", 0)
+	if errors.Is(err, errHeld) {
+		return nil // another process is trimming
+	}
+	if err == nil {
+		defer temp.Close()
+		if isFull() {
+			if err = f.replaceWith(temp, limit/4*3); err == nil {
+				return f.syncDir()
+			}
+		}
+		os.Remove(temp.Name())
+	}
+	if err != nil {
+		return fmt.Errorf("the history is full, and cannot be trimmed: %w", err)
+	}
+	return nil
+}
+
+func (f File) replaceWith(temp *os.File, budget int64) error {
+	old, size, err := f.open()
+	if err != nil {
+		return err
+	}
+	defer old.Close()
+	if err := temp.Truncate(0); err != nil {
+		return err
+	}
+	w := bufio.NewWriterSize(temp, bufferSize)
+	read, err := writeWithin(w, old, size, budget)
+	if err = cmp.Or(err, w.Flush(), temp.Sync()); err != nil {
+		return err
+	}
+	return f.locked(func(current *os.File) error {
+		if !read.isIn(current) {
+			return errors.New("another program changed it meanwhile")
+		}
+		_, err := io.Copy(temp, io.NewSectionReader(current, read.offset, 1<<62))
+		if err = cmp.Or(err, temp.Sync()); err != nil {
+			return err
+		}
+		return os.Rename(temp.Name(), f.Path())
+	})
+}
+
+// writeWithin writes the lines of file less the oldest of each actor that has too
+// many, and marks where that hides something. It returns how far it has read. The
+// caller learns of a failed write from w.
+func writeWithin(w *bufio.Writer, file *os.File, size, budget int64) (cursor, error) {
+	var (
+		first, second  cursor
+		sizes          = make(map[string]*int64) // pointers, so that counting a line allocates nothing
+		lastCheckpoint int
+	)
+	err := first.scan(file, size, func(t Text, intact bool) bool {
+		switch actor := t.Actor(); {
+		case !intact:
+		case t.isCheckpoint():
+			lastCheckpoint = first.line
+		case sizes[string(actor)] == nil:
+			sizes[string(actor)] = new(int64(len(t) + 1))
+		default:
+			*sizes[string(actor)] += int64(len(t) + 1)
+		}
+		return true
+	})
+	if err != nil {
+		return second, err
+	}
+	totals := make(map[string]int64, len(sizes))
+	for actor, size := range sizes {
+		totals[actor] = *size
+	}
+	excess := Excess(totals, budget)
+	for actor, size := range sizes {
+		*size = excess[actor]
+	}
+
+	afterGap := false
+	write := func(t []byte, isGap bool) {
+		if !isGap || !afterGap {
+			w.Write(t)
+			w.WriteByte('\n')
+		}
+		afterGap = isGap
+	}
+	// The first line says that an id without a line may have had one.
+	if len(excess) > 0 {
+		write([]byte(lostText), true)
+	}
+	// If an id loses a line and keeps an older one, that must not pass for its latest.
+	kept, losers, damaged := make(map[string]bool), len(excess), false
+	err = second.scan(file, first.offset, func(t Text, intact bool) bool {
+		wasDamaged := damaged
+		damaged = !intact
+		switch toLose := sizes[string(t.Actor())]; {
+		case damaged:
+			if !wasDamaged { // damage stays to be found, but must not fill the file
+				write(t[:min(len(t), 1024)], false)
+			}
+		case t.isCheckpoint():
+			if second.line == lastCheckpoint {
+				write(t, false)
+			}
+		case string(t) == lostText:
+			write(t, true)
+		case *toLose <= 0:
+			write(t, false)
+			if losers > 0 {
+				kept[string(t.id())] = true
+			}
+		default:
+			if *toLose -= int64(len(t) + 1); *toLose <= 0 {
+				losers--
+			}
+			if len(kept) > 0 && kept[string(t.id())] {
+				delete(kept, string(t.id()))
+				write(bytes.TrimSpace(AppendLost(nil, t.Decode().ID)), false)
+			}
+		}
+		return true
+	})
+	return second, err
+}
+
+// AppendLost appends the line that stands for lost lines of id or, if that is empty, of any id.
+func AppendLost(dst []byte, id string) []byte {
+	if id == "" {
+		return append(dst, lostText+"\n"...)
+	}
+	return (&Line{Verb: Lost, ID: id}).Append(dst)
+}
