@@ -152,7 +152,7 @@ check_an_upgrade_from_the_latest_release_keeps_tokens_and_counts() {
 	local before
 	rm -rf /etc/tokend /var/lib/tokend
 	dpkg -i /srv/test/build/boot/release.deb
-	is "$(tokend --version)" 'tokend release'
+	is "$(tokend --version)" 'tokend version release'
 	tokend create veteran --scope deploy >token
 	for _ in 1 2 3; do
 		is "$(auth "$(<token)")" 200
