@@ -103,6 +103,9 @@ func (s *Snapshot) Proxmox() bool { return s.proxmox }
 // Len returns the number of tokens, locked ones included.
 func (s *Snapshot) Len() int { return s.tokens }
 
+// Size returns the number of entries of every kind.
+func (s *Snapshot) Size() int { return s.entries }
+
 // All yields the tokens in the order of their ids, locked ones included.
 func (s *Snapshot) All() iter.Seq[*Entry] { return s.From("") }
 

@@ -7,74 +7,103 @@ import (
 	"github.com/tokend/tokend/api/internal/lastuse"
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
-// A Token describes an entry as `tokend show --json` and the management API do.
+// A Token describes a token as `tokend show --json` and the management API do.
 type Token = wire.Token
 
-// DescribeToken describes e at now. history may be nil. The description holds no
-// hash, and no token that someone has put into the entry's text by mistake:
-// such a text is cut short, and such a meta is left out.
-func DescribeToken(e *shadow.Entry, history *api.LastUse, now time.Time) Token {
+// An Owner describes an owner likewise.
+type Owner = wire.Owner
+
+// A Describer describes entries. A description holds no hash, and no token that
+// someone has put into the entry's text by mistake: such a text is cut short, and
+// such a meta is left out.
+type Describer struct {
+	ByID    func(id string) *shadow.Entry // finds a token's owner
+	History *api.LastUse                  // nil if use is unknown
+	Now     time.Time
+}
+
+// Token describes a token. Its state is that of its owner, if that is worse.
+func (d Describer) Token(e *shadow.Entry) Token {
 	t := e.Token()
-	d := Token{
-		ID: redact(t.ID), State: "active", Disabled: t.Disabled, Scopes: redactEach(t.Scopes),
-		Scheme: t.Current.Hash.Scheme(), Key: t.Current.Key, Comment: redact(t.Comment),
-		Created: optional(t.Created), Expires: optional(t.Expires),
+	out := Token{
+		ID: secret.RedactStored(t.ID), Disabled: t.Disabled, Scopes: redactEach(t.Scopes),
+		Owner: secret.RedactStored(t.Owner), Scheme: t.Current.Hash.Scheme(), Key: t.Current.Key,
+		Comment: secret.RedactStored(t.Comment), Created: optional(t.Created), Expires: optional(t.Expires),
 		CIDRs: []string{}, Previous: []wire.PreviousSecret{},
 	}
-	if !shadow.ContainsToken(string(t.Meta)) {
-		d.Meta = t.Meta
+	out.State, out.Fault = d.state(e)
+	if e.Fault(d.Now) == nil && !secret.ContainsToken(string(t.Meta)) {
+		out.Meta = t.Meta
 	}
-	switch fault := e.Fault(now); {
-	case fault != nil:
-		d.State, d.Fault, d.Meta = "locked", fault.Error(), nil
-	case e.Disabled():
-		d.State = "disabled"
-	case e.Expired(now):
-		d.State = "expired"
-	}
-
 	if !t.Rate.IsZero() {
-		d.Rate = t.Rate.String()
+		out.Rate = t.Rate.String()
+	}
+	if !t.Quota.IsZero() {
+		_, end := t.Quota.Period.Bounds(d.Now)
+		out.Quota, out.QuotaResets = t.Quota.String(), optional(end)
 	}
 	for _, cidr := range t.CIDRs {
-		d.CIDRs = append(d.CIDRs, cidr.String())
+		out.CIDRs = append(out.CIDRs, cidr.String())
 	}
-	if issuer, ok := e.Issuer(); ok {
-		d.Issues = &wire.Issuer{Prefix: redact(issuer.Prefix), Scopes: redactEach(issuer.Scopes), Max: issuer.Max}
+	if i, ok := e.Issuer(); ok {
+		out.Issues = &wire.Issues{Prefix: secret.RedactStored(i.Prefix), Scopes: redactEach(i.Scopes), Max: i.Max}
 	}
 
 	var use lastuse.Use
-	if history != nil && d.Issues == nil { // the daemon never sees the use of an issuer
-		use = history.Tokens[t.ID]
+	if d.History != nil && out.Issues == nil { // the daemon never sees the use of an issuer
+		use = d.History.Tokens[t.ID]
 	}
-	d.LastUsed, d.TrackedSince = optional(use.Last), optional(use.Since)
-	if d.TrackedSince != nil {
-		d.TrackedUntil, d.Uses = optional(history.Saved), &use.Uses
+	out.LastUsed, out.TrackedSince = optional(use.Last), optional(use.Since)
+	if out.TrackedSince != nil {
+		out.TrackedUntil, out.Uses = optional(d.History.Saved), &use.Uses
 	}
 	for _, c := range t.Previous {
-		if c.Live(now) {
-			d.Previous = append(d.Previous, wire.PreviousSecret{
+		if c.Live(d.Now) {
+			out.Previous = append(out.Previous, wire.PreviousSecret{
 				Scheme: c.Hash.Scheme(), Key: c.Key, Until: optional(c.Until), LastUsed: optional(use.Secret(c.Key)),
 			})
 		}
 	}
-	return d
+	return out
 }
 
-// redact leaves alone a text that only resembles a token, since programs read it.
-func redact(text string) string {
-	if shadow.ContainsToken(text) {
-		return shadow.Redact(text)
+// Owner describes an owner.
+func (d Describer) Owner(e *shadow.Entry) Owner {
+	t := d.Token(e)
+	return Owner{
+		ID: t.ID, State: t.State, Fault: t.Fault, Disabled: t.Disabled, Comment: t.Comment, Created: t.Created,
+		Expires: t.Expires, Rate: t.Rate, Quota: t.Quota, QuotaSpent: t.QuotaSpent, QuotaResets: t.QuotaResets,
+		CIDRs: t.CIDRs, Meta: t.Meta,
 	}
-	return text
+}
+
+func (d Describer) state(e *shadow.Entry) (state, fault string) {
+	if err := e.Fault(d.Now); err != nil {
+		return "locked", err.Error()
+	}
+	owner := e
+	if e.Owner() != "" {
+		owner = d.ByID(e.Owner())
+		if owner == nil || owner.Kind() != shadow.KindOwner || owner.Fault(d.Now) != nil {
+			return "locked", "its owner is missing or locked"
+		}
+	}
+	switch {
+	case e.Disabled() || owner.Disabled():
+		return "disabled", ""
+	case e.Expired(d.Now) || owner.Expired(d.Now):
+		return "expired", ""
+	}
+	return "active", ""
 }
 
 func redactEach(texts []string) []string {
 	redacted := make([]string, len(texts))
 	for i, text := range texts {
-		redacted[i] = redact(text)
+		redacted[i] = secret.RedactStored(text)
 	}
 	return redacted
 }

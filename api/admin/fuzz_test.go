@@ -8,7 +8,7 @@ import (
 // FuzzParse puts a secret between two pieces of a body or query. No error may quote it.
 func FuzzParse(f *testing.F) {
 	const secret = "sk_live_0123456789ab"
-	for _, name := range append([]string{"grace", "disabled"}, createFields...) {
+	for _, name := range append([]string{"grace", "disabled"}, routes["/v1/tokens"]["POST"].fields...) {
 		f.Add(`{"`+name+`": "`, `"}`)
 		f.Add(`{"`+name+`": ["`, `"]}`)
 		f.Add(`{"`+name+`": {"`, `": }}`)
@@ -17,9 +17,11 @@ func FuzzParse(f *testing.F) {
 	f.Add("limit=", "&after=%2F")
 	f.Fuzz(func(t *testing.T, before, after string) {
 		text := before + secret + after
-		errs := []error{new(params).parsePage(text)}
-		for _, fields := range [][]string{createFields, updateFields, rotateFields} {
-			errs = append(errs, new(params).parseBody([]byte(text), fields))
+		var errs []error
+		for _, operations := range routes {
+			for _, op := range operations {
+				errs = append(errs, new(params).parseQuery(text, op.query), new(params).parseBody([]byte(text), op.fields))
+			}
 		}
 		for _, err := range errs {
 			if err != nil && strings.Contains(err.Error(), secret) {

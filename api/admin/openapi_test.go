@@ -30,8 +30,11 @@ func TestOpenAPI(t *testing.T) {
 		create, list        = "POST /v1/tokens", "GET /v1/tokens"
 		get, update, remove = "GET /v1/tokens/{id}", "PATCH /v1/tokens/{id}", "DELETE /v1/tokens/{id}"
 		rotate              = "POST /v1/tokens/{id}/rotate"
+
+		createOwner, listOwners            = "POST /v1/owners", "GET /v1/owners"
+		getOwner, updateOwner, removeOwner = "GET /v1/owners/{id}", "PATCH /v1/owners/{id}", "DELETE /v1/owners/{id}"
 	)
-	line := strings.NewReplacer("{id}", "cust-1").Replace
+	line := strings.NewReplacer("tokens/{id}", "tokens/cust-1", "owners/{id}", "owners/cust-acme").Replace
 	want := func(status int, operation, token, body string) {
 		t.Helper()
 		doc.check(status, operation, f.exchange(request(token, line(operation), body)))
@@ -39,7 +42,7 @@ func TestOpenAPI(t *testing.T) {
 			doc.checkBody(operation, body)
 		}
 	}
-	withBody := []string{create, update, rotate}
+	withBody := []string{create, update, rotate, createOwner, updateOwner}
 	for _, operation := range withBody {
 		conn := f.send(strings.TrimSuffix(request(f.token, line(operation), "{}"), "}"))
 		defer func() { doc.check(408, operation, f.receive(conn)) }()
@@ -48,14 +51,20 @@ func TestOpenAPI(t *testing.T) {
 	t.Cleanup(doc.checkAllSeen)
 
 	f.change(issuerID, func(t *shadow.Token) { t.Rate = shadow.Rate{Requests: 1000, Per: time.Second} })
-	for _, operation := range []string{get, update, rotate, remove} {
+	for _, operation := range []string{get, update, rotate, remove, getOwner, updateOwner, removeOwner} {
 		want(404, operation, f.token, "")
 	}
-	const fields = `"scopes": ["read"], "expires": "90d", "comment": "a", "meta": {"a": 1}, "rate": "9/s", "cidrs": ["::1"]`
+	const limits = `"expires": "90d", "comment": "a", "meta": {"a": 1}, "rate": "9/s", "quota": "9/d", "cidrs": ["::1"]`
+	const fields = `"scopes": ["read"], "owner": "cust-acme", ` + limits
+	want(201, createOwner, f.token, `{"id": "cust-acme", `+limits+`}`)
+	want(409, createOwner, f.token, `{"id": "cust-acme"}`)
+	want(200, updateOwner, f.token, `{"quota": null, "disabled": true}`)
+	want(200, getOwner, f.token, "")
+	want(200, listOwners, f.token, "")
 	want(201, create, f.token, `{"id": "cust-1", `+fields+`}`)
 	want(409, create, f.token, `{"id": "cust-1"}`)
 	for range 4 {
-		want(200, rotate, f.token, `{"grace": "1h"}`)
+		want(200, rotate, f.token, `{"grace": "1h", "expires": "1d"}`)
 	}
 	want(409, rotate, f.token, `{"grace": "1h"}`)
 	want(200, update, f.token, `{"scopes": null, "expires": null, "comment": null, "meta": null, "rate": null, "cidrs": null, "disabled": true}`)
@@ -63,18 +72,18 @@ func TestOpenAPI(t *testing.T) {
 	want(200, get, f.token, "")
 	want(200, list, f.token, "")
 	want(204, remove, f.token, "")
+	want(204, removeOwner, f.token, "")
 
-	confirm := f.backend.failAfter(&manage.UnconfirmedError{Hosts: []string{"web-2"}})
-	for _, operation := range []string{create, update, rotate, remove} {
-		want(202, operation, f.token, map[string]string{create: `{"id": "cust-1"}`}[operation])
-	}
-	confirm()
-	f.backend.failAfter(lockfile.ErrNotSynced)
-	for _, operation := range []string{create, update, rotate, remove} {
-		want(503, operation, f.token, map[string]string{create: `{"id": "cust-1"}`}[operation])
+	edits := []string{create, update, rotate, remove, createOwner, updateOwner, removeOwner}
+	bodies := map[string]string{create: `{"id": "cust-1"}`, createOwner: `{"id": "cust-acme"}`}
+	for status, err := range map[int]error{202: &manage.UnconfirmedError{Hosts: []string{"web-2"}}, 503: lockfile.ErrNotSynced} {
+		f.backend.failAfter(err)
+		for _, operation := range edits {
+			want(status, operation, f.token, bodies[operation])
+		}
 	}
 
-	all := []string{create, list, get, update, rotate, remove}
+	all := append(edits, list, get, listOwners, getOwner)
 	ordinary := f.add(shadow.Token{ID: "ordinary"})
 	spent := f.add(shadow.Token{ID: "spent", Issues: shopIssuer(), Rate: shadow.Rate{Requests: 1, Per: 24 * time.Hour}})
 	want(200, list, spent, "")

@@ -54,7 +54,7 @@ func (r reply) causedBy(cause error) reply {
 }
 
 // failure maps an error of manage to its reply.
-func failure(err error) reply {
+func (c *call) failure(err error) reply {
 	if invalid, ok := errors.AsType[*manage.InvalidError](err); ok {
 		if invalid.Field == "entry" {
 			return problem(http.StatusBadRequest, invalid.Error())
@@ -69,6 +69,10 @@ func failure(err error) reply {
 		return problem(http.StatusUnauthorized, err.Error())
 	case errors.Is(err, manage.ErrForbidden):
 		return problem(http.StatusForbidden, err.Error())
+	case errors.Is(err, manage.ErrExpired):
+		return problem(http.StatusConflict, err.Error())
+	case errors.Is(err, shadow.ErrNoSuchID) && c.kind == shadow.KindOwner:
+		return problem(http.StatusNotFound, wire.NoSuchOwner)
 	case errors.Is(err, shadow.ErrNoSuchID):
 		return problem(http.StatusNotFound, wire.NoSuchToken)
 	case errors.Is(err, manage.ErrExists):

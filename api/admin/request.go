@@ -14,9 +14,9 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // Nothing in this file quotes a value in an error, since any may be a misplaced secret.
@@ -25,22 +25,6 @@ const (
 	defaultLimit = 100
 	maxLimit     = 1000
 )
-
-// The fields that each body may have.
-var (
-	createFields = append([]string{"id"}, textFields(func(f manage.Field) bool { return f.Name != "disabled" })...)
-	updateFields = textFields(func(manage.Field) bool { return true })
-	rotateFields = []string{"grace"}
-)
-
-func textFields(wanted func(manage.Field) bool) (names []string) {
-	for _, field := range manage.TextFields {
-		if wanted(field) {
-			names = append(names, field.Name)
-		}
-	}
-	return names
-}
 
 // params are what a request's path, query and body say.
 type params struct {
@@ -66,7 +50,7 @@ func (p *params) parseBody(body []byte, allowed []string) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
 		if !slices.Contains(allowed, name) {
-			return fmt.Errorf("unknown field%s; this route takes %s", wire.Mention(name), strings.Join(allowed, ", "))
+			return fmt.Errorf("unknown field%s; this route takes %s", secret.Mention(name), strings.Join(allowed, ", "))
 		}
 		if err := p.setField(name, members[name]); err != nil {
 			return fieldError(name, err)
@@ -133,20 +117,27 @@ func explainJSON(err error, allowed []string) error {
 	return cause
 }
 
-// parsePage reads the query of a list.
-func (p *params) parsePage(query string) error {
+func (p *params) parseQuery(query string, allowed []string) error {
+	if len(allowed) == 0 && query != "" {
+		return errors.New("this route takes no query") // a caller who writes ?grace=1h believes that it is applied
+	}
 	values, err := url.ParseQuery(query)
 	if err != nil {
 		return errors.New("the query has a bad percent-escape or a semicolon")
 	}
-	p.page = manage.ListOptions{Prefix: values.Get("prefix"), After: values.Get("after"), Limit: defaultLimit}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		switch {
-		case name != "prefix" && name != "after" && name != "limit":
-			return fmt.Errorf("unknown parameter%s; this route takes prefix, after, limit", wire.Mention(name))
+		case !slices.Contains(allowed, name):
+			return fmt.Errorf("unknown parameter%s; this route takes %s", secret.Mention(name), strings.Join(allowed, ", "))
 		case len(values[name]) > 1:
 			return fmt.Errorf("the parameter %q is given twice", name)
 		}
+	}
+	if values.Has("owner") && values.Get("owner") == "" {
+		return errors.New(`the parameter "owner" is empty`) // ignoring it would show one customer everybody's keys
+	}
+	p.page = manage.ListOptions{
+		Prefix: values.Get("prefix"), After: values.Get("after"), Owner: values.Get("owner"), Limit: defaultLimit,
 	}
 	if limit := values.Get("limit"); limit != "" {
 		if p.page.Limit, err = strconv.Atoi(limit); err != nil || p.page.Limit < 1 || p.page.Limit > maxLimit {

@@ -50,7 +50,7 @@ func TestBadInputNamesItsFieldAndChangesNothing(t *testing.T) {
 		{create, `{"disabled": true}`, `unknown field "disabled"`},
 		{create, `{"issues": {"prefix": "a"}}`, `unknown field "issues"`},
 		{update, `{"id": "cust-2"}`, `unknown field "id"`},
-		{rotate, `{"expires": "1h"}`, `unknown field "expires"`},
+		{rotate, `{"rate": "1/h"}`, `unknown field "rate"`},
 		{create, `{"rate": "1/s", "rate": null}`, `"rate": a name is given twice`},
 		{create, `{"comment": "` + strings.Repeat("x", 4096) + `"}`, "4 KiB"},
 		{update, `{"meta": {"a": "` + strings.Repeat("x", 4096) + `"}}`, "4 KiB"},

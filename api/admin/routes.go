@@ -14,62 +14,79 @@ import (
 	"strings"
 
 	"github.com/tokend/tokend/api/internal/transport"
+	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
-
-const tokensPath = "/v1/tokens"
 
 // A call is a well-formed request from an issuer.
 type call struct {
 	params
-	ctx    context.Context
-	peer   transport.Peer
-	actor  string // the issuer's id
-	issuer *manage.Issuer
+	kind  shadow.Kind // of the entries that its route is about
+	ctx   context.Context
+	peer  transport.Peer
+	actor string // the issuer's id
+	reach *manage.Reach
 }
 
 // An operation is one method of one path.
 type operation struct {
 	run    func(*Server, *call) reply
-	fields []string // of its body
-	paged  bool     // it takes a query
+	kind   shadow.Kind
+	fields []string // that its body may have
+	query  []string // the parameters that it takes
 }
 
-// The operations of each path, by method.
-var (
-	listOperations = map[string]operation{
-		http.MethodGet:  {run: (*Server).list, paged: true},
-		http.MethodPost: {run: (*Server).create, fields: createFields},
-	}
-	tokenOperations = map[string]operation{
+// routes has the operations of each path, by method.
+var routes = map[string]map[string]operation{
+	"/v1/tokens": {
+		http.MethodGet:  {run: (*Server).list, query: []string{"prefix", "after", "limit", "owner"}},
+		http.MethodPost: {run: (*Server).create, fields: bodyFields(shadow.KindToken, true)},
+	},
+	"/v1/tokens/{id}": {
 		http.MethodGet:    {run: (*Server).get},
-		http.MethodPatch:  {run: (*Server).update, fields: updateFields},
+		http.MethodPatch:  {run: (*Server).update, fields: bodyFields(shadow.KindToken, false)},
 		http.MethodDelete: {run: (*Server).delete},
-	}
-	rotateOperations = map[string]operation{
-		http.MethodPost: {run: (*Server).rotate, fields: rotateFields},
-	}
-)
+	},
+	"/v1/tokens/{id}/rotate": {
+		http.MethodPost: {run: (*Server).rotate, fields: []string{"grace", "expires"}},
+	},
+	"/v1/owners": {
+		http.MethodGet:  {run: (*Server).list, kind: shadow.KindOwner, query: []string{"prefix", "after", "limit"}},
+		http.MethodPost: {run: (*Server).create, kind: shadow.KindOwner, fields: bodyFields(shadow.KindOwner, true)},
+	},
+	"/v1/owners/{id}": {
+		http.MethodGet:    {run: (*Server).get, kind: shadow.KindOwner},
+		http.MethodPatch:  {run: (*Server).update, kind: shadow.KindOwner, fields: bodyFields(shadow.KindOwner, false)},
+		http.MethodDelete: {run: (*Server).delete, kind: shadow.KindOwner},
+	},
+}
 
-// route splits the path as it was sent, and only then decodes the id, so that
-// no id can pass for another route. It returns nil for an unknown path.
-func route(u *url.URL) (operations map[string]operation, id string) {
+// bodyFields returns the fields of a create or a change. Nothing is created disabled.
+func bodyFields(kind shadow.Kind, create bool) (names []string) {
+	if create {
+		names = []string{"id"}
+	}
+	for _, field := range manage.TextFields {
+		if (kind == shadow.KindToken || !field.TokenOnly) && (!create || field.Name != "disabled") {
+			names = append(names, field.Name)
+		}
+	}
+	return names
+}
+
+// route returns the key in routes for a URL. It splits the path as it was sent,
+// and only then decodes the id, so that no id can pass for another route.
+func route(u *url.URL) (pattern, id string) {
 	// EscapedPath alone would turn %2F into a slash in a path that also has a raw "é".
-	path := cmp.Or(u.RawPath, u.EscapedPath())
-	if path == tokensPath {
-		return listOperations, ""
+	segments := strings.Split(cmp.Or(u.RawPath, u.EscapedPath()), "/")
+	if len(segments) > 3 {
+		var err error
+		if id, err = url.PathUnescape(segments[3]); err != nil || id == "" {
+			return "", ""
+		}
+		segments[3] = "{id}"
 	}
-	rest, found := strings.CutPrefix(path, tokensPath+"/")
-	segment, action, hasAction := strings.Cut(rest, "/")
-	id, err := url.PathUnescape(segment)
-	switch {
-	case !found || err != nil || id == "":
-	case !hasAction:
-		return tokenOperations, id
-	case action == "rotate":
-		return rotateOperations, id
-	}
-	return nil, ""
+	return strings.Join(segments, "/"), id
 }
 
 func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
@@ -89,7 +106,8 @@ func (s *Server) answer(conn connection, w http.ResponseWriter, r *http.Request)
 	}
 	defer conn.markBusy()()
 
-	operations, id := route(r.URL)
+	pattern, id := route(r.URL)
+	operations := routes[pattern]
 	op, allowed := operations[r.Method]
 	switch {
 	case operations == nil:
@@ -104,24 +122,14 @@ func (s *Server) answer(conn connection, w http.ResponseWriter, r *http.Request)
 	if refusal != nil {
 		return *refusal
 	}
-	c := &call{params: params{id: id}, ctx: conn.work, peer: conn.peer(), actor: caller.Entry.ID(), issuer: s.manager.As(caller)}
-	if err := c.parse(op, r.URL.RawQuery, body); err != nil {
+	c := &call{
+		params: params{id: id}, kind: op.kind,
+		ctx: conn.work, peer: conn.peer(), actor: caller.Entry.ID(), reach: s.manager.As(caller),
+	}
+	if err := cmp.Or(c.parseQuery(r.URL.RawQuery, op.query), c.parseBody(body, op.fields)); err != nil {
 		return problem(http.StatusBadRequest, err.Error()).to(c.actor)
 	}
 	return op.run(s, c).to(c.actor)
-}
-
-func (p *params) parse(op operation, query string, body []byte) error {
-	switch {
-	case op.paged:
-		if err := p.parsePage(query); err != nil {
-			return err
-		}
-	case query != "":
-		// A caller who writes ?grace=1h believes that it is being applied.
-		return errors.New("this route takes no query")
-	}
-	return p.parseBody(body, op.fields)
 }
 
 // unreadable answers a request whose body could not be read.

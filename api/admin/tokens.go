@@ -7,6 +7,7 @@ import (
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/internal/wire"
+	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
 
@@ -15,29 +16,37 @@ import (
 const maxPageBytes = 256 << 10
 
 func (s *Server) create(c *call) reply {
-	result, err := c.issuer.Create(c.ctx, c.id, c.fields)
+	create, path := c.reach.Create, wire.TokenPath
+	if c.kind == shadow.KindOwner {
+		create, path = c.reach.CreateOwner, wire.OwnerPath
+	}
+	result, err := create(c.ctx, c.id, c.fields)
 	s.logEdit(c, "create", result, err)
-	r := edited(http.StatusCreated, result, err, nil) // any use on record is that of an earlier token
+	r := c.edited(http.StatusCreated, result, err, nil) // any use on record is that of an earlier token
 	if r.status == http.StatusCreated {
-		r.location = wire.TokenPath(result.Entry.ID())
+		r.location = path(result.Entry.ID())
 	}
 	return r
 }
 
 func (s *Server) rotate(c *call) reply {
-	result, err := c.issuer.Rotate(c.ctx, c.id, c.grace)
+	result, err := c.reach.Rotate(c.ctx, c.id, c.grace, c.fields.Expires)
 	s.logEdit(c, "rotate", result, err)
-	return edited(http.StatusOK, result, err, s.history.get())
+	return c.edited(http.StatusOK, result, err, s.history.get())
 }
 
 func (s *Server) update(c *call) reply {
-	result, err := c.issuer.Set(c.ctx, c.id, c.fields)
+	result, err := c.reach.Set(c.ctx, c.kind, c.id, c.fields)
 	s.logEdit(c, "set", result, err)
-	return edited(http.StatusOK, result, err, s.history.get())
+	return c.edited(http.StatusOK, result, err, s.history.get())
 }
 
 func (s *Server) delete(c *call) reply {
-	result, err := c.issuer.Delete(c.ctx, c.id)
+	remove := c.reach.Delete
+	if c.kind == shadow.KindOwner {
+		remove = c.reach.DeleteOwner
+	}
+	result, err := remove(c.ctx, c.id)
 	s.logEdit(c, "delete", result, err)
 	// This also holds for a missing id. Its 404 would end a caller's retries
 	// while a host still accepts the token.
@@ -45,28 +54,30 @@ func (s *Server) delete(c *call) reply {
 		return jsonReply(http.StatusAccepted, wire.Unconfirmed{Hosts: hosts})
 	}
 	if err != nil {
-		return failure(err)
+		return c.failure(err)
 	}
 	return reply{status: http.StatusNoContent}
 }
 
 // edited answers an edit that leaves an entry. A secret that is stored goes to the
 // caller whatever else has failed, since a rotation has ended the old one.
-func edited(status int, result manage.Result, err error, history *api.LastUse) reply {
+func (c *call) edited(status int, result manage.Result, err error, history *api.LastUse) reply {
 	if !result.Stored {
-		return failure(err)
+		return c.failure(err)
 	}
-	body := wire.EditedToken{
-		Token: DescribeToken(result.Entry, history, time.Now()), Secret: string(result.Secret), Unconfirmed: unconfirmedHosts(err),
+	hosts, message := unconfirmedHosts(err), ""
+	if hosts != nil {
+		status, err = http.StatusAccepted, nil
+	} else if err != nil {
+		status, message = http.StatusServiceUnavailable, notSynced
 	}
-	switch {
-	case body.Unconfirmed != nil:
-		return jsonReply(http.StatusAccepted, body)
-	case err != nil:
-		body.Error = notSynced
-		return jsonReply(http.StatusServiceUnavailable, body).causedBy(err)
+	d := Describer{ByID: func(string) *shadow.Entry { return result.Owner }, History: history, Now: time.Now()}
+	if c.kind == shadow.KindOwner {
+		body := wire.EditedOwner{Owner: d.Owner(result.Entry), Unconfirmed: hosts, Error: message}
+		return jsonReply(status, body).causedBy(err)
 	}
-	return jsonReply(status, body)
+	body := wire.EditedToken{Token: d.Token(result.Entry), Secret: string(result.Secret), Unconfirmed: hosts, Error: message}
+	return jsonReply(status, body).causedBy(err)
 }
 
 func unconfirmedHosts(err error) []string {
@@ -76,27 +87,49 @@ func unconfirmedHosts(err error) []string {
 	return nil
 }
 
+func (s *Server) describer(view manage.View) Describer {
+	owner := func(id string) *shadow.Entry { return view.Get(shadow.KindOwner, id) }
+	return Describer{ByID: owner, History: s.history.get(), Now: time.Now()}
+}
+
 func (s *Server) get(c *call) reply {
-	e, err := c.issuer.Get(c.ctx, c.id)
+	view, err := c.reach.Read(c.ctx)
 	if err != nil {
-		return failure(err)
+		return c.failure(err)
 	}
-	return jsonReply(http.StatusOK, DescribeToken(e, s.history.get(), time.Now()))
+	switch e := view.Get(c.kind, c.id); {
+	case e == nil:
+		return c.failure(shadow.ErrNoSuchID)
+	case c.kind == shadow.KindOwner:
+		return jsonReply(http.StatusOK, s.describer(view).Owner(e))
+	default:
+		return jsonReply(http.StatusOK, s.describer(view).Token(e))
+	}
 }
 
 func (s *Server) list(c *call) reply {
-	entries, next, err := c.issuer.List(c.ctx, c.page)
+	view, err := c.reach.Read(c.ctx)
 	if err != nil {
-		return failure(err)
+		return c.failure(err)
 	}
-	page := wire.TokenPage{Next: next}
-	history, now, size := s.history.get(), time.Now(), 0
+	entries, next := view.List(c.kind, c.page)
+	size := 0
 	for i, e := range entries {
 		if size += len(e.ID()) + len(e.JSON()); size > maxPageBytes && i > 0 {
-			page.Next = entries[i-1].ID()
+			entries, next = entries[:i], entries[i-1].ID()
 			break
 		}
-		page.Tokens = append(page.Tokens, DescribeToken(e, history, now))
 	}
-	return jsonReply(http.StatusOK, page)
+	d := s.describer(view)
+	if c.kind == shadow.KindOwner {
+		return jsonReply(http.StatusOK, wire.OwnerPage{Owners: describeEach(entries, d.Owner), Next: next})
+	}
+	return jsonReply(http.StatusOK, wire.TokenPage{Tokens: describeEach(entries, d.Token), Next: next})
+}
+
+func describeEach[T Token | Owner](entries []*shadow.Entry, describe func(*shadow.Entry) T) (described []T) {
+	for _, e := range entries {
+		described = append(described, describe(e))
+	}
+	return described
 }

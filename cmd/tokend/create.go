@@ -101,7 +101,8 @@ func (r newTokenReport) rows() [][]string {
 
 func printNewToken(c *cli.Context, r manage.Result) error {
 	signal.Ignore(syscall.SIGPIPE) // a lost token must not go unmentioned
-	err := printReport(c, newTokenReport{admin.DescribeToken(r.Entry, nil, time.Now()), string(r.Secret)})
+	d := admin.Describer{ByID: func(string) *shadow.Entry { return r.Owner }, Now: time.Now()}
+	err := printReport(c, newTokenReport{d.Token(r.Entry), string(r.Secret)})
 	if err != nil && r.Secret != nil {
 		return hinted{fmt.Errorf("the token is stored but could not be printed: %w", err), "to get another: " + commandFor("rotate", r.Entry.ID())}
 	}

@@ -15,24 +15,34 @@ import (
 	"github.com/tokend/tokend/shadow/manage"
 )
 
+// ownerFlags are for the fields that owners and tokens both have, less the expiry.
+func ownerFlags() []cli.Flag {
+	text := func(name, usage string) cli.Flag { return &cli.StringFlag{Name: name, Usage: usage} }
+	return []cli.Flag{
+		text("comment", "a `TEXT` for people, such as who holds it"),
+		text("meta", "a `JSON` object that is kept with it, nested at most 32 deep"),
+		text("rate", "the most accepted requests, as a `RATE` such as 100/m (per s, m, h or d), or none"),
+		text("quota", "its allowance, as a `QUOTA` such as 1000/month (per h, d, month or total), or none"),
+		&cli.StringSliceFlag{Name: "cidr", Usage: "an address or `RANGE` from which alone it works; repeat it, or use commas"},
+	}
+}
+
 // fieldFlags are the flags that create and set share.
 func fieldFlags() []cli.Flag {
-	return []cli.Flag{
+	return slices.Concat([]cli.Flag{
 		scopeFlag("a `SCOPE` that the token holds"),
-		&cli.StringFlag{Name: "comment", Usage: "a `TEXT` for people, such as who holds the token"},
-		&cli.StringFlag{Name: "meta", Usage: "a `JSON` object that is kept with the token"},
-		&cli.StringFlag{Name: "rate", Usage: "the most accepted requests, as a `RATE` such as 100/m (per s, m, h or d), or none"},
-		&cli.StringSliceFlag{Name: "cidr", Usage: "an address or `RANGE` from which alone it works; repeat it, or use commas"},
+		&cli.StringFlag{Name: "owner", Usage: "the `ID` of its owner, whose limits then hold for it too"},
+	}, ownerFlags(), []cli.Flag{
 		&cli.StringFlag{Name: "issue-prefix", Usage: "make it an issuer, which manages the ids with this `PREFIX` through tokend admin"},
 		&cli.StringSliceFlag{Name: "issue-scope", Usage: "a `SCOPE` that the issuer may give; repeat it, or use commas"},
-		&cli.IntFlag{Name: "issue-max", Usage: "the issuer may have at most `N` tokens", Value: shadow.DefaultIssuerMax, Base: 10},
-	}
+		&cli.IntFlag{Name: "issue-max", Usage: "the issuer may have at most `N` tokens and owners", Value: shadow.DefaultIssuerMax, Base: 10},
+	})
 }
 
 // fieldsOf reads those flags of a token's fields that the verb has and that are given.
 func fieldsOf(c *cli.Context) (f manage.Fields, err error) {
 	now := time.Now()
-	if c.Command.Name == "set" { // a second run must change nothing
+	if isSetVerb(c) { // a second run must change nothing
 		now = time.Time{}
 	}
 	for _, field := range manage.TextFields {
@@ -65,17 +75,22 @@ func fieldsOf(c *cli.Context) (f manage.Fields, err error) {
 	return f, nil
 }
 
+func isSetVerb(c *cli.Context) bool { return strings.HasSuffix(c.Command.Name, "set") }
+
 // parseFlag sets one field of f. An empty value is most likely an empty shell
-// variable. So only set takes it to clear a list, and no verb to lift a limit.
+// variable. So only set takes it to clear a list or an owner, and no verb to lift a limit.
 func parseFlag(c *cli.Context, f *manage.Fields, field manage.Field, flag string, now time.Time) error {
 	texts := []string{c.String(flag)}
 	if field.Kind == manage.List {
-		if texts = c.StringSlice(flag); c.Command.Name == "set" && slices.Equal(texts, []string{""}) {
+		if texts = c.StringSlice(flag); isSetVerb(c) && slices.Equal(texts, []string{""}) {
 			texts = nil
 		}
 	}
-	if flag == "rate" && strings.TrimSpace(texts[0]) == "" {
+	switch empty := strings.TrimSpace(strings.Join(texts, "")) == ""; {
+	case empty && (flag == "rate" || flag == "quota"):
 		return misused(c.Command, fmt.Errorf("--%s is empty; for no limit, say none", flag))
+	case empty && flag == "owner" && !isSetVerb(c):
+		return misused(c.Command, errors.New("--owner is empty"))
 	}
 	err := f.Parse(field.Name, now, texts...)
 	if err == nil {
@@ -114,18 +129,21 @@ func (r tokenReport) rows() [][]string {
 	}
 	add("fault", r.Fault)
 	add("scopes", cmp.Or(strings.Join(r.Scopes, " "), "-"))
+	add("owner", r.Owner)
 	add("scheme", r.Scheme)
 	add("key", r.Key)
 	add("comment", r.Comment)
 	add("created", timeOr(r.Created, ""))
 	add("expires", timeOr(r.Expires, "never"))
 	add("rate", r.Rate)
+	add("quota", quotaText(r.Quota, r.QuotaSpent, r.QuotaResets))
 	add("cidrs", strings.Join(r.CIDRs, " "))
 	if i := r.Issues; i != nil {
 		add("issues", fmt.Sprintf("prefix %s, max %d, scopes: %s", shadow.Quote(i.Prefix), i.Max, cmp.Or(strings.Join(i.Scopes, " "), "-")))
 	}
 	add("uses", r.usesOr(""))
 	add("last used", r.lastUse(r.LastUsed))
+	add("last address", r.LastAddress)
 	if r.TrackedSince != nil {
 		add("tracked", "from "+timeOr(r.TrackedSince, "")+" to "+timeOr(r.TrackedUntil, "unknown"))
 	}
@@ -135,6 +153,29 @@ func (r tokenReport) rows() [][]string {
 	}
 	add("meta", string(r.Meta))
 	return rows
+}
+
+// An ownerReport is what show prints of an owner.
+type ownerReport admin.Owner
+
+func (r ownerReport) rows() [][]string {
+	rows := [][]string{
+		{"owner", r.ID}, {"state", r.State}, {"fault", r.Fault}, {"comment", r.Comment},
+		{"created", timeOr(r.Created, "")}, {"expires", timeOr(r.Expires, "never")}, {"rate", r.Rate},
+		{"quota", quotaText(r.Quota, r.QuotaSpent, r.QuotaResets)},
+		{"cidrs", strings.Join(r.CIDRs, " ")}, {"meta", string(r.Meta)},
+	}
+	return slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })
+}
+
+func quotaText(quota string, spent *int64, resets *time.Time) string {
+	if spent != nil {
+		quota += fmt.Sprintf(", %d spent", *spent)
+	}
+	if resets != nil {
+		quota += ", resets " + formatTime(*resets)
+	}
+	return quota
 }
 
 func (r tokenReport) usesOr(unknown string) string {

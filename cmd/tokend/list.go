@@ -54,7 +54,7 @@ func list(c *cli.Context) error {
 		if !strings.HasPrefix(e.ID(), c.String("prefix")) {
 			break
 		}
-		t := tokenReport(admin.DescribeToken(e, history, now))
+		t := tokenReport(admin.Describer{ByID: snapshot.ByID, History: history, Now: now}.Token(e))
 		if c.IsSet("expiring") && (t.State != "active" || !e.Expired(now.Add(expiring))) {
 			continue
 		}

@@ -16,7 +16,7 @@ import (
 func showVerb() *cli.Command {
 	return &cli.Command{
 		Name:        "show",
-		Usage:       "describe one token",
+		Usage:       "describe a token or an owner",
 		ArgsUsage:   "ID",
 		Description: "Gives the last use of each earlier secret too, which tells when a rotation is\nsafe to finish. It never shows a hash.",
 		UsageText:   "tokend show ci",
@@ -54,7 +54,11 @@ func show(c *cli.Context) error {
 	}
 	readOne := func(stateDir string) (*api.LastUse, error) { return api.ReadLastUseOf(stateDir, e.ID()) }
 	history, _ := readHistory(c, readOne) // the report says "unknown"
-	return printReport(c, tokenReport(admin.DescribeToken(e, history, time.Now())))
+	d := admin.Describer{ByID: snapshot.ByID, History: history, Now: time.Now()}
+	if e.Kind() == shadow.KindOwner {
+		return printReport(c, ownerReport(d.Owner(e)))
+	}
+	return printReport(c, tokenReport(d.Token(e)))
 }
 
 func stateDirFlag() cli.Flag {

@@ -23,6 +23,7 @@ import (
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/fleet"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // statusTimeout is how long a mere warning waits for a daemon's answer.
@@ -147,6 +148,14 @@ func finishEdit(c *cli.Context, result manage.Result, err error, printResult fun
 	}
 	warnIfNotLogged(cmp.Or(service.LogEdit(c.Command.Name, result.Changed), service.LogEdit("disable", result.Disabled)))
 	printErr := printResult(result)
+	for _, left := range result.Left {
+		text := fmt.Sprintf("this leaves %s under the prefix %s, still valid where a scope or prefix is asked for",
+			count(left.Tokens, "token"), secret.Quote(left.Prefix))
+		if left.KeptIn != "" {
+			text += "; the entry " + secret.Quote(left.KeptIn) + " keeps that rule"
+		}
+		warn(text)
+	}
 	for _, id := range result.Disabled {
 		warn(shadow.Quote(id) + " was locked, and this edit would have unlocked it, so it is disabled; to switch it on: " + commandFor("enable", id))
 	}

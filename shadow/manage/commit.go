@@ -67,16 +67,10 @@ func (m *Manager) write(batch []*call, stored func()) {
 		Stored:  stored,
 	}
 	err := m.backend.Edit(ctx, options, func(d *shadow.Draft) error {
-		base, err := d.Snapshot()
-		if err != nil {
-			return err
-		}
-		m.counts.base, m.counts.changed = base, 0
 		outcome := errAllFailed
 		for _, c := range batch {
 			if c.result, c.err = (Result{}), c.ctx.Err(); c.err == nil {
 				c.result, c.err = c.change.apply(d)
-				m.counts.changed += len(c.result.Changed)
 			}
 			// A missing id may be a revocation that is run again, which must wait for a fleet's hosts.
 			if c.err == nil || errors.Is(c.err, shadow.ErrNoSuchID) && !options.Create {

@@ -69,11 +69,11 @@ func (m *Manager) Rotate(ctx context.Context, o RotateOptions) (Result, error) {
 
 func rotate(o RotateOptions) (change, error) {
 	secret, err := hashedSecret(o.Secret, o.Hashing)
-	if err = cmp.Or(err, checkGrace(o.Grace)); err != nil {
+	if err = cmp.Or(err, checkGrace(o.Grace), Fields{Expires: o.Expires}.check(nil)); err != nil {
 		return nil, err
 	}
 	return func(d *shadow.Draft, r *Result) error {
-		t, err := get(d, o.ID)
+		t, err := getKind(d, shadow.KindToken, o.ID)
 		if err != nil {
 			return err
 		}

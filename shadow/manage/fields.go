@@ -16,7 +16,7 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// Fields are what a token holds other than its id and secrets. A nil pointer leaves
+// Fields are what a token or an owner holds other than its id and secrets. A nil pointer leaves
 // a field as it is, and a pointer to the zero value clears it.
 type Fields struct {
 	Scopes   *[]string
@@ -25,7 +25,9 @@ type Fields struct {
 	Disabled *bool
 	Meta     *[]byte // a JSON object
 	Rate     *shadow.Rate
+	Quota    *shadow.Quota
 	CIDRs    *[]netip.Prefix
+	Owner    *string // the id of an owner that exists
 
 	// IssuePrefix makes the token an issuer, and cannot be empty. IssueScopes
 	// and IssueMax need it, unless the token is an issuer already.
@@ -38,8 +40,9 @@ type Fields struct {
 
 // A Field is one of the [Fields] that can be written as text.
 type Field struct {
-	Name string // in the store, in the management API and in a CSV header
-	Kind Kind
+	Name      string // in the store, in the management API and in a CSV header
+	Kind      Kind
+	TokenOnly bool // an owner does not have it
 }
 
 // A Kind is the JSON type of a field.
@@ -55,13 +58,15 @@ const (
 
 // TextFields are the fields that [Fields.Parse] reads.
 var TextFields = []Field{
-	{"scopes", List},
-	{"expires", Text},
-	{"disabled", Bool},
-	{"comment", Text},
-	{"meta", Object},
-	{"rate", Text},
-	{"cidrs", List},
+	{Name: "scopes", Kind: List, TokenOnly: true},
+	{Name: "owner", Kind: Text, TokenOnly: true},
+	{Name: "expires", Kind: Text},
+	{Name: "disabled", Kind: Bool},
+	{Name: "comment", Kind: Text},
+	{Name: "meta", Kind: Object},
+	{Name: "rate", Kind: Text},
+	{Name: "quota", Kind: Text},
+	{Name: "cidrs", Kind: List},
 }
 
 // Parse sets the field with that name. The command line, the management API and
@@ -84,6 +89,10 @@ func (f *Fields) Parse(name string, now time.Time, texts ...string) (err error) 
 		f.Meta, err = parseOne(texts, func(text string) ([]byte, error) { return []byte(text), checkMeta([]byte(text)) })
 	case "rate":
 		f.Rate, err = parseOne(texts, limitParser(shadow.ParseRate))
+	case "quota":
+		f.Quota, err = parseOne(texts, limitParser(shadow.ParseQuota))
+	case "owner":
+		f.Owner, err = parseOne(texts, func(text string) (string, error) { return text, checkOwnerID(text) })
 	case "cidrs":
 		f.CIDRs, err = parseList(texts, shadow.ParseCIDR)
 	default:
@@ -115,12 +124,10 @@ func parseOne[T any](texts []string, parse func(string) (T, error)) (*T, error) 
 	return nil, errors.New("it takes one value")
 }
 
-// limitParser makes parse ignore case and spaces. The result
-// takes "none" and the empty text for no limit.
+// limitParser makes parse take "none" and the empty text for no limit.
 func limitParser[T any](parse func(string) (T, error)) func(string) (T, error) {
 	return func(text string) (none T, err error) {
-		text = strings.ToLower(strings.Join(strings.Fields(text), ""))
-		if text == "" || text == "none" {
+		if text = strings.TrimSpace(text); text == "" || strings.EqualFold(text, "none") {
 			return none, nil
 		}
 		return parse(text)
@@ -151,20 +158,55 @@ func (f Fields) check(secret *newSecret) error {
 	return cmp.Or(f.checkIssuer(), checkValues(given, secret))
 }
 
-// checkValues holds a Go program's values to the rules that [Fields.Parse] has for text.
+// checkValues holds values, which may come from a Go program, to the rules for their text.
 func checkValues(t shadow.Token, secret *newSecret) error {
+	reads := func(name, text string) error { return new(Fields).Parse(name, time.Time{}, text) }
 	faults := []error{
-		checkScopes("scopes", t.Scopes), invalid("comment", checkComment(t.Comment)), invalid("meta", checkMeta(t.Meta)),
+		checkScopes("scopes", t.Scopes), checkScopesSize(t.Scopes), reads("comment", t.Comment), reads("owner", t.Owner),
+		reads("meta", string(t.Meta)), reads("rate", t.Rate.String()), reads("quota", t.Quota.String()),
+	}
+	for _, cidr := range t.CIDRs {
+		faults = append(faults, reads("cidrs", cidr.String()))
 	}
 	if !t.Expires.IsZero() {
 		faults = append(faults, invalid("expires", CheckTime(t.Expires)))
 	}
-	var f Fields
-	for _, cidr := range t.CIDRs {
-		faults = append(faults, f.Parse("cidrs", time.Time{}, cidr.String()))
-	}
-	faults = append(faults, f.Parse("rate", time.Time{}, t.Rate.String()))
 	return cmp.Or(cmp.Or(faults...), checkNoSecret(publicTexts(t), secret))
+}
+
+// maxScopesSize lets X-Token-Scopes fit the header line of common web servers.
+const maxScopesSize = 8000
+
+func checkScopesSize(scopes []string) error {
+	if len(strings.Join(scopes, " ")) > maxScopesSize {
+		return invalid("scopes", fmt.Errorf("a token's scopes cannot take more than %d bytes in all", maxScopesSize))
+	}
+	return nil
+}
+
+// checkGrowth holds a change made by hand to the limits on meta and scopes, if it changes them.
+func checkGrowth(c shadow.Change) error {
+	if c.New == nil {
+		return nil
+	}
+	old, t := tokenOf(c.Old), c.New.Token()
+	if !bytes.Equal(old.Meta, t.Meta) && c.New.Fault(time.Now()) == nil {
+		if err := checkMeta(t.Meta); err != nil {
+			return invalid("meta", err)
+		}
+	}
+	if slices.Equal(old.Scopes, t.Scopes) {
+		return nil
+	}
+	return checkScopesSize(t.Scopes)
+}
+
+// checkOwnerID takes the empty id for no owner.
+func checkOwnerID(id string) error {
+	if id == "" {
+		return nil
+	}
+	return shadow.CheckID(id)
 }
 
 func checkComment(comment string) error {
@@ -226,7 +268,9 @@ func (f Fields) applyTo(t *shadow.Token) error {
 		}
 		t.Issues = new(shadow.Issuer)
 	}
-	f.assign(t)
+	if f.assign(t); t.Issues != nil && (t.Owner != "" || !t.Quota.IsZero()) {
+		return invalid("issues", errors.New("an issuer has no owner and no quota"))
+	}
 	return nil
 }
 
@@ -235,7 +279,9 @@ func (f Fields) assign(t *shadow.Token) {
 	assign(&t.Expires, f.Expires)
 	assign(&t.Disabled, f.Disabled)
 	assign(&t.Rate, f.Rate)
+	assign(&t.Quota, f.Quota)
 	assign(&t.CIDRs, f.CIDRs)
+	assign(&t.Owner, f.Owner)
 	if assign(&t.Meta, f.Meta); len(t.Meta) == 0 {
 		t.Meta = nil
 	}

@@ -19,7 +19,7 @@ func publicTexts(t shadow.Token) []publicText {
 	// Formatting undoes escapes such as \u0074, which would hide a token from the search.
 	meta := jsontext.Value(slices.Clone(t.Meta))
 	_ = meta.Format(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) // on failure it stays as it is
-	texts := []publicText{{"id", t.ID}, {"comment", t.Comment}, {"meta", string(meta)}}
+	texts := []publicText{{"id", t.ID}, {"owner", t.Owner}, {"comment", t.Comment}, {"meta", string(meta)}}
 	for _, scope := range t.Scopes {
 		texts = append(texts, publicText{"scopes", scope})
 	}

@@ -43,8 +43,11 @@ type Result struct {
 	// Disabled lists other entries that the edit would have unlocked, such as the
 	// copy of a deleted one. It has disabled them, so that they accept nothing.
 	Disabled []string
-	// Entry is the token after Create, Rotate or Set.
-	Entry *shadow.Entry
+	// Left lists the prefixes that the edit has taken from issuers, if tokens are left under them.
+	Left []LeftPrefix
+	// Entry is the token or owner after Create, Rotate, Set or SetOwner. Owner is
+	// the entry that it names as its owner, or nil.
+	Entry, Owner *shadow.Entry
 	// Secret is the token that Create or Rotate has generated. It is kept nowhere else.
 	Secret []byte
 }
@@ -82,7 +85,12 @@ func withHashing(ctx context.Context, attempt func() (Result, error)) (Result, e
 // apply runs c in a draft, and undoes it if it fails.
 func (c change) apply(d *shadow.Draft) (Result, error) {
 	var r Result
-	disabled, err := d.Try(func() error { return c(d, &r) })
+	disabled, err := d.Try(func() error {
+		if err := c(d, &r); err != nil {
+			return err
+		}
+		return keepPrefixes(d, &r)
+	})
 	if err != nil {
 		return Result{}, err
 	}
@@ -104,6 +112,9 @@ func put(d *shadow.Draft, t shadow.Token, r *Result) error {
 	changed, err := d.Put(t)
 	r.record(t.ID, changed)
 	r.Entry = d.Entry(t.ID)
+	if t.Owner != "" {
+		r.Owner = d.Entry(t.Owner)
+	}
 	return err
 }
 

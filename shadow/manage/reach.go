@@ -1,119 +1,316 @@
 package manage
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
-// maxCounts bounds the issuers whose counts are kept, since each holds a snapshot.
-const maxCounts = 64
+// maxIssuedSize bounds an entry that an issuer writes: its id and JSON, in bytes.
+const maxIssuedSize = 4 << 10
 
-// A reach is the set of entries that an issuer may read and change.
-type reach struct{ shadow.Issuer }
-
-// includes reports whether e, which may be nil, is within reach.
-func (r reach) includes(e *shadow.Entry, now time.Time) bool {
-	return r.fits(e) && e.Fault(now) == nil
+// A Caller is a token that has just been verified.
+type Caller struct {
+	Entry   *shadow.Entry // as it was then
+	Key     string        // the KEY of the secret that was presented; empty unless that is a generated token
+	Address netip.Addr    // where the request came from, if known
 }
 
-// fits is the part of includes that does not depend on the time.
-func (r reach) fits(e *shadow.Entry) bool {
-	if e == nil || !strings.HasPrefix(e.ID(), r.Prefix) {
+// A Reach is the part of the store that one issuer may read and change.
+//
+// It holds the owners whose id has the issuer's prefix. It also holds the tokens
+// with that prefix, unless they have a scope outside the issuer's list, name an
+// owner without the prefix, or are issuers. It holds no locked entry. Any other
+// id gives [shadow.ErrNoSuchID].
+//
+// Every method checks the caller again, against the very entries that it reads or
+// changes, and fails with [ErrRevoked] or [ErrForbidden].
+type Reach struct {
+	m      *Manager
+	caller Caller
+}
+
+// As returns the Manager restricted to what caller may do.
+func (m *Manager) As(caller Caller) *Reach { return &Reach{m: m, caller: caller} }
+
+// Create adds a generated token. An empty id stands for the issuer's prefix
+// and the new token's KEY.
+func (i *Reach) Create(ctx context.Context, id string, f Fields) (Result, error) {
+	next, err := hashedSecret(nil, Hashing{Scheme: SHA256})
+	if err = cmp.Or(err, f.check(next)); err != nil {
+		return Result{}, err
+	}
+	return i.edit(ctx, EditOptions{AddOnly: true}, func(d *shadow.Draft, r *Result, may rights) error {
+		id := cmp.Or(id, may.Prefix+next.credential.Key)
+		if err := cmp.Or(checkNewID(id, next), i.mayAdd(d, id, may), may.give(d, f, "")); err != nil {
+			return err
+		}
+		if err := create(id, next, f)(d, r); err != nil {
+			return err
+		}
+		return checkSize(r.Entry, nil)
+	})
+}
+
+// CreateOwner adds an owner.
+func (i *Reach) CreateOwner(ctx context.Context, id string, f Fields) (Result, error) {
+	if err := cmp.Or(checkNewID(id, nil), f.checkForOwner()); err != nil {
+		return Result{}, err
+	}
+	return i.edit(ctx, EditOptions{AddOnly: true}, func(d *shadow.Draft, r *Result, may rights) error {
+		if err := cmp.Or(i.mayAdd(d, id, may), may.controlOwner(d, id)); err != nil {
+			return err
+		}
+		if err := setFields(d, r, newOwner(id), f); err != nil {
+			return err
+		}
+		return checkSize(r.Entry, nil)
+	})
+}
+
+func (i *Reach) mayAdd(d *shadow.Draft, id string, may rights) error {
+	switch {
+	case !strings.HasPrefix(id, may.Prefix):
+		return fmt.Errorf("%w: the id must start with %s", ErrForbidden, secret.Quote(may.Prefix))
+	case shadow.IsPlaceholder(id):
+		return fmt.Errorf("%w: clients send this id as a placeholder for a user name", ErrForbidden)
+	case d.Has(id):
+		return fmt.Errorf("%s %w", secret.Quote(id), ErrExists)
+	}
+	return i.m.counts.checkRoom(d, may)
+}
+
+// Set changes the fields of a token or an owner.
+func (i *Reach) Set(ctx context.Context, kind shadow.Kind, id string, f Fields) (Result, error) {
+	err := f.check(nil)
+	if kind == shadow.KindOwner {
+		err = f.checkForOwner()
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	return i.editOne(ctx, kind, id, func(d *shadow.Draft, r *Result, may rights) error {
+		before := d.Entry(id)
+		if err := may.give(d, f, before.Owner()); err != nil {
+			return err
+		}
+		err := setFields(d, r, before.Token(), f)
+		if err != nil || f == (Fields{Disabled: f.Disabled}) { // the size limit must not block a revocation
+			return err
+		}
+		return checkSize(r.Entry, before)
+	})
+}
+
+// Rotate gives a token a new generated secret, as [Manager.Rotate] does. It fails
+// with [ErrExpired] if the token has expired and expires is nil.
+func (i *Reach) Rotate(ctx context.Context, id string, grace time.Duration, expires *time.Time) (Result, error) {
+	c, err := rotate(RotateOptions{ID: id, Hashing: Hashing{Scheme: SHA256}, Grace: grace, Expires: expires})
+	if err != nil {
+		return Result{}, err
+	}
+	return i.editOne(ctx, shadow.KindToken, id, func(d *shadow.Draft, r *Result, _ rights) error {
+		if expires == nil && d.Entry(id).Expired(time.Now()) {
+			return ErrExpired
+		}
+		return c(d, r)
+	})
+}
+
+// Delete removes a token.
+func (i *Reach) Delete(ctx context.Context, id string) (Result, error) {
+	return i.editOne(ctx, shadow.KindToken, id, func(d *shadow.Draft, r *Result, _ rights) error {
+		r.Changed = []string{id}
+		return d.Delete(id)
+	})
+}
+
+// DeleteOwner removes an owner and its tokens, as [Selection.WithTokens] does.
+func (i *Reach) DeleteOwner(ctx context.Context, id string) (Result, error) {
+	if disabled, err := i.Set(ctx, shadow.KindOwner, id, Fields{Disabled: new(true)}); !disabled.Stored {
+		return Result{}, err
+	}
+	return i.editOne(ctx, shadow.KindOwner, id, func(d *shadow.Draft, r *Result, _ rights) error {
+		r.Changed = []string{id}
+		return cmp.Or(d.Delete(id), settleTokens(d, r, true))
+	})
+}
+
+type issuerChange func(*shadow.Draft, *Result, rights) error
+
+func (i *Reach) edit(ctx context.Context, o EditOptions, c issuerChange) (Result, error) {
+	return i.m.edit(ctx, o, func(d *shadow.Draft, r *Result) error {
+		may, err := i.recheck(d.Entry)
+		if err != nil {
+			return err
+		}
+		return c(d, r, may)
+	})
+}
+
+// editOne runs c only if the issuer may change the entry with that kind and id.
+func (i *Reach) editOne(ctx context.Context, kind shadow.Kind, id string, c issuerChange) (Result, error) {
+	return i.edit(ctx, EditOptions{}, func(d *shadow.Draft, r *Result, may rights) error {
+		if e := d.Entry(id); !may.reach(e, time.Now()) || e.Kind() != kind {
+			return shadow.NoSuchID(id)
+		}
+		if kind == shadow.KindOwner {
+			if err := may.controlOwner(d, id); err != nil {
+				return err
+			}
+		}
+		return c(d, r, may)
+	})
+}
+
+// recheck returns the caller's rights as they are now. Its token may have been
+// revoked, rotated or narrowed while the request waited.
+func (i *Reach) recheck(byID func(string) *shadow.Entry) (rights, error) {
+	if i.caller.Entry == nil {
+		return rights{}, ErrRevoked
+	}
+	e, now := byID(i.caller.Entry.ID()), time.Now()
+	if e == nil || e.Disabled() || e.Expired(now) {
+		return rights{}, ErrRevoked
+	}
+	presented, wasLive := i.caller.Entry.Credential(i.caller.Key, now)
+	current, isLive := e.Credential(i.caller.Key, now)
+	if !wasLive || !isLive || current.Hash != presented.Hash {
+		return rights{}, ErrRevoked
+	}
+	issuer, isIssuer := e.Issuer()
+	switch {
+	case !e.AllowsAddress(i.caller.Address):
+		return rights{}, fmt.Errorf("%w: this token cannot be used from this address", ErrForbidden)
+	case !isIssuer:
+		return rights{}, fmt.Errorf("%w: this token is no issuer", ErrForbidden)
+	}
+	return rights{issuer}, nil
+}
+
+// checkSize lets an entry that an operator has made larger stay so, or shrink.
+func checkSize(e, before *shadow.Entry) error {
+	size := func(e *shadow.Entry) int { return len(e.ID()) + len(e.JSON()) }
+	if size(e) > maxIssuedSize && (before == nil || size(e) > size(before)) {
+		return invalid("entry", errors.New("the entry would be larger than 4 KiB; shorten its meta, comment or cidrs"))
+	}
+	return nil
+}
+
+// A View is a [Reach] at one moment.
+type View struct {
+	store *shadow.Snapshot
+	may   rights
+	now   time.Time
+}
+
+// Read returns what is within reach now.
+func (i *Reach) Read(ctx context.Context) (View, error) {
+	s, err := i.m.backend.Read(ctx)
+	if err != nil {
+		return View{}, err
+	}
+	may, err := i.recheck(s.ByID)
+	if err != nil {
+		return View{}, err
+	}
+	return View{s, may, time.Now()}, nil
+}
+
+// Get returns the token or owner with that id, or nil.
+func (v View) Get(kind shadow.Kind, id string) *shadow.Entry {
+	if e := v.store.ByID(id); v.may.reach(e, v.now) && e.Kind() == kind {
+		return e
+	}
+	return nil
+}
+
+// ListOptions choose one page of a list.
+type ListOptions struct {
+	Prefix string // only ids that start so
+	After  string // only ids that sort after this one
+	Owner  string // only the tokens of this owner
+	Limit  int    // at most this many; zero for all
+}
+
+// List returns tokens or owners in the order of their ids. If more follow, next
+// is the After of the next page.
+func (v View) List(kind shadow.Kind, o ListOptions) (entries []*shadow.Entry, next string) {
+	first := max(v.may.Prefix, o.Prefix, o.After)
+	candidates := v.store.Entries(first)
+	if o.Owner != "" {
+		candidates = v.store.OwnedBy(o.Owner)
+	}
+	for e := range candidates {
+		switch {
+		case e.ID() < first:
+		case !strings.HasPrefix(e.ID(), v.may.Prefix) || !strings.HasPrefix(e.ID(), o.Prefix):
+			return entries, ""
+		case e.ID() == o.After || e.Kind() != kind || !v.may.reach(e, v.now):
+		case o.Limit > 0 && len(entries) == o.Limit:
+			return entries, entries[o.Limit-1].ID()
+		default:
+			entries = append(entries, e)
+		}
+	}
+	return entries, ""
+}
+
+// rights decide what an issuer may do.
+type rights struct{ shadow.Issuer }
+
+// reach reports whether e, which may be nil, is within reach.
+func (may rights) reach(e *shadow.Entry, now time.Time) bool {
+	return may.reachIfUnlocked(e) && e.Fault(now) == nil
+}
+
+func (may rights) reachIfUnlocked(e *shadow.Entry) bool {
+	if e == nil || e.Kind() == shadow.KindPrefix || !strings.HasPrefix(e.ID(), may.Prefix) {
 		return false
 	}
-	for scope := range strings.FieldsSeq(e.Scopes()) {
-		if !slices.Contains(r.Scopes, scope) {
-			return false
-		}
-	}
 	_, isIssuer := e.Issuer()
-	return !isIssuer
+	return !isIssuer && may.giveOwner(e.Owner()) && may.giveScopes(strings.Fields(e.Scopes()))
 }
 
-// reachCounts has a count for each issuer that has lately created a token. It
-// needs no lock: only changes use it, and those run one at a time.
-type reachCounts struct {
-	byIssuer map[string]*reachCount
-	base     *shadow.Snapshot // what the present write started from
-	changed  int              // how many ids it has changed so far
+func (may rights) giveOwner(id string) bool { return id == "" || strings.HasPrefix(id, may.Prefix) }
+
+func (may rights) giveScopes(scopes []string) bool {
+	return !slices.ContainsFunc(scopes, func(scope string) bool { return !slices.Contains(may.Scopes, scope) })
 }
 
-// checkRoom fails if the issuer with that id reaches as many entries as it may.
-func (counts *reachCounts) checkRoom(d *shadow.Draft, id string, r reach) error {
-	limit, now := r.Max, time.Now()
-	if counts.base.Len()+counts.changed < limit {
-		return nil
-	}
-	c := counts.byIssuer[id]
-	if c == nil || c.reach.Prefix != r.Prefix || !slices.Equal(c.reach.Scopes, r.Scopes) {
-		if counts.byIssuer == nil || len(counts.byIssuer) >= maxCounts {
-			counts.byIssuer = make(map[string]*reachCount)
-		}
-		c = countReach(counts.base, r, now)
-		counts.byIssuer[id] = c
-	}
-	// The draft is counted exactly only if this write could have reached the limit.
-	if c.at(counts.base, now)+len(c.locked)+counts.changed < limit {
-		return nil
-	}
-	s, err := d.Snapshot()
-	if err == nil && c.at(s, now) >= limit {
-		err = fmt.Errorf("%w: this issuer has reached its max of %d tokens", ErrForbidden, limit)
-	}
-	return err
-}
-
-// A reachCount counts a reach once, and then follows the changes to the store,
-// so that one create does not decode every entry under the prefix.
-type reachCount struct {
-	reach    reach
-	snapshot *shadow.Snapshot
-	unlocked int
-	// locked has the entries that would be in reach but for a fault. Time alone
-	// can unlock one, so they are checked at every count.
-	locked map[string]*shadow.Entry
-}
-
-func countReach(s *shadow.Snapshot, r reach, now time.Time) *reachCount {
-	c := &reachCount{reach: r, snapshot: s, locked: make(map[string]*shadow.Entry)}
-	for e := range s.From(r.Prefix) {
-		if !strings.HasPrefix(e.ID(), r.Prefix) {
-			break
-		}
-		c.add(e, now)
-	}
-	return c
-}
-
-// at returns the number of entries of s that are within reach.
-func (c *reachCount) at(s *shadow.Snapshot, now time.Time) int {
-	for _, change := range shadow.Changes(c.snapshot, s) {
-		if c.locked[change.ID] != nil {
-			delete(c.locked, change.ID)
-		} else if c.reach.fits(change.Old) {
-			c.unlocked--
-		}
-		c.add(change.New, now)
-	}
-	c.snapshot = s
-	n := c.unlocked
-	for _, e := range c.locked {
-		if e.Fault(now) == nil {
-			n++
-		}
-	}
-	return n
-}
-
-func (c *reachCount) add(e *shadow.Entry, now time.Time) {
+// give refuses fields that would take an entry out of reach. owner is the one that it has now.
+func (may rights) give(d *shadow.Draft, f Fields, owner string) error {
 	switch {
-	case c.reach.includes(e, now):
-		c.unlocked++
-	case c.reach.fits(e):
-		c.locked[e.ID()] = e
+	case f.setsIssuer() || f.NoIssue:
+		return fmt.Errorf("%w: an issuer cannot make or change an issuer", ErrForbidden)
+	case f.Scopes != nil && !may.giveScopes(*f.Scopes):
+		return fmt.Errorf("%w: this issuer can give only the scopes %q", ErrForbidden, may.Scopes)
+	case f.Owner == nil || *f.Owner == "" || *f.Owner == owner:
+		return nil
+	case !may.giveOwner(*f.Owner):
+		return fmt.Errorf("%w: the owner's id must start with %s", ErrForbidden, secret.Quote(may.Prefix))
+	case !may.reach(d.Entry(*f.Owner), time.Now()):
+		return invalid("owner", ErrNoSuchOwner) // a locked one too, which must look like none
 	}
+	return may.controlOwner(d, *f.Owner)
+}
+
+// controlOwner refuses an owner that a token out of reach names. Through it, the
+// issuer could lift that token's limits, revoke it, or spend its quota.
+func (may rights) controlOwner(d *shadow.Draft, id string) error {
+	now := time.Now()
+	for _, e := range ownedBy(d, id) {
+		if !may.reach(e, now) {
+			return fmt.Errorf("%w: this owner has a token that is out of this issuer's reach", ErrForbidden)
+		}
+	}
+	return nil
 }

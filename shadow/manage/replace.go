@@ -21,7 +21,7 @@ func (m *Manager) Replace(ctx context.Context, base, next *shadow.Snapshot) (Res
 	for _, c := range shadow.Changes(base, next) {
 		changed = append(changed, c.ID)
 		added := addedTexts(tokenOf(c.New), tokenOf(c.Old))
-		if err := cmp.Or(checkNoSecret(added, nil), checkNoStoredKey(added, next)); err != nil {
+		if err := cmp.Or(checkNoSecret(added, nil), checkNoStoredKey(added, next), checkGrowth(c)); err != nil {
 			if e, _ := errors.AsType[*InvalidError](err); e.Field != "id" {
 				err = fmt.Errorf("%s: %w", shadow.Quote(c.ID), err)
 			}

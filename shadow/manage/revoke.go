@@ -17,6 +17,9 @@ type Selection struct {
 	// MissingOK passes over ids and a Secret that are not in the store. Without
 	// it they fail the edit with [shadow.ErrNoSuchID].
 	MissingOK bool
+	// WithTokens lets Delete remove an owner that has tokens. It disables the owner,
+	// and then removes it and its tokens in a second edit.
+	WithTokens bool
 }
 
 // Disable switches tokens off and keeps them.
@@ -42,13 +45,21 @@ func (m *Manager) Enable(ctx context.Context, s Selection) (Result, error) {
 	})
 }
 
-// Delete removes tokens, locked ones too.
+// Delete removes entries, locked ones too. It fails with [ErrHasTokens] rather
+// than leave tokens without their owner.
 func (m *Manager) Delete(ctx context.Context, s Selection) (Result, error) {
-	return m.editEach(ctx, s, func(d *shadow.Draft, id string) (bool, error) { return true, d.Delete(id) })
+	if s.WithTokens {
+		if disabled, err := m.editEach(ctx, s, disableOwner); !disabled.Stored {
+			return Result{}, err
+		}
+	}
+	return m.editEach(ctx, s, func(d *shadow.Draft, id string) (bool, error) { return true, d.Delete(id) },
+		func(d *shadow.Draft, r *Result) error { return settleTokens(d, r, s.WithTokens) })
 }
 
-// editEach changes every selected id, once each, in one edit.
-func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*shadow.Draft, string) (changed bool, err error)) (Result, error) {
+// editEach changes every selected id, once each, and then runs the changes in finish, in one edit.
+func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*shadow.Draft, string) (changed bool, err error),
+	finish ...change) (Result, error) {
 	var search *search
 	if s.Secret != nil {
 		var err error
@@ -88,6 +99,11 @@ func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*sha
 				return err
 			}
 			r.record(id, changed)
+		}
+		for _, c := range finish {
+			if err := c(d, r); err != nil {
+				return err
+			}
 		}
 		return nil
 	})

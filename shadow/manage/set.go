@@ -38,7 +38,7 @@ func (m *Manager) Set(ctx context.Context, o SetOptions) (Result, error) {
 		return Result{}, err
 	}
 	return m.edit(ctx, EditOptions{Create: secret != nil}, withoutStoredKeys(o.ID, func(d *shadow.Draft, r *Result) error {
-		t, err := get(d, o.ID)
+		t, err := getKind(d, shadow.KindToken, o.ID)
 		if secret != nil && !d.Has(o.ID) {
 			t, err = newToken(o.ID), checkNewID(o.ID, secret)
 		}
@@ -57,6 +57,11 @@ func (m *Manager) Set(ctx context.Context, o SetOptions) (Result, error) {
 
 // setFields stores t with the fields that are set in f.
 func setFields(d *shadow.Draft, r *Result, t shadow.Token, f Fields) error {
+	if f.Owner != nil && *f.Owner != "" {
+		if err := checkOwner(d, *f.Owner); err != nil {
+			return err
+		}
+	}
 	if err := f.applyTo(&t); err != nil {
 		return err
 	}

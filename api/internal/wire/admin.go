@@ -7,29 +7,51 @@ import (
 	"time"
 )
 
-// A Token describes one entry, for `tokend show --json` and the management API
+// A Token describes a token, for `tokend show --json` and the management API
 // alike. It holds no hash. Every field is always present, and a time or count
 // that is not set or not known is null.
 type Token struct {
 	ID           string           `json:"id"`
-	State        string           `json:"state"` // "active", "disabled", "expired" or "locked"
-	Fault        string           `json:"fault"` // why the entry is locked
+	State        string           `json:"state"` // "active", "disabled", "expired" or "locked", also through its owner
+	Fault        string           `json:"fault"` // why it is locked
 	Disabled     bool             `json:"disabled"`
 	Scopes       []string         `json:"scopes"`
+	Owner        string           `json:"owner"` // empty for none
 	Scheme       string           `json:"scheme"`
 	Key          string           `json:"key"` // the public part of a generated token
 	Comment      string           `json:"comment"`
 	Created      *time.Time       `json:"created"`
 	Expires      *time.Time       `json:"expires"`
-	Rate         string           `json:"rate"` // such as "100/m"; empty for no limit
+	Rate         string           `json:"rate"`  // such as "100/m"; empty for no limit
+	Quota        string           `json:"quota"` // such as "1000/month"; empty for no limit
+	QuotaSpent   *int64           `json:"quota_spent"`
+	QuotaResets  *time.Time       `json:"quota_resets"`
 	CIDRs        []string         `json:"cidrs"`
-	Issues       *Issuer          `json:"issues"` // nil unless the token is an issuer
-	Uses         *uint64          `json:"uses"`   // requests accepted on this host since TrackedSince
+	Issues       *Issues          `json:"issues"` // nil unless the token is an issuer
+	Uses         *uint64          `json:"uses"`   // requests accepted since TrackedSince
 	LastUsed     *time.Time       `json:"last_used"`
+	LastAddress  string           `json:"last_address"` // empty if it is not known
 	TrackedSince *time.Time       `json:"tracked_since"`
 	TrackedUntil *time.Time       `json:"tracked_until"`
 	Previous     []PreviousSecret `json:"previous"`
 	Meta         json.RawMessage  `json:"meta"`
+}
+
+// An Owner describes an owner. Its fields are those of a [Token].
+type Owner struct {
+	ID          string          `json:"id"`
+	State       string          `json:"state"`
+	Fault       string          `json:"fault"`
+	Disabled    bool            `json:"disabled"`
+	Comment     string          `json:"comment"`
+	Created     *time.Time      `json:"created"`
+	Expires     *time.Time      `json:"expires"`
+	Rate        string          `json:"rate"`
+	Quota       string          `json:"quota"`
+	QuotaSpent  *int64          `json:"quota_spent"`
+	QuotaResets *time.Time      `json:"quota_resets"`
+	CIDRs       []string        `json:"cidrs"`
+	Meta        json.RawMessage `json:"meta"`
 }
 
 // A PreviousSecret describes an earlier secret that is still valid.
@@ -40,8 +62,8 @@ type PreviousSecret struct {
 	LastUsed *time.Time `json:"last_used"`
 }
 
-// An Issuer says which tokens an entry may manage.
-type Issuer struct {
+// Issues says which tokens an issuer may manage.
+type Issues struct {
 	Prefix string   `json:"prefix"`
 	Scopes []string `json:"scopes"`
 	Max    int      `json:"max"`
@@ -55,6 +77,13 @@ type EditedToken struct {
 	Error       string   `json:"error,omitempty"`       // with status 503, if the edit may not survive a crash
 }
 
+// An EditedOwner answers a create or a change of an owner.
+type EditedOwner struct {
+	Owner
+	Unconfirmed []string `json:"unconfirmed,omitempty"`
+	Error       string   `json:"error,omitempty"`
+}
+
 // Unconfirmed answers a delete that some hosts of a fleet have not confirmed.
 type Unconfirmed struct {
 	Hosts []string `json:"unconfirmed"`
@@ -66,11 +95,23 @@ type TokenPage struct {
 	Next   string  `json:"next"` // the "after" of the next page; empty on the last
 }
 
-// NoSuchToken is the error of a 404 that is about an id, and not about a route.
-const NoSuchToken = "no such token"
-
-// TokenPath returns the path of a token. It escapes dots too, so that nothing
-// on the way takes the id ".." for a directory.
-func TokenPath(id string) string {
-	return "/v1/tokens/" + strings.ReplaceAll(url.PathEscape(id), ".", "%2E")
+// An OwnerPage answers GET /v1/owners.
+type OwnerPage struct {
+	Owners []Owner `json:"owners"`
+	Next   string  `json:"next"`
 }
+
+// The errors of a 404 that is about an id, and not about a route.
+const (
+	NoSuchToken = "no such token"
+	NoSuchOwner = "no such owner"
+)
+
+// TokenPath returns the path of a token.
+func TokenPath(id string) string { return "/v1/tokens/" + segment(id) }
+
+// OwnerPath returns the path of an owner.
+func OwnerPath(id string) string { return "/v1/owners/" + segment(id) }
+
+// segment escapes dots too, so that nothing on the way takes the id ".." for a directory.
+func segment(id string) string { return strings.ReplaceAll(url.PathEscape(id), ".", "%2E") }

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+	"weak"
 
 	"pgregory.net/rapid"
 
@@ -15,7 +17,7 @@ import (
 )
 
 // issuer creates the issuer "app", for ids with "cust-" and the scopes read and write.
-func (s store) issuer(limit int) *Issuer {
+func (s store) issuer(limit int) *Reach {
 	r := s.create("app", Fields{IssuePrefix: new("cust-"), IssueScopes: &[]string{"read", "write"}, IssueMax: &limit})
 	return s.m.As(Caller{Entry: r.Entry, Key: r.Entry.Token().Current.Key, Address: netip.MustParseAddr("192.0.2.1")})
 }
@@ -28,9 +30,9 @@ func TestAnIssuersTokenFromStartToEnd(t *testing.T) {
 	if id != "cust-"+c.Key || c.Hash.Scheme() != "sha256" || !c.Holds(created.Secret) {
 		t.Fatalf("created %s with %s", id, c.Hash.Scheme())
 	}
-	must(i.Set(ctx, id, Fields{Disabled: new(true)}))
-	rotated := must(i.Rotate(ctx, id, time.Hour))
-	if got := must(i.Get(ctx, id)).Token(); !got.Disabled || !got.Current.Holds(rotated.Secret) || !got.Previous[0].Holds(created.Secret) {
+	must(i.Set(ctx, shadow.KindToken, id, Fields{Disabled: new(true)}))
+	rotated := must(i.Rotate(ctx, id, time.Hour, nil))
+	if got := must(i.Read(ctx)).Get(shadow.KindToken, id).Token(); !got.Disabled || !got.Current.Holds(rotated.Secret) || !got.Previous[0].Holds(created.Secret) {
 		t.Errorf("got %+v", got)
 	}
 	if must(i.Delete(ctx, id)); s.snapshot().ByID(id) != nil {
@@ -48,11 +50,13 @@ func TestEntriesOutOfReachLookLikeNone(t *testing.T) {
 	s.create("other", Fields{})
 	check := s.untouched()
 	for _, id := range []string{"cust-locked", "cust-strong", "cust-issuer", "other", "app", "cust-none", ""} {
-		_, getErr := i.Get(ctx, id)
-		_, setErr := i.Set(ctx, id, Fields{Scopes: new([]string)})
-		_, rotateErr := i.Rotate(ctx, id, 0)
+		if must(i.Read(ctx)).Get(shadow.KindToken, id) != nil {
+			t.Errorf("%s can be read", id)
+		}
+		_, setErr := i.Set(ctx, shadow.KindToken, id, Fields{Scopes: new([]string)})
+		_, rotateErr := i.Rotate(ctx, id, 0, nil)
 		_, deleteErr := i.Delete(ctx, id)
-		for _, err := range []error{getErr, setErr, rotateErr, deleteErr} {
+		for _, err := range []error{setErr, rotateErr, deleteErr} {
 			if !errors.Is(err, shadow.ErrNoSuchID) || err.Error() != shadow.NoSuchID(id).Error() {
 				t.Errorf("%s: %v", id, err)
 			}
@@ -63,8 +67,8 @@ func TestEntriesOutOfReachLookLikeNone(t *testing.T) {
 			t.Errorf("create %s: %v, want %v", id, err, want)
 		}
 	}
-	if entries, _, err := i.List(ctx, ListOptions{}); err != nil || entries != nil {
-		t.Errorf("listed %v, error %v", idsOf(entries), err)
+	if entries, _ := must(i.Read(ctx)).List(shadow.KindToken, ListOptions{}); entries != nil {
+		t.Errorf("listed %v", idsOf(entries))
 	}
 	check()
 	must(i.Create(ctx, "", Fields{})) // and they do not count toward its max
@@ -78,7 +82,7 @@ func TestWhatAnIssuerMayNotGive(t *testing.T) {
 	check := s.untouched()
 	for n, f := range []Fields{{Scopes: &[]string{"read", "admin"}}, {IssuePrefix: new("cust-")}, {NoIssue: true}, {Comment: new(strings.Repeat("x", 4096))}} {
 		_, createErr := i.Create(ctx, "", f)
-		_, setErr := i.Set(ctx, "cust-a", f)
+		_, setErr := i.Set(ctx, shadow.KindToken, "cust-a", f)
 		for _, err := range []error{createErr, setErr} {
 			if _, tooLarge := errors.AsType[*InvalidError](err); tooLarge != (f.Comment != nil) || errors.Is(err, ErrForbidden) == tooLarge {
 				t.Errorf("case %d: %v", n, err)
@@ -86,8 +90,8 @@ func TestWhatAnIssuerMayNotGive(t *testing.T) {
 		}
 	}
 	check()
-	must(i.Set(ctx, "cust-large", Fields{Disabled: new(true)}))
-	must(i.Rotate(ctx, "cust-large", time.Hour))
+	must(i.Set(ctx, shadow.KindToken, "cust-large", Fields{Disabled: new(true)}))
+	must(i.Rotate(ctx, "cust-large", time.Hour, nil))
 
 	must(s.m.Set(ctx, SetOptions{ID: "app", Fields: Fields{IssuePrefix: new("api")}}))
 	if _, err := i.Create(ctx, "apikey", Fields{}); !errors.Is(err, ErrForbidden) {
@@ -128,7 +132,7 @@ func TestAnIssuerIsCheckedAgainInsideTheEdit(t *testing.T) {
 		if _, err := wait(); !errors.Is(err, c.want) || (s.snapshot().ByID("cust-a") != nil) != (c.want == nil) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
-		if _, _, err := i.List(t.Context(), ListOptions{}); c.want == ErrRevoked && err != ErrRevoked {
+		if _, err := i.Read(t.Context()); c.want == ErrRevoked && err != ErrRevoked {
 			t.Errorf("%s: it can still list: %v", name, err)
 		}
 	}
@@ -151,8 +155,8 @@ func TestListPages(t *testing.T) {
 		{Prefix: "d"}:                "[] ",
 		{After: "cust-c"}:            "[] ",
 	} {
-		if entries, next, err := i.List(t.Context(), o); fmt.Sprint(idsOf(entries), " ", next) != want || err != nil {
-			t.Errorf("%+v: got %v, next %q, error %v; want %s", o, idsOf(entries), next, err, want)
+		if entries, next := must(i.Read(t.Context())).List(shadow.KindToken, o); fmt.Sprint(idsOf(entries), " ", next) != want {
+			t.Errorf("%+v: got %v, next %q; want %s", o, idsOf(entries), next, want)
 		}
 	}
 }
@@ -182,22 +186,40 @@ func TestAFollowedCountEqualsAFreshOne(t *testing.T) {
 	values := []string{
 		"", `{` + hash + `}`, `{` + hash + `, "scopes": ["read"]}`, `{` + hash + `, "scopes": ["admin"]}`,
 		`{` + hash + `, "typo": 1}`, `{` + hash + `, "key": "AAAAAAAAAAAA"}`, `{` + hash + `, "issues": {"prefix": "x"}}`,
+		`{"kind": "owner"}`, `{` + hash + `, "owner": "cust-2"}`, `{` + hash + `, "owner": "z"}`,
 		`{` + hash + `, "previous": [{` + hash + `, "until": "2090-01-01T00:00:05Z"}]}`,
 	}
 	ids := []string{"a", "cust-1", "cust-2", "cust-3", "cust-4", "z"}
-	r := reach{shadow.Issuer{Prefix: "cust-", Scopes: []string{"read"}}}
+	issuers := []rights{{shadow.Issuer{Prefix: "cust-", Scopes: []string{"read"}}}, {shadow.Issuer{Prefix: "cust-1"}}}
 	rapid.Check(t, func(t *rapid.T) {
-		s, now := new(shadow.Snapshot), sooner
-		count := countReach(s, r, now)
+		s, now, counts := new(shadow.Snapshot), sooner, new(reachCounts)
 		for range 20 {
 			s = must(s.With(rapid.MapOfN(rapid.SampledFrom(ids), rapid.SampledFrom(values), 0, 3).Draw(t, "edit")))
 			now = now.Add(time.Second / 2)
-			fresh := slices.DeleteFunc(slices.Collect(s.All()), func(e *shadow.Entry) bool { return !r.includes(e, now) })
-			if got := count.at(s, now); got != len(fresh) {
+			may := rapid.SampledFrom(issuers).Draw(t, "issuer")
+			fresh := slices.DeleteFunc(slices.Collect(s.Entries("")), func(e *shadow.Entry) bool { return !may.reach(e, now) })
+			if got, _ := counts.in(s, may, now); got != len(fresh) {
 				t.Fatalf("counted %d, want %v", got, idsOf(fresh))
 			}
 		}
 	})
+}
+
+// Each issuer creates a token in another version of the store.
+func TestCountsHoldOneSnapshot(t *testing.T) {
+	s := newStore(t)
+	var versions []weak.Pointer[shadow.Snapshot]
+	for n := range 16 {
+		app := s.create(fmt.Sprint("app", n), Fields{IssuePrefix: new(fmt.Sprint("cust", n, "-")), IssueMax: new(1)})
+		versions = append(versions, weak.Make(must(s.backend.Read(t.Context()))))
+		must(s.m.As(Caller{Entry: app.Entry, Key: app.Entry.Token().Current.Key}).Create(t.Context(), "", Fields{}))
+	}
+	runtime.GC()
+	held := slices.DeleteFunc(versions, func(v weak.Pointer[shadow.Snapshot]) bool { return v.Value() == nil })
+	if len(held) > 1 {
+		t.Errorf("%d earlier versions of the store are in memory", len(held))
+	}
+	runtime.KeepAlive(s.m)
 }
 
 // Allocations stand in for decoding, which allocates for every entry.

@@ -1,0 +1,102 @@
+package manage
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// maxCounts bounds the work that each changed entry causes.
+const maxCounts = 256
+
+// reachCounts knows how many entries each issuer reaches. It counts a reach once and
+// then follows the changes, so that a create does not decode every entry under the prefix.
+// It needs no lock: only changes use it, and those run one at a time.
+type reachCounts struct {
+	snapshot *shadow.Snapshot       // what all the counts are of
+	byRights map[string]*reachCount // by the prefix and the scopes
+}
+
+type reachCount struct {
+	may      rights
+	unlocked int
+	// locked has the ids that would be in reach but for a fault. Time alone can
+	// unlock one, so they are checked at every count.
+	locked map[string]bool
+}
+
+// checkRoom fails if the issuer reaches as many entries as it may.
+func (counts *reachCounts) checkRoom(d *shadow.Draft, may rights) error {
+	// Each step costs more than the one before, and is taken only if the limit may be reached.
+	room, now := may.Max-len(d.Edited()), time.Now()
+	if d.Base().Size() < room {
+		return nil
+	}
+	if n, locked := counts.in(d.Base(), may, now); n+locked < room {
+		return nil
+	}
+	s, err := d.Snapshot()
+	if err != nil {
+		return err
+	}
+	if n, _ := counts.in(s, may, now); n >= may.Max {
+		return fmt.Errorf("%w: this issuer has reached its max of %d tokens and owners", ErrForbidden, may.Max)
+	}
+	return nil
+}
+
+// in returns how many entries of s are within reach, and at most how many more time could unlock.
+func (counts *reachCounts) in(s *shadow.Snapshot, may rights, now time.Time) (n, locked int) {
+	if counts.byRights == nil || len(counts.byRights) >= maxCounts {
+		counts.snapshot, counts.byRights = s, make(map[string]*reachCount)
+	}
+	for _, change := range shadow.Changes(counts.snapshot, s) {
+		for _, c := range counts.byRights {
+			c.remove(change.Old)
+			c.add(change.New, now)
+		}
+	}
+	counts.snapshot = s
+
+	key := may.Prefix + ":" + strings.Join(may.Scopes, " ")
+	c := counts.byRights[key]
+	if c == nil {
+		c = &reachCount{may: may, locked: make(map[string]bool)}
+		for e := range s.Entries(may.Prefix) {
+			if !strings.HasPrefix(e.ID(), may.Prefix) {
+				break
+			}
+			c.add(e, now)
+		}
+		counts.byRights[key] = c
+	}
+	n = c.unlocked
+	for id := range c.locked {
+		if s.ByID(id).Fault(now) == nil {
+			n++
+		}
+	}
+	return n, len(c.locked)
+}
+
+func (c *reachCount) add(e *shadow.Entry, now time.Time) {
+	switch {
+	case !c.may.reachIfUnlocked(e):
+	case e.Fault(now) == nil:
+		c.unlocked++
+	default:
+		c.locked[strings.Clone(e.ID())] = true // the id itself would keep its part of the file in memory
+	}
+}
+
+func (c *reachCount) remove(e *shadow.Entry) {
+	switch {
+	case !c.may.reachIfUnlocked(e):
+	case c.locked[e.ID()]:
+		delete(c.locked, e.ID())
+	default:
+		c.unlocked--
+	}
+}
