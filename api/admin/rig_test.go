@@ -117,7 +117,8 @@ func (f *fixture) stored() string {
 
 func (f *fixture) wantVerdict(want verifycache.Reason, secret string, scopes ...string) {
 	f.t.Helper()
-	if got := f.verifier.Verify(f.t.Context(), "", []byte(secret), scopes...).Reason; got != want {
+	r := verifycache.Request{Secret: []byte(secret), Scopes: scopes, Prefix: "cust-"}
+	if got := f.verifier.Check(f.t.Context(), r).Reason; got != want {
 		f.t.Errorf("the verdict is %s, want %s", got, want)
 	}
 }
