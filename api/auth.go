@@ -4,145 +4,147 @@ import (
 	"bytes"
 	"cmp"
 	"net/http"
-	"strconv"
+	"net/url"
 	"strings"
 	"time"
 
 	"github.com/tokend/tokend/api/internal/authheader"
 	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/api/internal/wire"
-	"github.com/tokend/tokend/verifycache"
 )
 
-// The causes that the log adds to the reason "invalid". The caller is told none of them.
-const (
-	causeNone      = "no credential"
-	causeSeveral   = "several credentials"
-	causeMalformed = "malformed credential"
-)
+// maxMetaHeader keeps a reply within the 4 KiB that nginx has for one by default.
+const maxMetaHeader = 2 << 10
 
 // auth serves /v1/auth.
 func (s *Server) auth(c call) bool {
-	var cache optionsCache
-	if c.batch != nil {
-		cache = c.batch.queries
-	}
-	o, err := cache.parse(c.Query, parseQuery)
+	g, err := c.guards().parse(authSyntax, c.Query)
 	if err != nil {
-		s.reject(c, http.StatusBadRequest, err.Error())
-		return true
+		return s.reject(c, http.StatusBadRequest, err.Error())
 	}
-	return s.answerProxy(c, &o)
+	return s.answerProxy(c, g, g.jsonBody)
 }
 
 // envoy serves /v1/envoy/SCOPES/…, where all after SCOPES is the client's and is ignored.
 func (s *Server) envoy(c call) bool {
-	var cache optionsCache
-	if c.batch != nil {
-		cache = c.batch.envoyScopes
-	}
-	list, _, _ := bytes.Cut(c.Path[len(envoyPrefix):], []byte("/"))
-	o, err := cache.parse(list, parseEnvoyScopes)
+	segment, _, _ := bytes.Cut(c.Path[len(envoyPrefix):], []byte("/"))
+	g, err := c.guards().parse(envoySyntax, segment)
 	if err != nil {
-		s.reject(c, http.StatusBadRequest, err.Error())
-		return true
+		return s.reject(c, http.StatusBadRequest, err.Error())
 	}
 	// The query is the client's, so Envoy asks for a body with a header.
 	body, lines := c.Header("X-Token-Body")
-	o.jsonBody = lines == 1 && string(body) == "json"
-	return s.answerProxy(c, &o)
+	return s.answerProxy(c, g, lines == 1 && string(body) == "json")
 }
 
-func (s *Server) answerProxy(c call, o *authOptions) bool {
-	credential, cause := findCredential(c.Request, o.header)
-	request := verifycache.Request{
-		ID: string(credential.ID), Secret: credential.Secret, Whole: credential.Whole, Basic: credential.Basic,
-		Scopes: o.scopes, Address: o.address,
-	}
-	if !o.hasAddress {
+func (s *Server) answerProxy(c call, g *guard, jsonBody bool) bool {
+	found, cause := g.findCredential(c.Request)
+	request := g.request
+	request.ID, request.Secret, request.Whole, request.Basic = string(found.ID), found.Secret, found.Whole, found.Basic
+	if !g.hasAddress {
 		request.Address = s.clientAddress(c.Request)
 	}
-	verdict, ok := s.check(c, request, cause)
+	verdict, ok := s.check(c, &request, cause)
 	if !ok {
 		return false
 	}
 	h := c.reply
-	h.Status = describe(h, verdict, o.challenge, o.scopes)
+	describe(h, &verdict, g.challenge, request.Scopes)
 	if !verdict.Accepted() {
 		h.AddHeader("X-Token-Reason", string(verdict.Reason))
-		if o.jsonBody {
+		if jsonBody {
 			writeJSON(c, h.Status, wire.Problem{Error: string(verdict.Reason)})
 		}
 		return true
 	}
-	// Never empty, because some proxies then keep a client's own copy of the header.
+	// These are never empty, because some proxies then keep a client's own copy of the header.
 	h.AddHeader("X-Token-Id", verdict.Entry.ID())
 	h.AddHeader("X-Token-Scopes", cmp.Or(verdict.Entry.Scopes(), "-"))
-	if expires := verdict.Entry.Expires(); !expires.IsZero() {
+	h.AddHeader("X-Token-Owner", cmp.Or(verdict.Entry.Owner(), "-"))
+	if !verdict.Expires.IsZero() {
 		var text [len(time.RFC3339Nano)]byte
-		h.AddHeader("X-Token-Expires", string(expires.AppendFormat(text[:0], time.RFC3339Nano)))
+		h.AddHeader("X-Token-Expires", string(verdict.Expires.AppendFormat(text[:0], time.RFC3339Nano)))
+	}
+	if verdict.Meta != "" {
+		h.AddHeader("X-Token-Meta", verdict.Meta)
+	}
+	if g.tellPaid {
+		addNumber(h, "X-Token-Paid", g.paid)
 	}
 	return true
 }
 
-// findCredential returns the request's one credential, from the named header if
-// a name is given. Otherwise it returns the zero Credential, and why.
-func findCredential(r *transport.Request, header string) (c authheader.Value, cause string) {
-	var count int
-	switch {
-	case header == "":
-		var key authheader.Value
-		var keys int
-		c, count = parseHeader(r, "Authorization", authheader.ParseAuthorization)
-		if key, keys = parseHeader(r, "X-Api-Key", authheader.ParseAPIKey); count == 0 {
-			c = key
-		} else if count == 1 && keys == 1 {
-			if one, same := authheader.Same(c, key); same {
-				return one, ""
-			}
+// findCredential returns the request's one credential. Otherwise it returns the
+// zero Value, and a cause for the log.
+func (g *guard) findCredential(r *transport.Request) (found authheader.Value, cause string) {
+	found, count := g.inHeaders(r)
+	if g.query != "" {
+		if inURL, n := g.inClientURL(r); n > 0 {
+			found, count = inURL, count+n
 		}
-		count += keys
-	case strings.EqualFold(header, "Authorization"):
-		c, count = parseHeader(r, header, authheader.ParseAuthorization)
-	default:
-		c, count = parseHeader(r, header, authheader.ParseAnyForm)
 	}
 	switch {
 	case count == 0:
-		return authheader.Value{}, causeNone
+		return authheader.Value{}, "no credential"
 	case count > 1:
-		return authheader.Value{}, causeSeveral
-	case c.IsZero():
-		return c, causeMalformed
+		return authheader.Value{}, "several credentials"
+	case found.IsZero():
+		return found, "malformed credential"
 	}
-	return c, ""
+	return found, ""
 }
 
-// parseHeader counts a header's lines, and parses it if there is just one.
-func parseHeader(r *transport.Request, name string, parse func([]byte) authheader.Value) (c authheader.Value, count int) {
-	value, count := r.Header(name)
-	if count == 1 {
-		c = parse(value)
+// inHeaders counts the credentials in the headers, and returns one of them.
+func (g *guard) inHeaders(r *transport.Request) (found authheader.Value, count int) {
+	if g.header != "" {
+		value, lines := r.Header(g.header)
+		if strings.EqualFold(g.header, "Authorization") {
+			return authheader.ParseAuthorization(value), lines
+		}
+		return authheader.ParseAnyForm(value), lines
 	}
-	return c, count
-}
-
-// describe sets the headers that go with a verdict, and returns its status.
-func describe(h *transport.Reply, verdict verifycache.Verdict, challenge string, scopes []string) int {
-	h.AddHeader("Cache-Control", "no-store") // a cached 200 would outlive a revocation
-	if limit := verdict.Limit; limit.Size > 0 {
-		var digits [20]byte
-		h.AddHeader(wire.LimitHeader, string(strconv.AppendInt(digits[:0], limit.Size, 10)))
-		h.AddHeader(wire.RemainingHeader, string(strconv.AppendInt(digits[:0], limit.Remaining, 10)))
-	}
-	status := wire.StatusOf(verdict.Reason)
+	authorization, lines := r.Header("Authorization")
+	key, keys := r.Header("X-Api-Key")
 	switch {
-	case status == http.StatusUnauthorized:
-		h.AddHeader("WWW-Authenticate", challenge)
-	case verdict.Reason == verifycache.LacksScope:
-		h.AddHeader("WWW-Authenticate", wire.ScopeChallenge(scopes))
-	case status == http.StatusTooManyRequests:
-		h.AddHeader("Retry-After", wire.RetryAfter(verdict.Limit.RetryAfter))
+	case keys == 0:
+		return authheader.ParseAuthorization(authorization), lines
+	case lines == 0:
+		return authheader.ParseAPIKey(key), keys
 	}
-	return status
+	found, same := authheader.Same(authheader.ParseAuthorization(authorization), authheader.ParseAPIKey(key))
+	if same && lines+keys == 2 {
+		return found, 1
+	}
+	return found, lines + keys
+}
+
+// inClientURL counts the credentials in the URL that the client asked the proxy for,
+// and returns one of them. It does not decode a parameter's name, so that it reads
+// exactly what the proxy keeps from the service and from its log.
+func (g *guard) inClientURL(r *transport.Request) (found authheader.Value, count int) {
+	target, lines := r.Header("X-Forwarded-Uri")
+	if lines > 1 {
+		return found, lines
+	}
+	_, query, _ := bytes.Cut(target, []byte("?"))
+	value, count := formValue(query, g.query)
+	return authheader.ParseAPIKey(value), count
+}
+
+// formValue decodes the last value of a name in a query or form, and counts its
+// values. One with a bad escape is nil. Unlike url.ParseQuery, it looks at no other value.
+func formValue(form []byte, name string) (value []byte, count int) {
+	for pair := range bytes.SplitSeq(form, []byte("&")) {
+		if key, escaped, _ := bytes.Cut(pair, []byte("=")); string(key) == name {
+			value, count = escaped, count+1
+		}
+	}
+	if bytes.ContainsAny(value, "%+") {
+		decoded, err := url.QueryUnescape(string(value))
+		if err != nil {
+			return nil, count
+		}
+		value = []byte(decoded)
+	}
+	return value, count
 }

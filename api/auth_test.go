@@ -57,7 +57,7 @@ func TestVerdicts(t *testing.T) {
 
 	for range 2 { // cold, then warm
 		d.checkVerdict("", ci, "read", 200, `{"valid":true,"id":"jürgen's ci","scopes":["deploy","read"],"expires":"2099-01-02T03:04:05Z"}`, nil,
-			map[string]string{"X-Token-Id": "jürgen's ci", "X-Token-Scopes": "deploy read", "X-Token-Expires": "2099-01-02T03:04:05Z"})
+			map[string]string{"X-Token-Id": "jürgen's ci", "X-Token-Scopes": "deploy read", "X-Token-Owner": "-", "X-Token-Expires": "2099-01-02T03:04:05Z"})
 		d.checkRefusal("", ci, "admin", 403, "scope")
 		d.checkRefusal("", ci, "Read", 403, "scope")
 		d.checkRefusal("bare", ci, "read", 401, "invalid")

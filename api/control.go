@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 	"os"
 	"time"
@@ -97,10 +98,9 @@ func (s *Server) reload(c call) {
 // requireOperator answers 403 unless the caller is root or the daemon's own user.
 // A command is not for every client, since it can slow all the others down.
 func (s *Server) requireOperator(c call, command, action string) (uid uint32, pid int32, ok bool) {
-	from := s.peerOf(c)
-	uid, pid, known := from.Credentials()
+	uid, pid, known := c.Peer.Credentials()
 	if ok = known && (uid == 0 || int(uid) == os.Geteuid()); !ok {
-		s.logDenied(from, command)
+		s.logRequest(c, "cache command denied", "denied", slog.String("command", command))
 		writeJSON(c, http.StatusForbidden, wire.Problem{Error: "only root and the daemon's own user may " + action})
 	}
 	return uid, pid, ok

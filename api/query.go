@@ -5,121 +5,213 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/tokend/tokend/api/internal/authheader"
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
+	"github.com/tokend/tokend/verifycache"
 )
 
-// authOptions are what a proxy asks for in its URL.
-type authOptions struct {
-	scopes     []string
-	challenge  string
-	header     string // the only header that is read; empty for the usual two
-	address    netip.Addr
+// A guard is what a proxy or another server asks for in its URL.
+type guard struct {
+	syntax *guardSyntax // that it was read with
+
+	// request has all but the credential.
+	request    verifycache.Request
 	hasAddress bool // the proxy gave an address, perhaps an unknown one
-	jsonBody   bool // a refusal has a body
+
+	// paid is the cost at which the request was accepted before. With tellPaid, an
+	// acceptance says what the request has now cost in all.
+	paid     int64
+	tellPaid bool
+
+	header    string // the only header that is read; empty for the usual two
+	query     string // the parameter of the client's URL that is read too; empty for none
+	challenge string
+	jsonBody  bool // a refusal has a body
 }
 
-// parseQuery understands all of a query or none, so that a typo cannot drop a scope.
-func parseQuery(query string) (authOptions, error) {
-	o := authOptions{challenge: wire.BearerChallenge}
-	for pair := range strings.SplitSeq(query, "&") {
-		if pair == "" {
-			continue
-		}
-		name, value, _ := strings.Cut(pair, "=")
-		if err := o.set(name, value); err != nil {
-			return o, err
+// A guardSyntax is how a route's URL spells a guard.
+type guardSyntax struct {
+	parameters []string
+	// inPath is for a client that keeps the query for itself. The guard is then a
+	// segment of the path, "SCOPES;NAME=VALUE;…", where "-" stands for no scopes.
+	inPath bool
+}
+
+var (
+	authSyntax = &guardSyntax{parameters: []string{
+		"scope", "prefix", "cost", "paid", "meta", "address", "header", "query", "challenge", "body",
+	}}
+	envoySyntax       = &guardSyntax{parameters: []string{"prefix", "cost", "meta"}, inPath: true}
+	introspectSyntax  = &guardSyntax{parameters: []string{"scope", "prefix"}}
+	tokenReviewSyntax = &guardSyntax{parameters: []string{"prefix"}, inPath: true}
+)
+
+// parse understands all of text or none, so that a typo cannot drop a requirement.
+func (s *guardSyntax) parse(text string) (*guard, error) {
+	g := &guard{syntax: s, challenge: wire.BearerChallenge}
+	separator := "&"
+	if s.inPath {
+		var scopes string
+		separator = ";"
+		if scopes, text, _ = strings.Cut(text, separator); scopes != "-" {
+			if err := g.set("scope", scopes); err != nil {
+				return nil, fmt.Errorf("bad SCOPES in the path: %w", err)
+			}
 		}
 	}
-	return o, nil
+	var seen []string
+	for pair := range strings.SplitSeq(text, separator) {
+		name, escaped, _ := strings.Cut(pair, "=")
+		value, err := url.QueryUnescape(escaped)
+		switch {
+		case pair == "":
+			continue
+		case !slices.Contains(s.parameters, name):
+			return nil, fmt.Errorf("unknown parameter%s; this route takes %s",
+				secret.Mention(name), strings.Join(s.parameters, ", "))
+		case slices.Contains(seen, name):
+			err = errors.New("it is given twice")
+		case name == "address" && strings.HasPrefix(escaped, "fe80::"):
+			err = g.set(name, escaped) // proxies do not escape the "%" before its zone
+		case err != nil:
+			err = errors.New("it has a bad percent-escape")
+		default:
+			err = g.set(name, value)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the parameter %q: %w", name, err)
+		}
+		if name != "scope" && name != "meta" && name != "challenge" && name != "body" {
+			seen = append(seen, name)
+		}
+	}
+	// A repeat spends only what it costs beyond what is paid.
+	cost := g.request.Cost.Units()
+	g.request.Cost, _ = verifycache.CostOf(max(cost-g.paid, 0))
+	g.paid = max(cost, g.paid)
+	return g, nil
 }
 
-func (o *authOptions) set(name, escaped string) error {
-	value, err := url.QueryUnescape(escaped)
+// set takes one parameter. Its error does not quote the value.
+func (g *guard) set(name, value string) (err error) {
+	r := &g.request
 	switch name {
 	case "scope":
-		if err != nil {
-			return errors.New(`the parameter "scope" has a bad percent-escape`)
+		for scope := range strings.SplitSeq(value, ",") {
+			if err := shadow.CheckScope(scope); err != nil {
+				return err
+			}
+			r.Scopes = append(r.Scopes, scope)
 		}
-		if err := o.require(value); err != nil {
-			return fmt.Errorf(`the parameter "scope": %w`, err)
+	case "prefix":
+		r.Prefix, err = value, checkPrefix(value)
+	case "cost":
+		r.Cost, err = parseCost(value)
+	case "paid":
+		if g.tellPaid, r.Repeat = true, value != ""; r.Repeat {
+			var paid verifycache.Cost
+			paid, err = parseCost(value)
+			g.paid = paid.Units()
+		}
+	case "meta":
+		r.Meta, r.MaxMeta = append(r.Meta, strings.Split(value, ",")...), maxMetaHeader
+		err = checkMetaKeys(r.Meta)
+	case "address":
+		g.hasAddress = true
+		r.Address, err = parseGivenAddress(value)
+	case "header":
+		if g.header = value; !authheader.IsName(value) {
+			err = errors.New("it must name one header")
+		}
+	case "query":
+		if g.query = value; !authheader.IsName(value) || strings.Contains(value, "&") {
+			err = errors.New("it must name one parameter")
 		}
 	case "challenge":
 		switch value {
 		case "basic":
-			o.challenge = wire.BasicChallenge
+			g.challenge = wire.BasicChallenge
 		case "bearer":
-			o.challenge = wire.BearerChallenge
+			g.challenge = wire.BearerChallenge
 		default:
-			return errors.New(`the parameter "challenge" must be basic or bearer`)
+			err = errors.New("it must be basic or bearer")
 		}
-	case "header":
-		if o.header != "" || !authheader.IsName(value) {
-			return errors.New(`the parameter "header" must be given once, and name one header`)
-		}
-		o.header = value
-	case "address":
-		if strings.HasPrefix(escaped, "fe80::") { // proxies do not escape the "%" before its zone
-			value, err = escaped, nil
-		}
-		address, ok := parseGivenAddress(value)
-		if o.hasAddress || !ok || err != nil {
-			return errors.New(`the parameter "address" must be given once, and be an IP address`)
-		}
-		o.address, o.hasAddress = address, true
 	case "body":
-		if o.jsonBody = value == "json"; !o.jsonBody {
-			return errors.New(`the parameter "body" must be json`)
+		if g.jsonBody = value == "json"; !g.jsonBody {
+			err = errors.New("it must be json")
 		}
-	default:
-		return fmt.Errorf(`unknown parameter%s; there are only "scope", "challenge", "header", "address" and "body"`, wire.Mention(name))
+	}
+	return err
+}
+
+// checkPrefix refuses the empty prefix, which a variable that is not set would give.
+func checkPrefix(prefix string) error {
+	if prefix == "" {
+		return errors.New("a prefix cannot be empty")
 	}
 	return nil
 }
 
-// parseEnvoyScopes reads the SCOPES of /v1/envoy/SCOPES/….
-func parseEnvoyScopes(list string) (authOptions, error) {
-	o := authOptions{challenge: wire.BearerChallenge}
-	if list == "-" {
-		return o, nil
+func parseCost(text string) (verifycache.Cost, error) {
+	n, err := strconv.ParseUint(text, 10, 63)
+	if err != nil {
+		return verifycache.CostOf(-1) // for its error
 	}
-	if err := o.require(list); err != nil {
-		return o, fmt.Errorf(`bad SCOPES in the path ("-" means none): %w`, err)
-	}
-	return o, nil
+	return verifycache.CostOf(int64(n))
 }
 
-// require adds a comma-separated list of scopes.
-func (o *authOptions) require(list string) error {
-	for scope := range strings.SplitSeq(list, ",") {
-		if err := shadow.CheckScope(scope); err != nil {
-			return err
-		}
-		o.scopes = append(o.scopes, scope)
+// checkMetaKeys bounds the keys, since each is looked up on the event loop.
+func checkMetaKeys(keys []string) error {
+	if len(keys) > 32 || slices.Contains(keys, "") {
+		return errors.New("it takes up to 32 keys, and no empty one")
 	}
 	return nil
 }
 
-// An optionsCache saves parsing, and allocating for, the few URLs that a proxy
-// sends again and again. The nil cache keeps nothing.
-type optionsCache map[string]authOptions
+// parseGivenAddress also takes, as an unknown address, what proxies and Go
+// programs have for a client on a unix socket.
+func parseGivenAddress(text string) (netip.Addr, error) {
+	address := parseAddress(text)
+	if !address.IsValid() && text != "" && text != "unix:" && text != "@" {
+		return address, errors.New("it must be an IP address")
+	}
+	return address, nil
+}
 
-func (c optionsCache) parse(text []byte, parse func(string) (authOptions, error)) (authOptions, error) {
+// parseAddress drops a port, and a zone, which is free text. Anything else gives the zero Addr.
+func parseAddress(text string) netip.Addr {
+	address, err := netip.ParseAddr(text)
+	if err != nil {
+		withPort, _ := netip.ParseAddrPort(text)
+		address = withPort.Addr()
+	}
+	return address.WithZone("")
+}
+
+// A guardCache saves parsing, and allocating for, the few URLs that a proxy sends
+// again and again. The nil cache keeps nothing.
+type guardCache map[string]*guard
+
+// parse returns a guard that must not be changed.
+func (c guardCache) parse(syntax *guardSyntax, text []byte) (*guard, error) {
 	const maxEntries, maxText = 256, 256
-	if o, found := c[string(text)]; found {
-		return o, nil
+	if g := c[string(text)]; g != nil && g.syntax == syntax {
+		return g, nil
 	}
 	key := string(text)
-	o, err := parse(key)
+	g, err := syntax.parse(key)
 	// A token that was put in a URL by mistake must not be kept.
-	if c != nil && err == nil && len(key) <= maxText && !shadow.ContainsToken(key) {
+	if c != nil && err == nil && len(key) <= maxText && !secret.ContainsToken(key) {
 		if len(c) >= maxEntries {
 			clear(c)
 		}
-		c[key] = o
+		c[key] = g
 	}
-	return o, err
+	return g, err
 }

@@ -1,91 +1,88 @@
 package api
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/tokend/tokend/api/internal/jsonbody"
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
 
+var verifyFields = []string{"id", "secret", "scopes", "prefix", "cost", "meta", "address"}
+
 // verify serves POST /v1/verify.
 func (s *Server) verify(c call) bool {
-	request, err := s.parseVerifyRequest(c)
-	if err != nil {
-		s.reject(c, http.StatusBadRequest, err.Error())
-		return true
+	// A caller who writes ?scope= here believes that it is being checked.
+	if len(c.Query) > 0 {
+		return s.reject(c, http.StatusBadRequest, `this route takes no query; put "scopes" in the body`)
 	}
-	verdict, ok := s.check(c, request, "")
+	request, hasAddress, err := parseVerifyRequest(c.Body)
+	if err != nil {
+		return s.reject(c, http.StatusBadRequest, err.Error())
+	}
+	if !hasAddress {
+		request.Address = s.clientAddress(c.Request)
+	}
+	verdict, ok := s.check(c, &request, "")
 	if !ok {
 		return false
 	}
 	body := wire.Verdict{Reason: string(verdict.Reason)}
 	if e := verdict.Entry; verdict.Accepted() {
-		body = wire.Verdict{Valid: true, ID: e.ID(), Scopes: strings.Fields(e.Scopes()), Expires: e.Expires()}
+		body = wire.Verdict{
+			Valid: true, ID: e.ID(), Owner: e.Owner(), Scopes: strings.Fields(e.Scopes()), Expires: verdict.Expires,
+		}
+		if verdict.Meta != "" {
+			body.Meta = []byte(verdict.Meta)
+		}
 	}
-	writeJSON(c, describe(c.reply, verdict, wire.BearerChallenge, request.Scopes), body)
+	describe(c.reply, &verdict, wire.BearerChallenge, request.Scopes)
+	writeJSON(c, c.reply.Status, body)
 	return true
 }
 
-func (s *Server) parseVerifyRequest(c call) (request verifycache.Request, err error) {
-	// A caller who writes ?scope= here believes that it is being checked.
-	if len(c.Query) > 0 {
-		return request, errors.New(`this route takes no query; put "scopes" in the body`)
-	}
+func parseVerifyRequest(text []byte) (r verifycache.Request, hasAddress bool, err error) {
 	var body struct {
 		wire.VerifyRequest
 		// Pointers tell a missing field from an empty one.
 		Secret  *string `json:"secret"`
+		Prefix  *string `json:"prefix"`
 		Address *string `json:"address"`
 	}
-	if err := json.Unmarshal(c.Body, &body, json.RejectUnknownMembers(true)); err != nil {
-		return request, explainJSON(err)
+	if err := json.Unmarshal(text, &body, json.RejectUnknownMembers(true)); err != nil {
+		return r, false, jsonbody.Explain(err, verifyFields)
 	}
 	if body.Secret == nil {
-		return request, errors.New(`the field "secret" is missing`)
+		return r, false, errors.New(`the field "secret" is missing`)
 	}
-	for _, scope := range body.Scopes {
-		if err := shadow.CheckScope(scope); err != nil {
-			return request, fmt.Errorf(`the field "scopes": %w`, err)
+	r = verifycache.Request{ID: body.ID, Secret: []byte(*body.Secret), Scopes: body.Scopes, Meta: body.Meta}
+	check := func(field string, fault error) {
+		if fault != nil {
+			err = cmp.Or(err, jsonbody.InField(field, fault))
 		}
 	}
-	request = verifycache.Request{ID: body.ID, Secret: []byte(*body.Secret), Scopes: body.Scopes}
-	if body.Address == nil {
-		request.Address = s.clientAddress(c.Request)
-	} else if address, ok := parseGivenAddress(*body.Address); ok {
-		request.Address = address
-	} else {
-		return request, errors.New(`the field "address" must be an IP address`)
+	for i := 0; i < len(r.Scopes) && err == nil; i++ {
+		check("scopes", shadow.CheckScope(r.Scopes[i]))
 	}
-	return request, nil
-}
-
-// explainJSON rewords err, whose own message can quote the body.
-func explainJSON(err error) error {
-	if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
-		field, _, _ := strings.Cut(strings.TrimPrefix(string(semantic.JSONPointer), "/"), "/")
-		switch {
-		case errors.Is(err, json.ErrUnknownName):
-			return fmt.Errorf(`unknown field%s; there are only "id", "secret", "scopes" and "address"`, wire.Mention(field))
-		case field == "":
-			return errors.New("the body must be a JSON object")
-		case field == "scopes":
-			return errors.New(`the field "scopes" must be an array of strings`)
-		}
-		return fmt.Errorf("the field%s must be a string", wire.Mention(field))
+	check("meta", checkMetaKeys(r.Meta))
+	var fault error
+	if body.Prefix != nil {
+		r.Prefix = *body.Prefix
+		check("prefix", checkPrefix(r.Prefix))
 	}
-	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
-	switch {
-	case errors.Is(err, jsontext.ErrDuplicateName):
-		return errors.New("a field is given twice")
-	case ok:
-		return fmt.Errorf("the body is not valid JSON in UTF-8, at byte %d", syntax.ByteOffset)
+	if body.Cost != nil {
+		r.Cost, fault = verifycache.CostOf(int64(*body.Cost))
+		check("cost", fault)
 	}
-	return errors.New("the body is not valid JSON")
+	if body.Address != nil {
+		r.Address, fault = parseGivenAddress(*body.Address)
+		check("address", fault)
+	}
+	return r, body.Address != nil, err
 }

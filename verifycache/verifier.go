@@ -39,6 +39,10 @@ type Request struct {
 	// Repeat marks a request that was accepted before and is being checked again, as
 	// after a proxy's internal redirect. It spends its Cost, but nothing of a rate.
 	Repeat bool
+	// Meta are the keys that [Verdict.Meta] is to have. If MaxMeta is set and that
+	// text would be longer, the verdict is [Unavailable] and nothing is spent.
+	Meta    []string
+	MaxMeta int
 	// Address is the client's. A token with address ranges refuses the zero Addr.
 	Address netip.Addr
 	// Issuer asks for a token that may use the management API. An issuer is
@@ -108,6 +112,9 @@ type Verdict struct {
 	Key string
 	// Expires is the earliest end of the accepted secret, its token and its owner, or zero for none.
 	Expires time.Time
+	// Meta is a JSON object in ASCII with the keys that the request asked for, each
+	// from the owner's meta or else the token's. It is empty if none was asked for.
+	Meta string
 
 	// The rest is for logs, and is not to be sent to the caller.
 
@@ -156,17 +163,20 @@ func (b Batch) verify(ctx context.Context, r *Request, mayWait bool) (verdict Ve
 	token := c.entry
 	owner, err := b.snapshot.OwnerOf(token)
 	charge := charge{token: token, owner: owner, cost: r.Cost.Units(), repeat: r.Repeat, time: b.now}
+	var meta string
 	if err != nil {
 		verdict = Verdict{Reason: Invalid, Cause: "its owner is missing or locked"}
 	} else if reason, cause := b.refusal(token, owner, r); reason != "" {
 		verdict = Verdict{Reason: reason, Cause: cause, Limit: v.limiter.peek(&charge)}
+	} else if meta = chosenMeta(token, owner, r.Meta); r.MaxMeta > 0 && len(meta) > r.MaxMeta {
+		verdict = Verdict{Reason: Unavailable, Cause: "the meta that is asked for is too long for a header"}
 	} else if verdict, done = v.limiter.spend(ctx, &charge, mayWait); !done {
 		return Verdict{}, false
 	}
 
 	verdict.Subject = token.ID()
 	if verdict.Accepted() {
-		verdict.Entry, verdict.Owner, verdict.Key = token, owner, c.key
+		verdict.Entry, verdict.Owner, verdict.Key, verdict.Meta = token, owner, c.key, meta
 		if verdict.Expires = earlier(c.until, token.Expires()); owner != nil {
 			verdict.Expires = earlier(verdict.Expires, owner.Expires())
 		}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/tokend/tokend/api/internal/wire"
@@ -19,25 +21,33 @@ import (
 // as they are, so it takes every form of credential that the daemon does.
 //
 // The handler finds the token with [FromContext]. Its copy of the request has no
-// credential, and no X-Token-Id, X-Token-Scopes or X-Token-Expires that the sender
-// made up. Middleware from one Client can be nested, and then asks the daemon once.
+// credential, and no header that starts with X-Token-, which the sender could make up.
 //
 // Other requests get 401 with a Bearer challenge, 403 for a lacking scope or a
-// wrong address, 429 with Retry-After, or 503 if the token could not be checked.
-// The cause of a 503 goes to the default [slog] logger. Replies for a token with
-// a rate carry X-RateLimit-Limit and X-RateLimit-Remaining.
+// wrong address, 429 for a spent rate or quota, or 503 if the token could not be
+// checked. The cause of a 503 goes to the default [slog] logger. Replies for a
+// token with a rate or a quota carry the X-RateLimit headers.
+//
+// Middleware from one Client can be nested. The token must then satisfy all of it,
+// and the request is charged once, at the highest of the costs.
 func (c *Client) Require(scopes ...string) func(http.Handler) http.Handler {
 	return c.RequireWith(RequireOptions{Scopes: scopes})
 }
 
-// RequireOptions configure [Client.RequireWith]. Header and Address need a daemon
-// that knows of them; with an older one, requests get 503.
+// RequireOptions configure [Client.RequireWith].
 type RequireOptions struct {
-	// Scopes must all be held by the token.
+	// Scopes, Prefix, Cost and Meta are those of a [Request].
 	Scopes []string
+	Prefix string
+	Cost   *int
+	Meta   []string
+
 	// Basic makes a 401 ask for Basic, which git and browsers wait for before they
 	// send a password.
 	Basic bool
+	// ExposeLimits lets a script from another origin read Retry-After and the
+	// X-RateLimit headers, if the program allows that origin at all.
+	ExposeLimits bool
 	// Header names the only header that is read. The handler then gets all others,
 	// so a service can keep Authorization for its own login. Middleware that is
 	// nested in this one inherits it.
@@ -57,30 +67,42 @@ func RemoteAddress(r *http.Request) netip.Addr {
 // RequireWith is [Client.Require] with options.
 func (c *Client) RequireWith(options RequireOptions) func(http.Handler) http.Handler {
 	g := &guard{client: c, RequireOptions: options, credentialHeaders: []string{"Authorization", "X-Api-Key"}}
-	g.Scopes = slices.Clone(g.Scopes)
+	g.Scopes, g.Meta = slices.Clone(g.Scopes), slices.Clone(g.Meta)
+	if g.Cost != nil {
+		g.Cost = new(*g.Cost)
+	}
 	if g.Header != "" {
 		g.credentialHeaders = []string{http.CanonicalHeaderKey(g.Header)}
 	}
 	// Any separator counts, because CGI and PHP read X_Token_Id and X.Token.Id as X-Token-Id.
-	names := strings.Join(g.credentialHeaders, "|") + "|X-Token-Id|X-Token-Scopes|X-Token-Expires"
-	g.withheld = regexp.MustCompile("(?i)^(" + separators.ReplaceAllString(names, ".") + ")$")
+	names := separators.ReplaceAllString(strings.Join(g.credentialHeaders, "|"), ".")
+	g.withheld = regexp.MustCompile("(?i)^(" + names + "|X.Token[^a-z0-9].*)$")
 	return g.wrap
 }
 
 var separators = regexp.MustCompile(`[^A-Za-z0-9|]`)
 
+var limitHeaders = []string{wire.LimitHeader, wire.RemainingHeader, wire.ResetHeader}
+
 // FromContext returns the token that the middleware accepted for this request.
 func FromContext(ctx context.Context) (Identity, bool) {
-	a, ok := ctx.Value(acceptanceKey{}).(acceptance)
-	return a.identity, ok
+	if a, ok := ctx.Value(acceptanceKey{}).(*acceptance); ok {
+		return a.identity, true
+	}
+	return Identity{}, false
 }
 
 type acceptanceKey struct{}
 
-// An acceptance names its guard, so that one daemon's verdict is never taken for another's.
+// An acceptance names its guard, so that one daemon's verdict is never taken for
+// another's. It keeps the question, which an inner guard may have to ask again.
 type acceptance struct {
 	by       *guard
 	identity Identity
+
+	asked      Request
+	query      url.Values
+	credential http.Header
 }
 
 type guard struct {
@@ -92,18 +114,17 @@ type guard struct {
 
 func (g *guard) wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		g, outer := g.nestedIn(r)
-		identity, daemonHeader, err := g.identify(r, outer)
-		for _, name := range []string{wire.LimitHeader, wire.RemainingHeader} {
-			if value := daemonHeader.Get(name); value != "" {
-				w.Header().Set(name, value)
-			}
+		if g.ExposeLimits {
+			w.Header().Add("Access-Control-Expose-Headers", strings.Join(limitHeaders, ", ")+", Retry-After")
 		}
+		g, outer := g.nestedIn(r)
+		accepted, err := g.identify(w, r, outer)
 		if err != nil {
 			g.deny(w, r, err)
 			return
 		}
-		r = r.Clone(context.WithValue(r.Context(), acceptanceKey{}, acceptance{g, identity}))
+		accepted.by = g
+		r = r.Clone(context.WithValue(r.Context(), acceptanceKey{}, &accepted))
 		for name := range r.Header {
 			if g.withheld.MatchString(name) {
 				delete(r.Header, name)
@@ -113,46 +134,47 @@ func (g *guard) wrap(next http.Handler) http.Handler {
 	})
 }
 
-// nestedIn returns the token that an outer guard of the same client has accepted,
-// or nil, and g as it applies there: without a Header, it takes the outer one's.
-func (g *guard) nestedIn(r *http.Request) (*guard, *Identity) {
-	outer, found := r.Context().Value(acceptanceKey{}).(acceptance)
+// nestedIn returns what an outer guard of the same client has accepted, or nil,
+// and g as it applies there: without a Header, it takes the outer one's.
+func (g *guard) nestedIn(r *http.Request) (*guard, *acceptance) {
+	outer, found := r.Context().Value(acceptanceKey{}).(*acceptance)
 	if !found || outer.by.client != g.client {
 		return g, nil
 	}
 	inner := *g
-	if g.Header == "" {
-		inner.Header, inner.credentialHeaders, inner.withheld = outer.by.Header, outer.by.credentialHeaders, outer.by.withheld
+	if by := outer.by; g.Header == "" {
+		inner.Header, inner.credentialHeaders, inner.withheld = by.Header, by.credentialHeaders, by.withheld
 	}
-	return &inner, &outer.identity
+	return &inner, outer
 }
 
-// identify also returns the headers of the daemon's reply, if it asked the daemon.
-func (g *guard) identify(r *http.Request, outer *Identity) (Identity, http.Header, error) {
-	header := make(http.Header)
+func (g *guard) identify(w http.ResponseWriter, r *http.Request, outer *acceptance) (acceptance, error) {
+	a := acceptance{query: make(url.Values), credential: make(http.Header)}
 	for _, name := range g.credentialHeaders {
 		switch values := r.Header.Values(name); {
 		case len(values) == 1 && sendable(values[0]):
-			header.Set(name, values[0])
+			a.credential.Set(name, values[0])
 		case len(values) > 0:
-			return Identity{}, nil, &RefusedError{Reason: "invalid"}
+			return a, &RefusedError{Reason: "invalid"}
 		}
 	}
-	if len(header) == 0 {
-		identity, err := g.checkOuter(outer)
-		return identity, nil, err
+	switch {
+	case len(a.credential) == 0 && outer != nil: // it has verified and removed the credential
+		return g.narrow(w, r, *outer)
+	case len(a.credential) == 0:
+		return a, &RefusedError{Reason: "invalid"}
 	}
-	query := make(url.Values)
+	a.asked = Request{Scopes: g.Scopes, Prefix: g.Prefix, Cost: g.Cost, Meta: g.Meta}
 	if g.Header != "" {
-		query.Set("header", g.Header)
+		a.query.Set("header", g.Header)
 	}
 	if g.Address != nil {
-		query.Set("address", "") // unknown
+		a.query.Set("address", "") // unknown
 		if address := g.Address(r); address.IsValid() {
-			query.Set("address", address.String())
+			a.query.Set("address", address.String())
 		}
 	}
-	return g.client.askAuth(r.Context(), g.Scopes, query, header)
+	return g.ask(w, r, a)
 }
 
 // sendable reports whether a header's value could hold a credential. Sending any
@@ -162,48 +184,79 @@ func sendable(value string) bool {
 	return len(value) <= longest && !strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f })
 }
 
-// checkOuter serves a request without a credential. An outer guard may have
-// verified and removed it.
-func (g *guard) checkOuter(outer *Identity) (Identity, error) {
-	if outer == nil {
-		return Identity{}, &RefusedError{Reason: "invalid"}
+// narrow applies g to a token that an outer guard has accepted. It asks the daemon
+// again only for a higher cost, of which the difference is spent, or for more meta.
+func (g *guard) narrow(w http.ResponseWriter, r *http.Request, a acceptance) (acceptance, error) {
+	if len(missing(g.Scopes, a.identity.Scopes)) > 0 || !strings.HasPrefix(a.identity.ID, g.Prefix) {
+		return a, &RefusedError{Reason: "scope"}
 	}
-	missing := make(map[string]bool, len(g.Scopes))
-	for _, scope := range g.Scopes {
-		missing[scope] = true
+	paid, cost, moreMeta := costOf(a.asked.Cost), costOf(g.Cost), missing(g.Meta, a.asked.Meta)
+	if cost <= paid && len(moreMeta) == 0 {
+		return a, nil
 	}
-	for _, scope := range outer.Scopes {
-		delete(missing, scope)
+	a.asked.Cost, a.asked.Meta = new(max(cost, paid)), slices.Concat(a.asked.Meta, moreMeta)
+	a.query = maps.Clone(a.query)
+	a.query.Set("paid", strconv.Itoa(paid))
+	return g.ask(w, r, a)
+}
+
+func costOf(cost *int) int {
+	if cost == nil {
+		return 1
 	}
-	if len(missing) > 0 {
-		return Identity{}, &RefusedError{Reason: "scope"}
+	return *cost
+}
+
+// missing returns those of wanted that are not among held.
+func missing(wanted, held []string) []string {
+	lacking := make(map[string]bool, len(wanted))
+	for _, item := range wanted {
+		lacking[item] = true
 	}
-	return *outer, nil
+	for _, item := range held {
+		delete(lacking, item)
+	}
+	return slices.Sorted(maps.Keys(lacking))
+}
+
+// ask puts a's question to the daemon, and passes on the headers of any limit.
+func (g *guard) ask(w http.ResponseWriter, r *http.Request, a acceptance) (_ acceptance, err error) {
+	var reply http.Header
+	a.identity, reply, err = g.client.askAuth(r.Context(), a.asked, a.query, a.credential.Clone())
+	for _, name := range limitHeaders {
+		if value := reply.Get(name); value != "" {
+			w.Header().Set(name, value)
+		} else if reply.Get(wire.LimitHeader) != "" {
+			w.Header().Del(name) // an outer guard's, about another limit
+		}
+	}
+	return a, err
 }
 
 func (g *guard) deny(w http.ResponseWriter, r *http.Request, err error) {
-	status := http.StatusServiceUnavailable
-	refusal, refused := errors.AsType[*RefusedError](err)
-	switch {
-	case refused && refusal.Reason == "scope":
-		status = http.StatusForbidden
-		w.Header().Set("WWW-Authenticate", wire.ScopeChallenge(g.Scopes))
-	case refused && refusal.Reason == "address":
-		status = http.StatusForbidden
-	case refused && g.Basic:
-		status = http.StatusUnauthorized
-		w.Header().Set("WWW-Authenticate", wire.BasicChallenge)
-	case refused:
-		status = http.StatusUnauthorized
-		w.Header().Set("WWW-Authenticate", wire.BearerChallenge)
-	case errors.Is(err, ErrBusy):
-		status = http.StatusTooManyRequests
-		w.Header().Set("Retry-After", "1")
-		if limited, ok := errors.AsType[*RateError](err); ok {
-			w.Header().Set("Retry-After", wire.RetryAfter(limited.RetryAfter))
+	h, status := w.Header(), http.StatusTooManyRequests
+	if refusal, ok := errors.AsType[*RefusedError](err); ok {
+		switch status = wire.StatusOf(refusal.Reason); {
+		case refusal.Reason == "scope":
+			h.Set("WWW-Authenticate", wire.ScopeChallenge(g.Scopes))
+		case status == http.StatusUnauthorized && g.Basic:
+			h.Set("WWW-Authenticate", wire.BasicChallenge)
+		case status == http.StatusUnauthorized:
+			h.Set("WWW-Authenticate", wire.BearerChallenge)
 		}
-	case !errors.Is(err, context.Canceled): // a client that hung up is not an outage
-		slog.ErrorContext(r.Context(), "tokend could not check a token", "error", err)
+	} else if spent, ok := errors.AsType[*QuotaError](err); ok {
+		if spent.RetryAfter > 0 {
+			h.Set("Retry-After", wire.RetryAfter(spent.RetryAfter))
+		}
+	} else if limited, ok := errors.AsType[*RateError](err); ok {
+		h.Set("Retry-After", wire.RetryAfter(limited.RetryAfter))
+	} else if errors.Is(err, ErrBusy) {
+		h.Set("Retry-After", "1")
+	} else {
+		status = http.StatusServiceUnavailable
+		if !errors.Is(err, context.Canceled) { // a client that hung up is not an outage
+			slog.ErrorContext(r.Context(), "tokend could not check a token", "error", err)
+		}
 	}
 	http.Error(w, http.StatusText(status), status)
 }

@@ -9,19 +9,25 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/tokend/tokend/api/internal/wire"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // An Identity is an accepted token.
 type Identity struct {
-	ID      string
-	Scopes  []string  // all that the token holds, not only those required
-	Expires time.Time // zero if it never expires
+	ID     string
+	Owner  string   // empty if it has none
+	Scopes []string // all that the token holds, not only those required
+	// Expires is the earliest end of the secret, its token and its owner, or zero if there is none.
+	Expires time.Time
+	// Meta is a JSON object with the keys that were asked for, or nil if none were.
+	Meta json.RawMessage
 }
 
 // A RefusedError says that a credential was checked and refused. Asking again
@@ -29,7 +35,7 @@ type Identity struct {
 type RefusedError struct {
 	// Reason is "invalid" for an unknown id or a wrong secret. With the correct
 	// secret it is "expired", "disabled", "address" for a client outside the
-	// token's ranges, or "scope" for a lacking scope.
+	// token's ranges, or "scope" for a lacking scope or prefix.
 	Reason string
 }
 
@@ -54,11 +60,18 @@ func (e *RateError) Error() string {
 // Is reports whether target is [ErrBusy].
 func (e *RateError) Is(target error) bool { return target == ErrBusy }
 
-// No token has a longer id or secret.
-const (
-	maxID     = 255
-	maxSecret = 1024
-)
+// A QuotaError says that the secret is correct, but that its token or owner has
+// less of a quota left than the request costs.
+type QuotaError struct {
+	RetryAfter time.Duration // until the period ends; zero if waiting does not help
+}
+
+func (e *QuotaError) Error() string {
+	if e.RetryAfter == 0 {
+		return "the token's quota is spent"
+	}
+	return "the token's quota is spent; try again in " + e.RetryAfter.String()
+}
 
 // A Request is a credential, and what is asked of its token.
 type Request struct {
@@ -66,15 +79,21 @@ type Request struct {
 	ID string
 	// Secret is bytes, and need not be UTF-8.
 	Secret string
-	// Scopes must all be held by the token.
+	// Scopes must all be held by the token, and its id must start with Prefix. A
+	// token that an issuer made is accepted only if one of the two is given.
 	Scopes []string
+	Prefix string
+	// Cost is spent of each quota, and is from 0 to 1,000,000, as in new(5). Nil means 1.
+	Cost *int
+	// Meta are the keys that [Identity.Meta] is to have, each from the owner's meta or else the token's.
+	Meta []string
 	// Address is that of whoever presented the secret. A token with address ranges
-	// refuses the zero Addr. Any other needs a daemon that knows of addresses.
+	// refuses the zero Addr.
 	Address netip.Addr
 }
 
 // Verify asks whether secret belongs to the token id, and whether that token
-// holds every one of scopes. It is [Client.Check] without an address.
+// holds every one of scopes. It is the short form of [Client.Check].
 func (c *Client) Verify(ctx context.Context, id, secret string, scopes ...string) (Identity, error) {
 	return c.Check(ctx, Request{ID: id, Secret: secret, Scopes: scopes})
 }
@@ -83,7 +102,8 @@ func (c *Client) Verify(ctx context.Context, id, secret string, scopes ...string
 func (c *Client) Check(ctx context.Context, r Request) (Identity, error) {
 	// No token matches these, and in transit they would become another
 	// credential, or a malformed request.
-	if len(r.ID) > maxID || !utf8.ValidString(r.ID) || strings.Contains(r.ID, ":") || r.Secret == "" || len(r.Secret) > maxSecret {
+	if len(r.ID) > secret.MaxIDLen || !utf8.ValidString(r.ID) || strings.Contains(r.ID, ":") ||
+		r.Secret == "" || len(r.Secret) > secret.MaxLen {
 		return Identity{}, &RefusedError{Reason: "invalid"}
 	}
 	ask := c.askJSON
@@ -99,7 +119,9 @@ func (c *Client) Check(ctx context.Context, r Request) (Identity, error) {
 }
 
 func (c *Client) askJSON(ctx context.Context, req Request) (Identity, error) {
-	message := wire.VerifyRequest{ID: req.ID, Secret: req.Secret, Scopes: req.Scopes}
+	message := wire.VerifyRequest{
+		ID: req.ID, Secret: req.Secret, Scopes: req.Scopes, Prefix: req.Prefix, Cost: req.Cost, Meta: req.Meta,
+	}
 	if req.Address.IsValid() {
 		message.Address = req.Address.String()
 	}
@@ -123,21 +145,29 @@ func (c *Client) askBasic(ctx context.Context, req Request) (Identity, error) {
 	if req.Address.IsValid() {
 		query.Set("address", req.Address.String())
 	}
-	header := http.Header{"Authorization": {"Basic " + base64.StdEncoding.EncodeToString([]byte(req.ID+":"+req.Secret))}}
-	identity, _, err := c.askAuth(ctx, req.Scopes, query, header)
+	pair := base64.StdEncoding.EncodeToString([]byte(req.ID + ":" + req.Secret))
+	identity, _, err := c.askAuth(ctx, req, query, http.Header{"Authorization": {"Basic " + pair}})
 	return identity, err
 }
 
 // askAuth uses /v1/auth, whose verdicts are a status and headers with no body.
-// It returns those headers too.
-func (c *Client) askAuth(ctx context.Context, scopes []string, query url.Values, header http.Header) (Identity, http.Header, error) {
-	for _, scope := range scopes {
-		if strings.Contains(scope, ",") { // the route would read two scopes
-			return Identity{}, nil, fmt.Errorf("scope %q holds a comma", scope)
+// It returns those headers too. It adds to query what req asks of the token.
+func (c *Client) askAuth(
+	ctx context.Context, req Request, query url.Values, header http.Header,
+) (Identity, http.Header, error) {
+	for name, list := range map[string][]string{"scope": req.Scopes, "meta": req.Meta} {
+		if i := slices.IndexFunc(list, func(item string) bool { return strings.Contains(item, ",") }); i >= 0 {
+			return Identity{}, nil, fmt.Errorf("%s %q holds a comma", name, list[i]) // the route would read two
+		}
+		if len(list) > 0 {
+			query.Set(name, strings.Join(list, ","))
 		}
 	}
-	if len(scopes) > 0 {
-		query.Set("scope", strings.Join(scopes, ","))
+	if req.Prefix != "" {
+		query.Set("prefix", req.Prefix)
+	}
+	if req.Cost != nil {
+		query.Set("cost", strconv.Itoa(*req.Cost))
 	}
 	r, err := c.exchange(ctx, http.MethodGet, "/v1/auth?"+query.Encode(), header, nil)
 	if err != nil {
@@ -161,6 +191,12 @@ func headerVerdict(h http.Header) wire.Verdict {
 	if held != "-" {
 		verdict.Scopes = strings.Fields(held)
 	}
+	if owner := h.Get("X-Token-Owner"); owner != "-" {
+		verdict.Owner = owner
+	}
+	if meta := h.Get("X-Token-Meta"); meta != "" {
+		verdict.Meta = json.RawMessage(meta)
+	}
 	// An expiry that cannot be read must not pass for none.
 	if text := h.Get("X-Token-Expires"); text != "" && verdict.Expires.UnmarshalText([]byte(text)) != nil {
 		return wire.Verdict{}
@@ -171,14 +207,17 @@ func headerVerdict(h http.Header) wire.Verdict {
 // outcome accepts only where the status and the verdict agree. The verdict is
 // zero if the reply held none.
 func (c *Client) outcome(r reply, verdict wire.Verdict) (Identity, error) {
+	seconds, _ := strconv.ParseUint(r.header.Get("Retry-After"), 10, 31)
+	wait := time.Duration(seconds) * time.Second
 	switch {
 	case r.status == http.StatusOK && verdict.Valid && verdict.ID != "":
-		return Identity{ID: verdict.ID, Scopes: verdict.Scopes, Expires: verdict.Expires}, nil
+		return Identity{verdict.ID, verdict.Owner, verdict.Scopes, verdict.Expires, verdict.Meta}, nil
 	case (r.status == http.StatusUnauthorized || r.status == http.StatusForbidden) && verdict.Reason != "":
 		return Identity{}, &RefusedError{Reason: verdict.Reason}
 	case r.status == http.StatusTooManyRequests && verdict.Reason == "rate":
-		seconds, _ := strconv.ParseUint(r.header.Get("Retry-After"), 10, 31)
-		return Identity{}, &RateError{RetryAfter: time.Duration(max(seconds, 1)) * time.Second}
+		return Identity{}, &RateError{RetryAfter: max(wait, time.Second)}
+	case r.status == http.StatusTooManyRequests && verdict.Reason == "quota":
+		return Identity{}, &QuotaError{RetryAfter: wait}
 	case r.status == http.StatusTooManyRequests:
 		return Identity{}, ErrBusy
 	case r.status == http.StatusServiceUnavailable && verdict.Reason == "unavailable":

@@ -13,10 +13,11 @@ const (
 	BasicChallenge  = `Basic realm="tokend"`
 )
 
-// The headers that describe a token's rate.
+// The headers that describe a rate or a quota.
 const (
 	LimitHeader     = "X-RateLimit-Limit"
 	RemainingHeader = "X-RateLimit-Remaining"
+	ResetHeader     = "X-RateLimit-Reset"
 )
 
 // StatusOf returns the HTTP status of a verdict with that reason. One that it does
@@ -47,7 +48,8 @@ func ScopeChallenge(scopes []string) string {
 	return challenge + `, scope="` + list + `"`
 }
 
-// RetryAfter returns a Retry-After value: the first whole second at which wait is over.
-func RetryAfter(wait time.Duration) string {
-	return strconv.FormatInt(int64(max((wait+time.Second-1)/time.Second, 1)), 10)
-}
+// Seconds returns the first whole second at which wait is over, and at least 1.
+func Seconds(wait time.Duration) int64 { return int64(max((wait+time.Second-1)/time.Second, 1)) }
+
+// RetryAfter returns the value of a Retry-After header.
+func RetryAfter(wait time.Duration) string { return strconv.FormatInt(Seconds(wait), 10) }

@@ -3,25 +3,32 @@
 // imports only the standard library, so that the client does too.
 package wire
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // A VerifyRequest is the body of POST /v1/verify.
 type VerifyRequest struct {
-	ID     string   `json:"id,omitempty"`
-	Secret string   `json:"secret"`
-	Scopes []string `json:"scopes,omitempty"`
-	// Address is left out unless it is known, since an older daemon refuses the field.
-	Address string `json:"address,omitempty"`
+	ID      string   `json:"id,omitempty"`
+	Secret  string   `json:"secret"`
+	Scopes  []string `json:"scopes,omitempty"`
+	Prefix  string   `json:"prefix,omitempty"`
+	Cost    *int     `json:"cost,omitempty"`
+	Meta    []string `json:"meta,omitempty"`
+	Address string   `json:"address,omitempty"`
 }
 
 // A Verdict answers a VerifyRequest. An acceptance has an ID and non-nil
 // Scopes, so that a token with none shows []; anything else has only a Reason.
 type Verdict struct {
-	Valid   bool      `json:"valid"`
-	ID      string    `json:"id,omitzero"`
-	Scopes  []string  `json:"scopes,omitzero"`
-	Expires time.Time `json:"expires,omitzero"`
-	Reason  string    `json:"reason,omitzero"`
+	Valid   bool            `json:"valid"`
+	ID      string          `json:"id,omitzero"`
+	Owner   string          `json:"owner,omitzero"`
+	Scopes  []string        `json:"scopes,omitzero"`
+	Expires time.Time       `json:"expires,omitzero"`
+	Meta    json.RawMessage `json:"meta,omitzero"`
+	Reason  string          `json:"reason,omitzero"`
 }
 
 // Status answers GET /v1/status. Only a mirror has the last two fields.
