@@ -84,7 +84,7 @@ func unknownVerb(app *cli.App, name string) error {
 var flagChoices = map[string][]string{
 	"scheme":     {"argon2id", "sha256", "foreign"},
 	"log-format": {"text", "json"},
-	"from":       {"proxmox", "htpasswd", "pgbouncer", "kafka", "csv"},
+	"from":       {"proxmox", "htpasswd", "pgbouncer", "kafka", "csv", "dovecot"},
 }
 
 func completionVerb() *cli.Command {

@@ -29,8 +29,8 @@ func importVerb() *cli.Command {
 		ArgsUsage: "FILE",
 		Description: "Imports every account or, if one is refused, none. Hashes are copied as they are,\n" +
 			"and plaintext is hashed. Importing a file again changes nothing. A CSV file's header\n" +
-			"names id, one of sha256, token and hash, and any of scopes, expires, disabled,\n" +
-			"comment, rate and cidrs.\n" +
+			"names id; one of sha256, sha512, token, plaintext and hash; and any of scopes, expires,\n" +
+			"disabled, comment, meta, owner, rate, quota, cidrs and created.\n" +
 			"FILE is - for stdin, and holds at most 64 MiB and 1,000,000 entries.",
 		UsageText: "tokend import keys.csv --from csv\n" +
 			"tokend import .htpasswd --from htpasswd --scope registry\n" +
@@ -173,10 +173,9 @@ func showProgress(task string, steps int) (stepDone func()) {
 	return func() { _ = bar.Add(1) } // a terminal that has gone is no reason to stop
 }
 
-const (
-	formatNames = "proxmox, htpasswd, pgbouncer, kafka or csv"
-	stdinPath   = "-"
-)
+const stdinPath = "-"
+
+const formatNames = "proxmox, htpasswd, pgbouncer, kafka or csv, or dovecot for its passwd-file"
 
 // sourceOf reads the file that import was given.
 func sourceOf(c *cli.Context) (*importfile.Source, error) {
@@ -190,6 +189,8 @@ func sourceOf(c *cli.Context) (*importfile.Source, error) {
 		parse = importfile.PgBouncer
 	case "kafka":
 		parse = importfile.Kafka
+	case "dovecot":
+		parse = importfile.Dovecot
 	case "csv":
 		parse = importfile.CSV
 	default:

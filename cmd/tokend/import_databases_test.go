@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
 // insertKeys returns SQL that fills api_keys with the keys of keys.csv. The
@@ -79,9 +81,19 @@ func TestExportsOfPostgreSQLImport(t *testing.T) {
 		CREATE TABLE api_keys (name text, digest bytea, scopes text[], expires timestamptz, disabled boolean, comment text);
 		` + insertKeys(`'\x%s'`, "'{%s}'") + `;
 		CREATE ROLE app LOGIN PASSWORD 'app-pass';
-		CREATE ROLE former LOGIN PASSWORD 'former-pass' VALID UNTIL '2020-01-01'`)
+		CREATE ROLE "temp, ""x""" LOGIN PASSWORD 'temp-pass' VALID UNTIL '2040-06-30 12:00+02';
+		CREATE ROLE former LOGIN PASSWORD 'former-pass' VALID UNTIL '2020-01-01';
+		CREATE ROLE ancient LOGIN PASSWORD 'ancient-pass' VALID UNTIL '-infinity';
+		CREATE ROLE lasting LOGIN PASSWORD 'lasting-pass' VALID UNTIL 'infinity';
+		CREATE ROLE barred NOLOGIN PASSWORD 'barred-pass';
+		CREATE TABLE rest_framework_api_key_apikey (id varchar(150), prefix varchar(8), hashed_key varchar(150),
+			created timestamptz, name varchar(50), revoked boolean, expiry_date timestamptz);
+		INSERT INTO rest_framework_api_key_apikey
+		SELECT prefix, prefix, 'sha512$$' || encode(sha512((prefix || '.` + sampleKey + `')::bytea), 'hex'),
+			'2024-05-01 10:00:00.123456+00', 'a "name", too', revoked, expiry::timestamptz
+		FROM (VALUES ('LiveKey1', false, NULL), ('Revoked1', true, NULL), ('Expired1', false, '2025-01-01')) AS k (prefix, revoked, expiry)`)
 	succeed(t, setup)
-	checkExport(t, dir, env, recipe(t, "psql -X --csv"))
+	checkExport(t, dir, env, recipe(t, "psql -X --csv -c 'SELECT name"))
 
 	const query = "SELECT name AS id, digest AS sha256, scopes, expires, disabled, comment FROM api_keys"
 	for _, export := range []string{
@@ -97,10 +109,71 @@ func TestExportsOfPostgreSQLImport(t *testing.T) {
 	}
 
 	store := t.TempDir()
-	if out := succeed(t, shellWithTokend(dir, store, env, recipe(t, "pg_authid"))); !strings.Contains(out, "1 added") {
-		t.Errorf("want only the role that can log in, got %s", out)
+	succeed(t, shellWithTokend(dir, store, env, recipe(t, "pg_authid")))
+	for role, want := range map[string]string{
+		"app": "accepted", "lasting": "accepted", "former": "expired", "ancient": "expired", "barred": "disabled",
+	} {
+		wantVerdict(t, store, role+"-pass", want, role)
 	}
-	succeed(t, tokendIn(store, "app-pass", "verify", "app", "--offline"))
+	wantVerdict(t, store, "temp-pass", `"expires": "2040-06-30T10:00:00Z"`, `temp, "x"`, "--json")
+
+	succeed(t, shellWithTokend(dir, store, env, recipe(t, "rest_framework_api_key")))
+	for prefix, want := range map[string]string{
+		"LiveKey1": "accepted: LiveKey1", "Revoked1": "disabled", "Expired1": "expired", "Unknown1": "invalid",
+	} {
+		wantVerdict(t, store, prefix+"."+sampleKey, want)
+	}
+}
+
+func TestExportsOfMariaDBImport(t *testing.T) {
+	dir, env := startMariaDB(t)
+	setup := shellWithTokend(dir, dir, env, "mysql --default-character-set=utf8mb4")
+	setup.Stdin = strings.NewReader(`CREATE DATABASE app CHARACTER SET utf8mb4; USE app;
+		CREATE TABLE users (id bigint unsigned);
+		INSERT INTO users VALUES (1);
+		CREATE TABLE personal_access_tokens (id bigint unsigned, tokenable_type varchar(255), tokenable_id bigint unsigned,
+			name text, token varchar(64), abilities text, expires_at timestamp NULL, created_at timestamp NULL);
+		SET @user = 'App\\Models\\User', @key = '` + sampleKey + `';
+		INSERT INTO personal_access_tokens VALUES
+			(7, @user, 1, '"my\tlaptop\\n\né', SHA2(CONCAT(@key, 7), 256), '["*"]', NULL, '2024-05-01 10:00:00'),
+			(8, @user, 1, 'phone"', SHA2(CONCAT(@key, 8), 256), '["orders:read","read"]', NULL, NULL),
+			(9, @user, 1, 'old', SHA2(CONCAT(@key, 9), 256), '[]', '2025-01-01', NULL),
+			(10, @user, 2, 'of a deleted user', SHA2(CONCAT(@key, 10), 256), '["*"]', NULL, NULL),
+			(11, 'App\\Models\\Team', 1, 'of no user', SHA2(CONCAT(@key, 11), 256), '["*"]', NULL, NULL);
+		SET time_zone = '+00:00';
+		CREATE TABLE api_keys (name text, digest binary(32), scopes json, expires datetime, disabled boolean, comment text);
+		` + insertKeys("X'%s'", `CONCAT('["', REPLACE('%s', ',', '", "'), '"]')`))
+	succeed(t, setup)
+	checkExport(t, dir, env, recipe(t, "time_zone"))
+	checkExport(t, dir, env, `mysql --default-character-set=utf8mb4 --binary-as-hex app -e '
+		SELECT name AS id, digest AS sha256, scopes, expires, disabled, comment FROM api_keys'`+intoTokend)
+
+	store := t.TempDir()
+	succeed(t, shellWithTokend(dir, store, env, recipe(t, "personal_access_tokens")))
+	for id, want := range map[string]string{
+		"7": "accepted: sanctum-7", "8": "refused: scope", "9": "expired", "10": "disabled", "11": "invalid",
+	} {
+		wantVerdict(t, store, id+"|"+sampleKey+id, want, "--scope", "write")
+	}
+	shown := succeed(t, tokendIn(store, "", "show", "sanctum-7", "--json"))
+	for _, want := range []string{`"comment": "\"my\tlaptop\\n\né"`, `"owner": "user-1"`, `"created": "2024-05-01T10:00:00Z"`} {
+		if !strings.Contains(shown, want) {
+			t.Errorf("%s is not in %s", want, shown)
+		}
+	}
+}
+
+// startMariaDB starts a server that listens only on a unix socket in dir,
+// and returns the variables that lead mysql to it.
+func startMariaDB(t *testing.T) (dir string, env []string) {
+	h := rig.NewHost(t)
+	dir, socket := h.Dir, filepath.Join(h.Dir, "mysql.sock")
+	rig.Must(t, os.Mkdir(filepath.Join(dir, "data"), 0o700))
+	h.StartListening("mariadb", exec.Command("/usr/sbin/mariadbd", "--no-defaults", "--user=root", "--skip-networking",
+		"--skip-grant-tables", "--datadir="+dir+"/data", "--socket="+socket, "--default-time-zone=+05:00",
+		"--innodb-log-file-size=4M"), "unix", socket)
+	h.WriteFile("my.cnf", "[client]\nsocket="+socket+"\n")
+	return dir, []string{"MYSQL_HOME=" + dir}
 }
 
 // startPostgreSQL starts a server that listens only on a unix socket in dir,

@@ -55,3 +55,41 @@ func shellWithTokend(dir, storeDir string, env []string, command string) *exec.C
 	cmd.Env = append(cmd.Env, env...)
 	return cmd
 }
+
+func TestKubernetesRecipe(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n"} {
+		dir := t.TempDir()
+		hexKey := strings.Repeat("0123456789abcdef", 4)
+		rig.Must(t, os.WriteFile(filepath.Join(dir, "tokens.csv"), []byte(strings.Join([]string{
+			hexKey + `,ada,1001,"dev,system:masters"`, sampleKey + "2,bo,1002,dev", "", sampleKey + "3,cy,1003",
+		}, end)), 0o600))
+		succeed(t, shellWithTokend(dir, dir, nil, recipe(t, "tokens.csv")))
+		wantVerdict(t, dir, hexKey, "accepted: ada", "--scope", "dev,system:masters")
+		wantVerdict(t, dir, sampleKey+"2", "accepted: bo", "--scope", "dev")
+		wantVerdict(t, dir, sampleKey+"3", "refused: scope", "--scope", "dev")
+	}
+}
+
+// doveadm pw made the sample's hashes.
+func TestDovecotUsersKeepTheirPasswordsAndLimits(t *testing.T) {
+	dir := t.TempDir()
+	succeed(t, tokendIn(dir, "", "import", "testdata/import/dovecot-users", "--from", "dovecot"))
+	for user, want := range map[string]string{
+		"ada": "accepted", "bo": "accepted", "cy": "accepted", "test": "accepted", "left": "disabled", "scanner": "address",
+	} {
+		wantVerdict(t, dir, user+"-pass", want, user+"@example.org")
+	}
+	wantVerdict(t, dir, "scanner-pass", "accepted", "scanner@example.org", "--address", "192.0.2.7")
+	wantVerdict(t, dir, "old-pass", "invalid", "bo@example.org")
+}
+
+const sampleKey = "Zq3kVb8LwT1xNc6RyH0mJd5GsP9aEu2F"
+
+// wantVerdict checks that what verify prints for a secret contains want.
+func wantVerdict(t *testing.T, dir, secret, want string, args ...string) {
+	t.Helper()
+	out, _ := tokendIn(dir, secret, append([]string{"verify", "--offline"}, args...)...).Output()
+	if !strings.Contains(string(out), want) {
+		t.Errorf("%s %q: got %q, want %q", secret, args, out, want)
+	}
+}

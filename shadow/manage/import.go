@@ -130,6 +130,17 @@ func (im *importer) prepare() error {
 		}
 		ids[a.ID], im.secrets = true, append(im.secrets, secret)
 	}
+	// One account's comment may hold the key of another.
+	isImported := func(word []byte) bool {
+		return slices.ContainsFunc(shadow.ForeignHashes(word), func(h shadow.Hash) bool { return owners[h.Text()] != nil })
+	}
+	for _, a := range im.accounts {
+		for _, p := range publicTexts(a.Token) {
+			if p.holdsForeign(isImported) {
+				return a.refuse(p.refuse())
+			}
+		}
+	}
 	return nil
 }
 

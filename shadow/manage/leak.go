@@ -34,14 +34,18 @@ func publicTexts(t shadow.Token) []publicText {
 
 // refuse is the error for a text that holds a token.
 func (p publicText) refuse() error {
-	return invalid(p.field, errors.New("a token does not belong in the "+p.field+", where it would be stored and shown in the clear"))
+	if p.field == "id" && token.ContainsToken(p.text) {
+		return invalid("id", errors.New("the name holds a generated token, which would be stored and shown in the clear"))
+	}
+	return invalid(p.field, errors.New("a token does not belong in the "+p.field+
+		", where it would be stored and shown in the clear"))
 }
 
 // holdsForeign asks isToken about every word that could be a foreign token.
 // Of such a token only the digest is stored, so it cannot be searched for.
 func (p publicText) holdsForeign(isToken func(word []byte) bool) bool {
 	for field := range strings.FieldsFuncSeq(p.text, func(r rune) bool { return unicode.IsSpace(r) || r == '"' }) {
-		for _, word := range [][]byte{[]byte(field), []byte(strings.Trim(field, "'`()<>.,;"))} {
+		for _, word := range [][]byte{[]byte(field), []byte(strings.Trim(field, "'`()[]{}<>.,;:!?"))} {
 			if token.ForeignShaped(word) && !token.Shaped(word) && isToken(word) {
 				return true
 			}

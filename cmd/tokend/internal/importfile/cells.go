@@ -2,14 +2,19 @@ package importfile
 
 import (
 	"crypto/sha256"
+	"crypto/sha512"
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // This file parses the cells of a CSV table. Any cell may hold a key, even in the
@@ -19,46 +24,76 @@ var (
 	// roundedNumber matches what is left of a long run of digits once a
 	// spreadsheet has kept only the first 15: 1.23457E+31, or those digits and zeros.
 	roundedNumber = regexp.MustCompile(`^(\d([.,]\d+)?[Ee]\+\d+|\d[.,]\d+[Ee]\d{1,3}|\d{15}0{5,})$`)
-	errRounded    = errors.New("a spreadsheet has turned it into a number and lost digits; export it again, with this column as text")
+	errRounded    = errors.New("a spreadsheet has turned it into a number and lost digits; " +
+		"export it again, with this column as text")
 
-	// hexDigest also matches how PostgreSQL, SQL Server and SQLite mark bytes.
-	hexDigest = regexp.MustCompile(`^(?i:\\{1,2}x|0x|x')?([[:xdigit:]]{64})'?$`)
-	number    = regexp.MustCompile(`^[\d.,]+$`)
+	// hexDigest also matches how PostgreSQL, SQL Server and SQLite mark bytes, and Django a digest.
+	hexDigest    = regexp.MustCompile(`^(?i:\\{1,2}x|0x|x'|sha512\$\$)?([[:xdigit:]]{64}|[[:xdigit:]]{128})'?$`)
+	paddedDigest = regexp.MustCompile(`^([\w+/-]{43}=|[\w+/-]{86}==)$`)
+	number       = regexp.MustCompile(`^[\d.,]+$`)
 )
 
-func parseDigest(cell string) ([]byte, error) {
-	if roundedNumber.MatchString(cell) {
-		return nil, errRounded
-	}
-	if match := hexDigest.FindStringSubmatch(cell); match != nil {
-		return hex.DecodeString(match[1])
-	}
-	standard := strings.NewReplacer("-", "+", "_", "/").Replace(strings.TrimSuffix(cell, "="))
+// parseDigest reads a cell of the column sha256 or sha512.
+func parseDigest(column, cell string) (shadow.Hash, error) {
+	size := map[string]int{"sha256": sha256.Size, "sha512": sha512.Size}[column]
+	standard := strings.NewReplacer("-", "+", "_", "/").Replace(strings.TrimRight(cell, "="))
 	sum, err := base64.RawStdEncoding.Strict().DecodeString(standard)
-	switch {
-	case number.MatchString(cell):
-		return nil, errRounded
-	case err == nil && len(sum) == sha256.Size:
-		return sum, nil
-	case !utf8.ValidString(cell) || strings.ContainsFunc(cell, unicode.IsControl):
-		return nil, errors.New("it holds raw bytes; export them as hex, with hex(…) in SQLite")
+	match := hexDigest.FindStringSubmatch(cell)
+	if match != nil {
+		sum, err = hex.DecodeString(match[1])
 	}
-	return nil, errors.New("not a SHA-256 digest, which is 64 hex digits or 44 characters of base64; a key's own text goes in the column token")
+	switch {
+	case roundedNumber.MatchString(cell), match == nil && number.MatchString(cell):
+		err = errRounded
+	case err == nil && len(sum) == size:
+		return shadow.ParseHash("$foreign-" + column + "$" + hex.EncodeToString(sum))
+	case !utf8.ValidString(cell) || strings.ContainsFunc(cell, unicode.IsControl):
+		err = errors.New("it holds raw bytes; export them as hex, with hex(…) in SQLite or MySQL")
+	default:
+		err = fmt.Errorf("not a SHA-%d digest, which is %d hex digits or %d characters of base64; "+
+			"a key's own text goes in the column plaintext", 8*size, 2*size, base64.StdEncoding.EncodedLen(size))
+	}
+	return shadow.Hash{}, err
 }
 
-// checkTokenCell refuses text that stands for a key but is not the key. Stored,
-// it would lock the key's owner out, and might be easy to guess.
-func checkTokenCell(cell string) error {
+// parseHash reads a cell of the column hash.
+func parseHash(cell string) (r record) {
+	switch {
+	case strings.HasPrefix(cell, "$foreign-"):
+		r.Hash, r.fault = shadow.ParseHash(cell)
+	case strings.HasPrefix(cell, "sha512$$"):
+		r.Hash, r.fault = parseDigest("sha512", cell)
+	default:
+		if r = hashed("", cell); r.fault != nil && looksHashed(cell) && r.Hash.Text() == "" {
+			r.fault = errors.New("the hash is a bare digest; if it is that of a key, name its column sha256 or sha512")
+		}
+	}
+	return r
+}
+
+func looksHashed(cell string) bool {
+	_, err := shadow.ParseHash(cell)
+	return err == nil || hexDigest.MatchString(cell) || paddedDigest.MatchString(cell)
+}
+
+// parseKey refuses text that stands for a key but is not the key. Stored,
+// it would lock the key's holder out, and might be easy to guess.
+func parseKey(cell string) (r record, err error) {
 	contains := func(mask string) bool { return strings.Contains(cell, mask) }
 	switch {
 	case roundedNumber.MatchString(cell):
-		return errRounded
+		return r, errRounded
 	case slices.ContainsFunc([]string{"****", "####", "...", "…", "•"}, contains):
-		return errors.New("the key is masked or cut short; export the whole key, or its digest as sha256")
+		return r, errors.New("the key is masked or cut short; export the whole key, or its digest as sha256")
 	case strings.ContainsAny(cell[:1], `'"`), strings.HasPrefix(cell, `="`):
-		return errors.New("the key starts with a quote, as a spreadsheet marks text; remove the quotes")
+		return r, errors.New("the key starts with a quote, as a spreadsheet marks text; remove the quotes")
 	}
-	return nil
+	r = plaintext("", cell)
+	r.Foreign = true
+	if r.fault == nil && !secret.Shaped([]byte(cell)) {
+		_, r.fault = shadow.NewForeignCredential([]byte(cell))
+	}
+	return r, nil
 }
 
 // splitList reads "a b", "a,b", PostgreSQL's {a,b} and JSON's ["a","b"].

@@ -1,26 +1,21 @@
 package importfile
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
-	"unicode"
 
-	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
-const (
-	foreignPrefix = "$foreign-sha256$"
-	// minForeignLen is the length from which a cell may be a foreign token.
-	minForeignLen = 20
-)
+// secretColumns are the columns of which a row fills one.
+var secretColumns = []string{"sha256", "sha512", "token", "plaintext", "hash"}
 
 func csvColumns() []string {
-	columns := []string{"id", "sha256", "token", "hash"}
+	columns := slices.Concat([]string{"id"}, secretColumns, []string{"created"})
 	for _, field := range manage.TextFields {
 		columns = append(columns, field.Name)
 	}
@@ -52,12 +47,10 @@ func CSV(data []byte) (*Source, error) {
 		if r.Line = records[i].Line; !reflect.DeepEqual(r, records[i]) {
 			return fmt.Errorf("line %d has the same id; give each key an id of its own", r.Line)
 		}
-		source.Repeated = append(source.Repeated, manage.Remark{Line: line, ID: shortID(r.ID), Reason: fmt.Sprintf("it repeats line %d", r.Line)})
+		r.Line, r.ID = line, shortID(r.ID)
+		source.Repeated = append(source.Repeated, r.remark(fmt.Sprint("it repeats line ", records[i].Line)))
 		return nil
 	})
-	if err == nil {
-		err = checkNoKeyIsStored(records)
-	}
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +65,7 @@ func CSV(data []byte) (*Source, error) {
 
 // shortID cuts an id that is long enough to be a key in the wrong column.
 func shortID(id string) string {
-	if len(id) < minForeignLen {
+	if len(id) < secret.MinTokenLen {
 		return id
 	}
 	return strings.ToValidUTF8(id[:8], "") + "…"
@@ -93,6 +86,11 @@ func parseRow(cells row) (record, error) {
 	if err := r.checkID(); err != nil {
 		return r, err
 	}
+	if cell, filled := cells["created"]; filled {
+		if r.Created, err = manage.ParseTime(cell); err != nil {
+			return r, fmt.Errorf("created: %w", err)
+		}
+	}
 	for _, field := range manage.TextFields {
 		cell, filled := cells[field.Name]
 		if !filled {
@@ -109,67 +107,29 @@ func parseRow(cells row) (record, error) {
 	return r, nil
 }
 
-// parseSecret reads whichever of the columns sha256, token and hash is filled.
+// parseSecret reads whichever of secretColumns is filled.
 func parseSecret(cells row) (r record, err error) {
-	digest, token, hash := cells["sha256"], cells["token"], cells["hash"]
+	filled := slices.DeleteFunc(slices.Clone(secretColumns), func(column string) bool { return cells[column] == "" })
+	if len(filled) == 0 {
+		return record{fault: errors.New("the row has no key, digest or hash")}, nil
+	} else if len(filled) > 1 {
+		return r, fmt.Errorf("fill only one of %s in a row", strings.Join(filled, " and "))
+	}
+	column, cell := filled[0], cells[filled[0]]
 	switch {
-	case digest != "" && token != "", digest != "" && hash != "", token != "" && hash != "":
-		return r, errors.New("fill only one of sha256, token and hash in a row")
-	case digest != "":
-		sum, err := parseDigest(digest)
-		if err != nil {
-			return r, fmt.Errorf("sha256: %w", err)
-		}
-		r.Hash, err = shadow.ParseHash(foreignPrefix + hex.EncodeToString(sum))
-		return r, err
-	case token != "":
-		if err := checkTokenCell(token); err != nil {
-			return r, fmt.Errorf("token: %w", err)
-		}
-		r = plaintext("", token)
-		r.Foreign = true
-		if r.fault == nil && !shadow.TokenShaped([]byte(token)) {
-			_, r.fault = shadow.NewForeignCredential([]byte(token))
-		}
-	case strings.HasPrefix(hash, foreignPrefix):
-		r.Hash, r.fault = shadow.ParseHash(hash)
-	case hash != "":
-		r = hashed("", hash)
-		if _, err := parseDigest(hash); err == nil && r.fault != nil {
-			r.fault = errors.New("the hash is a bare digest; if it is the SHA-256 of a key, name its column sha256")
-		}
+	case column == "sha256", column == "sha512":
+		r.Hash, err = parseDigest(column, cell)
+	case column == "hash":
+		r = parseHash(cell)
+	case column == "token" && looksHashed(cell):
+		// Whoever has seen the table could use each digest as a key.
+		err = errors.New("this looks like a digest or a hash, and not like a key; " +
+			"name the column sha256, sha512 or hash or, if clients do send this very text, plaintext")
 	default:
-		r.fault = errors.New("the row has no sha256, token or hash")
+		r, err = parseKey(cell)
+	}
+	if err != nil {
+		return r, fmt.Errorf("%s: %w", column, err)
 	}
 	return r, nil
-}
-
-// checkNoKeyIsStored refuses a table in which the text of one of its keys also
-// appears as an id, a scope or a word of a comment, which are stored as they are.
-func checkNoKeyIsStored(records []record) error {
-	hashOf := func(key string) string {
-		sum := sha256.Sum256([]byte(key))
-		return foreignPrefix + hex.EncodeToString(sum[:])
-	}
-	keys := make(map[string]bool)
-	for _, r := range records {
-		if r.Foreign {
-			keys[hashOf(r.Plaintext)] = true
-		} else {
-			keys[r.Hash.Text()] = true
-		}
-	}
-	for _, r := range records {
-		stored := r.ID + " " + strings.Join(r.Scopes, " ") + " " + r.Comment
-		found := len(r.Plaintext) >= minForeignLen && strings.Contains(stored, r.Plaintext)
-		for word := range strings.FieldsSeq(stored) {
-			if len(word) >= minForeignLen {
-				found = found || keys[hashOf(word)] || keys[hashOf(strings.TrimFunc(word, unicode.IsPunct))]
-			}
-		}
-		if found {
-			return fmt.Errorf("line %d: the id, a scope or the comment holds a key, which would be stored as plain text; take it out", r.Line)
-		}
-	}
-	return nil
 }

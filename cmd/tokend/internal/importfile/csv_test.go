@@ -2,10 +2,12 @@ package importfile
 
 import (
 	"crypto/sha256"
+	"crypto/sha512"
 	"encoding/base64"
 	"encoding/csv"
 	"encoding/hex"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,6 +16,8 @@ import (
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
+
+const foreignPrefix = "$foreign-sha256$"
 
 const key = "shop_live_hunter2hunter2hunter2hunter2"
 
@@ -84,6 +88,49 @@ func TestCSVHoweverItIsSaved(t *testing.T) {
 	}
 }
 
+func TestCSVTakesNoDigestForAKey(t *testing.T) {
+	long := sha512.Sum512([]byte(key))
+	for _, cell := range []string{
+		keyHex, strings.ToUpper(keyHex), `\x` + keyHex, hex.EncodeToString(long[:]), "sha512$$" + hex.EncodeToString(long[:]),
+		base64.StdEncoding.EncodeToString(keySum[:]), base64.StdEncoding.EncodeToString(long[:]), shaHash, scramHash,
+	} {
+		for line, rows := range map[string]string{"line 2": "a," + cell, "line 3": "b," + key + "\na," + cell} {
+			_, err := CSV([]byte("id,token\n" + rows))
+			if err == nil || !strings.HasPrefix(err.Error(), line) || !strings.Contains(err.Error(), "plaintext") {
+				t.Errorf("%q: got %v", rows, err)
+			}
+		}
+		if a := accountsOf(t, "id,plaintext\na,"+cell)[0]; a.Plaintext != cell || !a.Foreign {
+			t.Errorf("%s as plaintext: got %+v", cell, a)
+		}
+	}
+}
+
+func TestCSVSHA512Forms(t *testing.T) {
+	sum := sha512.Sum512([]byte(key))
+	digest := hex.EncodeToString(sum[:])
+	for _, table := range []string{
+		"sha512\na," + digest, "sha512\na,0x" + strings.ToUpper(digest), "sha512\na,sha512$$" + digest,
+		"sha512\na," + base64.StdEncoding.EncodeToString(sum[:]), "hash\na,sha512$$" + digest,
+	} {
+		if hash := accountsOf(t, "id,"+table)[0].Hash; !hash.Foreign() || !hash.Verify([]byte(key)) {
+			t.Errorf("%q does not verify its key", table)
+		}
+	}
+}
+
+func TestCSVWithTabs(t *testing.T) {
+	for cells, want := range map[string][]string{
+		`["r", "w"]` + "\t" + `a "b"\tc\\n\nd\e`: {"a sha1 (a \"b\"\tc\\n\nd\\e) [r w]"}, // mysql
+		`"r,w"` + "\t\"a \"\"b\"\"\nc\\n\"":      {"a sha1 (a \"b\"\nc\\n) [r w]"},       // a spreadsheet
+		"r\t\"x\nb\t" + shaHash + "\tw\ty\"":     {`a sha1 ("x) [r]`, `b sha1 (y") [w]`}, // two users' texts
+	} {
+		if got := outline(t, CSV, "id\thash\tscopes\tcomment\na\t"+shaHash+"\t"+cells); !slices.Equal(got, want) {
+			t.Errorf("%q: got %q, want %q", cells, got, want)
+		}
+	}
+}
+
 func TestCSVDigestForms(t *testing.T) {
 	for _, cell := range []string{
 		keyHex, strings.ToUpper(keyHex), `\x` + keyHex, `\\x` + keyHex, "0x" + keyHex, "X'" + keyHex + "'",
@@ -147,17 +194,15 @@ func TestCSVErrorsNameTheCauseAndShowNoKey(t *testing.T) {
 		"id,token\na," + key + "\na,x" + key:       "line 3: line 2 has the same id",
 		"id,token,sha256\na," + key + "," + keyHex: "line 2: fill only one",
 
-		"id,sha256\na," + key:                                     "line 2: sha256: not a SHA-256 digest",
-		"id,sha256\na," + keyHex[1:]:                              "line 2: sha256: not a SHA-256 digest",
-		"id,sha256\na,\x9a\x01\xff":                               "line 2: sha256: it holds raw bytes",
-		"id;sha256\na;7,84213E+63":                                "line 2: sha256: a spreadsheet has turned it into a number",
-		"id,sha256\na,784213456789012" + strings.Repeat("0", 49):  "line 2: sha256: a spreadsheet has turned it into a number",
-		"id,token\na,1.23456789012346E+31":                        "line 2: token: a spreadsheet has turned it into a number",
-		"id,token\na,shop_live_************hunter2":               "line 2: token: the key is masked",
-		"id,token\na,'" + key:                                     "line 2: token: the key starts with a quote",
-		"id,token\nci-" + key + "," + key:                         "line 2: the id, a scope or the comment holds a key",
-		"id,sha256\n" + key + "," + keyHex:                        "line 2: the id, a scope or the comment holds a key",
-		"id,token,comment\na," + key + ",\nb,,was (" + key + ").": "line 3: the id, a scope or the comment holds a key",
+		"id,sha256\na," + key:                                    "line 2: sha256: not a SHA-256 digest",
+		"id,sha512\na," + keyHex:                                 "line 2: sha512: not a SHA-512 digest",
+		"id,sha256\na," + keyHex[1:]:                             "line 2: sha256: not a SHA-256 digest",
+		"id,sha256\na,\x9a\x01\xff":                              "line 2: sha256: it holds raw bytes",
+		"id;sha256\na;7,84213E+63":                               "line 2: sha256: a spreadsheet has turned it into a number",
+		"id,sha256\na,784213456789012" + strings.Repeat("0", 49): "line 2: sha256: a spreadsheet has turned it into a number",
+		"id,token\na,1.23456789012346E+31":                       "line 2: token: a spreadsheet has turned it into a number",
+		"id,token\na,shop_live_************hunter2":              "line 2: token: the key is masked",
+		"id,token\na,'" + key:                                    "line 2: token: the key starts with a quote",
 
 		with("expires", "01/02/2030"):              "line 2: expires: the date is ambiguous",
 		with("expires", "1.2.2030 12:00"):          "line 2: expires: the date is ambiguous",
@@ -168,6 +213,7 @@ func TestCSVErrorsNameTheCauseAndShowNoKey(t *testing.T) {
 		with("expires", "47514"):                   "line 2: expires: this number is no Unix time",
 		with("expires", "0"):                       "line 2: expires: zero could mean now or never",
 		with("expires", "0001-01-01 00:00:00"):     "line 2: expires: a time outside the years",
+		with("created", "01/02/2020"):              "line 2: created: the date is ambiguous",
 		with("disabled", key):                      "line 2: disabled: not true or false",
 		with("disabled", "2024-01-31"):             "line 2: disabled: not true or false",
 		with("scopes", `"{""hunter2 only""}"`):     "line 2: scopes: a scope can hold only",

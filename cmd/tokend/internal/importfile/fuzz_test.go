@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 func FuzzHtpasswd(f *testing.F) {
@@ -17,6 +18,10 @@ func FuzzHtpasswd(f *testing.F) {
 
 func FuzzPgBouncer(f *testing.F) {
 	fuzz(f, PgBouncer, sample(f, "userlist.txt"), `"a""" """"`+"\n"+`"a""" "md5`+strings.Repeat("0", 32)+`"`)
+}
+
+func FuzzDovecot(f *testing.F) {
+	fuzz(f, Dovecot, sample(f, "dovecot-users"), "a:{plain}x::::::fail allow_nets=local,::1 \x1b=\n:b\n")
 }
 
 func FuzzKafka(f *testing.F) {
@@ -35,6 +40,7 @@ func FuzzCSV(f *testing.F) {
 	fuzz(f, CSV, sample(f, "keys.csv"),
 		"Keys\nsep=;\nID;Hash;Rate;CIDRs;Expires\r\na;"+shaHash+";5/s;{::1,192.0.2.0/24};1/31/2030 3:04 PM\r\n",
 		" id | sha256 | expires | scopes\n----+----\n a | "+key32+" | 2030-01-31 12:00:00+00 | ['a']\n(1 row)\n",
+		"id\tsha512\tmeta\tcreated\na\tsha512$$"+strings.Repeat("0f", 64)+"\t"+`{"a":"\\n"}`+"\t2020-01-31\n",
 		"id\ttoken\texpires\n\"a\"\t"+key+"\t1893456000\n")
 }
 
@@ -63,7 +69,7 @@ func fuzz(f *testing.F, read reader, seeds ...string) {
 			seen[r.ID] = !strings.HasSuffix(r.ID, "…")
 		}
 		for _, a := range source.Accounts {
-			hasHash, hasPlaintext := a.Hash != shadow.Hash{}, shadow.CheckSecret([]byte(a.Plaintext)) == nil
+			hasHash, hasPlaintext := a.Hash != shadow.Hash{}, secret.Check([]byte(a.Plaintext)) == nil
 			_, timeErr := time.Parse(time.RFC3339, a.Expires.Format(time.RFC3339))
 			if seen[a.ID] || shadow.CheckID(a.ID) != nil || hasHash == hasPlaintext || a.Hash.TokenOnly() || !utf8.ValidString(a.Comment) || timeErr != nil {
 				t.Fatalf("the store cannot hold %+v", a)

@@ -10,11 +10,7 @@ var errHtpasswdLine = errors.New("not of the form NAME:HASH")
 // Htpasswd reads the password file of Apache and nginx: NAME:HASH or
 // NAME:HASH:COMMENT. The first line for a name counts.
 func Htpasswd(data []byte) (*Source, error) {
-	return lineFormat{
-		commentMarks: "#",
-		parse:        parseHtpasswd,
-		replaces:     func(_, _ record) (bool, error) { return false, nil },
-	}.read(data)
+	return lineFormat{commentMarks: "#", parse: parseHtpasswd, replaces: firstCounts}.read(data)
 }
 
 func parseHtpasswd(line string) (record, error) {

@@ -1,6 +1,7 @@
 package importfile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -8,28 +9,27 @@ import (
 
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // Proxmox reads Proxmox Backup Server's token.shadow. As there, a token works
 // only while both it and its user are listed in user.cfg, enabled and unexpired.
 func Proxmox(data []byte, cfg UserCfg) (*Source, error) {
+	if bytes.Count(data, []byte(":")) > maxAccounts { // each entry has one
+		return nil, errTooMany
+	}
 	snapshot, err := shadow.Parse(data)
 	switch {
 	case err != nil:
 		return nil, err
 	case !snapshot.Proxmox():
 		return nil, errors.New("this is tokend's own format, not Proxmox Backup Server's")
-	case snapshot.Len() > maxAccounts:
-		return nil, errTooMany
 	}
 	var source Source
 	now := time.Now()
 	for e := range snapshot.All() {
-		if shadow.ContainsToken(e.ID()) {
-			return nil, errTokenAsName
-		}
 		if err := shadow.CheckID(e.ID()); err != nil {
-			return nil, fmt.Errorf("%s: %w", shadow.Quote(e.ID()), err)
+			return nil, fmt.Errorf("%s: %w", secret.Quote(e.ID()), err)
 		}
 		r := record{manage.Account{Token: shadow.Token{ID: e.ID()}}, e.Fault(now)}
 		if credential, ok := e.Credential("", now); ok {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // A Source is the content of one file.
@@ -44,16 +45,13 @@ func hashed(id, text string) record {
 	return record{manage.Account{Token: shadow.Token{ID: id}, Hash: hash}, err}
 }
 
-func plaintext(id, secret string) record {
-	return record{manage.Account{Token: shadow.Token{ID: id}, Plaintext: secret}, shadow.CheckSecret([]byte(secret))}
+func plaintext(id, text string) record {
+	return record{manage.Account{Token: shadow.Token{ID: id}, Plaintext: text}, secret.Check([]byte(text))}
 }
 
 // checkID returns an error for a name that suggests a damaged file. A name that
 // only tokend forbids becomes the record's fault.
 func (r *record) checkID() error {
-	if shadow.ContainsToken(r.ID) {
-		return errTokenAsName
-	}
 	if err := shadow.CheckID(r.ID); err != nil {
 		if shadow.CheckID(strings.ReplaceAll(r.ID, ":", "_")) != nil {
 			return err
@@ -63,10 +61,8 @@ func (r *record) checkID() error {
 	return nil
 }
 
-var errTokenAsName = errors.New("the name holds a generated token, which would be stored and logged; give the account another name")
-
 func (r record) remark(reason string) manage.Remark {
-	return manage.Remark{Line: r.Line, ID: r.ID, Reason: reason}
+	return manage.Remark{Line: r.Line, ID: secret.Redact(r.ID), Reason: reason}
 }
 
 func (s *Source) add(r record) {
@@ -85,11 +81,14 @@ type lineFormat struct {
 	replaces func(earlier, later record) (bool, error)
 }
 
+func firstCounts(_, _ record) (bool, error) { return false, nil }
+
 func (f lineFormat) read(data []byte) (*Source, error) {
 	var (
 		source  Source
 		records []record
 		index   = make(map[string]int)
+		counts  []int // for each of Repeated, the record that counts instead
 	)
 	err := eachLine(data, func(number int, line string) error {
 		if strings.IndexByte(f.commentMarks, line[0]) >= 0 {
@@ -117,14 +116,14 @@ func (f lineFormat) read(data []byte) (*Source, error) {
 		if replaces {
 			records[i], r = r, records[i]
 		}
-		source.Repeated = append(source.Repeated, r.remark(""))
+		source.Repeated, counts = append(source.Repeated, r.remark("")), append(counts, i)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	for i, skipped := range source.Repeated {
-		source.Repeated[i].Reason = fmt.Sprintf("line %d has the same name, and counts instead", records[index[skipped.ID]].Line)
+	for i := range source.Repeated {
+		source.Repeated[i].Reason = fmt.Sprintf("line %d has the same name, and counts instead", records[counts[i]].Line)
 	}
 	// Records are added last, so that a line which cannot be verified still overrides the others of its name.
 	for _, r := range records {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -13,8 +14,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const (
@@ -111,6 +112,10 @@ func TestSamplesHoweverTheyAreSaved(t *testing.T) {
 			"deploy bcrypt", "mirror apr1 (read-only mirror)", "jürgen sha512crypt", "legacy sha1", "plain typed-in-clear", "deploy is repeated",
 		}},
 		{"userlist.txt", `; "a" "b"`, PgBouncer, []string{"app scram-sha-256", `report "ro" clear-text`}},
+		{"dovecot-users", "# a:b", Dovecot, []string{
+			"ada@example.org sha512crypt", "bo@example.org bcrypt", "cy@example.org argon2id", "left@example.org ssha disabled",
+			"scanner@example.org scram-sha-256 from [192.0.2.0/24 2001:db8::/32]", "test@example.org test-pass", "bo@example.org is repeated",
+		}},
 		{"kafka-scram.txt", "# a b", Kafka, []string{"producer scram-sha-256", "consumer scram-sha-512"}},
 		{"proxmox-backup/user.cfg", "# enable false", withTokens(sample(t, "proxmox-backup/token.shadow")), proxmox},
 		{"proxmox-backup/token.shadow", "", withUserCfg(sample(t, "proxmox-backup/user.cfg")), proxmox},
@@ -171,6 +176,22 @@ func TestMeaningOfLines(t *testing.T) {
 		"pgbouncer: other hash":       {PgBouncer, `"a" "` + shaHash + `"`, "a is unsupported"},
 		"pgbouncer: colon in a name":  {PgBouncer, `"a:b" "x"`, "a:b is unsupported"},
 
+		"dovecot: no password":         {Dovecot, "a:::::::nopassword", "a is unsupported"},
+		"dovecot: bare text":           {Dovecot, "a:hunter2", "a is unsupported"},
+		"dovecot: bare hash":           {Dovecot, "a:$1$3U7t1YQU$QgIYSAtX0aMttqi4sOLDk1:1:1", "a md5crypt"},
+		"dovecot: locked":              {Dovecot, "a:{CRYPT}!$1$3U7t1YQU$QgIYSAtX0aMttqi4sOLDk1", "a is unsupported"},
+		"dovecot: encoded plaintext":   {Dovecot, "a:{PLAIN.B64}eA==", "a is unsupported"},
+		"dovecot: two schemes":         {Dovecot, "a:{CRYPT}" + shaHash, "a is unsupported"},
+		"dovecot: a shell is no limit": {Dovecot, "a:{plain}x:1:1:A:/a:/sbin/nologin", "a x"},
+		"dovecot: nologin=n":           {Dovecot, "a:{PLAIN}x::::::userdb_a=b:c nologin=n reason=d", "a x disabled"},
+		"dovecot: fail":                {Dovecot, "a:{PLAIN}x::::::fail", "a x disabled"},
+		"dovecot: only local":          {Dovecot, "a:{PLAIN}x::::::allow_nets=local", "a is unsupported"},
+		"dovecot: no nets":             {Dovecot, "a:{PLAIN}x::::::allow_nets=", "a is unsupported"},
+		"dovecot: nets twice":          {Dovecot, "a:{PLAIN}x::::::allow_nets=::1 allow_nets=::2", "a is unsupported"},
+		"dovecot: ends in colons":      {Dovecot, "a:{PLAIN}x::::::allow_nets=local,2001:db8::", "a x from [2001:db8::/128]"},
+		"dovecot: real nets":           {Dovecot, "a:{PLAIN}x::::::allow_real_nets=::1", "a is unsupported"},
+		"dovecot: proxy":               {Dovecot, "a:{PLAIN}x::::::proxy host=192.0.2.1", "a is unsupported"},
+
 		"kafka: any order, spaced": {Kafka, "a\t" + strings.ReplaceAll(kafka512, ",", ", "), "a scram-sha-512"},
 		"kafka: both mechanisms":   {Kafka, "a " + kafka256 + "\na " + kafka512, "a scram-sha-256, a is repeated"},
 		"kafka: one line twice":    {Kafka, "a " + kafka256 + "\na " + kafka256, "a scram-sha-256, a is repeated"},
@@ -214,6 +235,7 @@ func TestMalformedLines(t *testing.T) {
 			"b:{PLAIN}hunter2\x00":           "NUL",
 			"# hunter2\rb:" + shaHash + "\r": "carriage return",
 		}},
+		{Dovecot, "a:" + shaHash, map[string]string{"hunter2": "NAME:", `"b" "hunter2:x"`: "NAME:"}},
 		{PgBouncer, `"a" "x"`, map[string]string{
 			`# hunter2`:       "stops reading",
 			`#"b" "hunter2"`:  "stops reading",
@@ -283,21 +305,52 @@ func TestProxmoxRefusesOtherJSON(t *testing.T) {
 	}
 }
 
-func TestTokenAsANameIsRefusedAndNotShown(t *testing.T) {
-	token := string(shadow.GenerateToken())
-	for _, name := range []string{token, "ci-" + token + "@pbs!t"} {
-		for text, read := range map[string]reader{
-			name + ":" + shaHash:                  Htpasswd,
-			name + ":unsupported":                 Htpasswd,
-			`"` + name + `" "x"`:                  PgBouncer,
-			`"a:` + name + `" "x"`:                PgBouncer,
-			name + " " + kafka256:                 Kafka,
-			`{"` + name + `": "` + shaHash + `"}`: withUserCfg(""),
-			"id,hash\n" + name + "," + shaHash:    CSV,
-		} {
-			if _, err := read([]byte(text)); !errors.Is(err, errTokenAsName) || strings.Contains(err.Error(), token[17:]) {
-				t.Errorf("%q: got %v", text, err)
-			}
+// Package manage refuses such an account. A line that never gets there is still listed.
+func TestATokenInTheNameOfASkippedLineIsNotShown(t *testing.T) {
+	token := string(secret.Generate())
+	for text, read := range map[string]reader{
+		token + ":unsupported":                       Htpasswd,
+		token + ":" + shaHash + "\n" + token + ":x":  Dovecot,
+		`"a:` + token + `" "x"`:                      PgBouncer,
+		`{"` + token + `@pbs!t": "` + shaHash + `"}`: withUserCfg(""),
+		"id,hash\n" + token + ",x":                   CSV,
+	} {
+		source, err := read([]byte(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		remarks := slices.Concat(source.Unsupported, source.Repeated, source.Unlisted)
+		if len(remarks) != 1 || strings.Contains(remarks[0].ID, token[17:]) {
+			t.Errorf("%q: got %+v", text, remarks)
+		}
+	}
+}
+
+func TestAHugeLineIsRefusedBeforeItIsSplit(t *testing.T) {
+	const size, tooLong = 16 << 20, "line 2: it is longer"
+	for name, c := range map[string]struct {
+		read              reader
+		start, unit, want string
+	}{
+		"commas":          {CSV, "id,token\n", ",", tooLong},
+		"before a header": {CSV, "\n", ",", tooLong},
+		"one list":        {CSV, "id,scopes\na,", "a ", tooLong},
+		"a row of lines":  {CSV, "id,token\n", "\"\n\",", tooLong},
+		"the same, tabs":  {CSV, "id\ttoken\n", "\"\n\"\t", tooLong},
+		"htpasswd":        {Htpasswd, "\na:", ":", tooLong},
+		"dovecot":         {Dovecot, "\na:b::::::allow_nets=", ",", tooLong},
+		"pgbouncer":       {PgBouncer, "\n", `"`, tooLong},
+		"kafka":           {Kafka, "\na ", ",", tooLong},
+		"user.cfg":        {withTokens("null"), "user: a@pbs\n\tcomment ", "a", tooLong},
+		"token.shadow":    {withUserCfg(""), "{", `"a":0,`, "the file has more than"},
+	} {
+		data := []byte(c.start + strings.Repeat(c.unit, size/len(c.unit)))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := c.read(data)
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; err == nil || !strings.HasPrefix(err.Error(), c.want) || used > 16*size {
+			t.Errorf("%s: got %.100v after allocating %d MiB", name, err, used>>20)
 		}
 	}
 }

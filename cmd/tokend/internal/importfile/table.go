@@ -1,6 +1,7 @@
 package importfile
 
 import (
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -9,16 +10,22 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 var (
 	errNoHeader = errors.New("no header names an id column; start the file with a row such as id,sha256,scopes " +
 		"(sqlite3 needs -csv -header, and psql --csv)")
 
+	errQuote = errors.New("a double quote is misplaced or not closed; " +
+		"quote the whole cell, and double any quote within it")
+
+	quotedTabCell = regexp.MustCompile(`^"((?:[^"\t]|"")*)"(?:\t|\n|$)`)
+	tabEscapes    = strings.NewReplacer(`\\`, `\`, `\t`, "\t", `\n`, "\n")
+
 	// decoration matches the rules and the row count that psql and sqlite3 print around a table.
 	decoration = regexp.MustCompile(`^([-+]*|\(\d+ rows?\))$`)
-	// plainWord is too short to be a foreign token, so an error may show it.
-	plainWord = regexp.MustCompile(`^[\w -]{1,19}$`)
 )
 
 // A row maps the names of columns to their cells. An empty or NULL cell is absent.
@@ -31,34 +38,33 @@ func eachRow(data []byte, known []string, visit func(line int, r row) error) err
 	if err != nil {
 		return err
 	}
-	if i := strings.IndexByte(text, 0); i >= 0 {
-		return fmt.Errorf("line %d: %w", 1+strings.Count(text[:i], "\n"), errNUL)
-	}
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\n\ufeff", "\n").Replace(text)
 	if strings.TrimSpace(text) == "" {
-		return nil // what sqlite3 prints for no rows
+		return nil // what sqlite3 and mysql print for no rows
+	}
+	if err := checkLines(text); err != nil {
+		return err
 	}
 	headerLine, separator := findHeader(text)
 	if headerLine == 0 {
 		return errNoHeader
 	}
-	reader := csv.NewReader(strings.NewReader(text))
-	reader.Comma, reader.FieldsPerRecord, reader.TrimLeadingSpace = separator, -1, separator != '\t'
+	next := csvRows(text, separator)
+	if separator == '\t' {
+		next = tabRows(text)
+	}
 
 	var header []string
 	for {
-		cells, err := reader.Read()
+		line, cells, err := next()
 		if err == io.EOF {
 			return nil
-		} else if bad, ok := errors.AsType[*csv.ParseError](err); ok {
-			return fmt.Errorf("line %d: a double quote is misplaced or not closed; quote the whole cell, and double any quote within it", bad.StartLine)
 		} else if err != nil {
-			return err
+			return fmt.Errorf("line %d: %w", line, err)
 		}
-		line, _ := reader.FieldPos(0)
 		filled := 0
 		for i := range cells {
-			if cells[i] = trimCell(cells[i]); !decoration.MatchString(cells[i]) {
+			if cells[i] = trimCell(cells[i]); cells[i] != "" && !decoration.MatchString(cells[i]) {
 				filled++
 			}
 		}
@@ -80,6 +86,78 @@ func eachRow(data []byte, known []string, visit func(line int, r row) error) err
 			return fmt.Errorf("line %d: %w", line, err)
 		}
 	}
+}
+
+func checkLines(text string) error {
+	number := 0
+	for line := range strings.Lines(text) {
+		if number++; len(line) > maxLineSize {
+			return fmt.Errorf("line %d: %w", number, errTooLong)
+		} else if strings.Contains(line, "\x00") {
+			return fmt.Errorf("line %d: %w", number, errNUL)
+		}
+	}
+	return nil
+}
+
+// A rowReader returns the next row and the line on which it starts, or io.EOF.
+type rowReader func() (line int, cells []string, err error)
+
+func csvRows(text string, separator rune) rowReader {
+	// Quotes let a row span many lines, so the limit on a line does not bound it.
+	input := &io.LimitedReader{R: strings.NewReader(text)}
+	reader := csv.NewReader(input)
+	reader.Comma, reader.FieldsPerRecord, reader.TrimLeadingSpace = separator, -1, true
+	return func() (int, []string, error) {
+		start := reader.InputOffset()
+		input.N = maxLineSize + 8<<10 // the reader reads ahead
+		cells, err := reader.Read()
+		if input.N == 0 {
+			return 1 + strings.Count(text[:start], "\n"), nil, fmt.Errorf("%w, or a double quote is not closed", errTooLong)
+		} else if bad, ok := errors.AsType[*csv.ParseError](err); ok {
+			return bad.StartLine, nil, errQuote
+		} else if err != nil {
+			return 0, nil, err
+		}
+		line, _ := reader.FieldPos(0)
+		return line, cells, nil
+	}
+}
+
+// tabRows reads what mysql and PostgreSQL's COPY print, which has backslash escapes and no
+// quoting. A cell that is wholly in quotes is a spreadsheet's. It cannot hold a tab, so a
+// quote in one user's text cannot swallow the rows that follow.
+func tabRows(text string) rowReader {
+	line := 1
+	return func() (start int, cells []string, err error) {
+		if text == "" {
+			return 0, nil, io.EOF
+		}
+		start, size := line, len(text)
+		for field := "\t"; strings.HasSuffix(field, "\t"); {
+			var cell string
+			field, cell = cutTabCell(text)
+			if text = text[len(field):]; size-len(text) > maxLineSize {
+				return start, nil, errTooLong
+			}
+			cells, line = append(cells, cell), line+strings.Count(field, "\n")
+		}
+		return start, cells, nil
+	}
+}
+
+// cutTabCell returns the first field of text, with the tab or line end after it, and what it stands for.
+func cutTabCell(text string) (field, cell string) {
+	if strings.HasPrefix(text, `"`) {
+		if match := quotedTabCell.FindStringSubmatch(text); match != nil {
+			return match[0], strings.ReplaceAll(match[1], `""`, `"`)
+		}
+	}
+	end := strings.IndexAny(text, "\t\n")
+	if end < 0 {
+		return text, tabEscapes.Replace(text)
+	}
+	return text[:end+1], tabEscapes.Replace(text[:end])
 }
 
 // findHeader returns the first line that has the cell "id", and the separator
@@ -112,11 +190,8 @@ func checkHeader(cells, known []string) (header []string, err error) {
 		case name == "":
 		case !slices.Contains(known, name):
 			// To ignore it would be unsafe: it may say which keys are revoked.
-			column := fmt.Sprint(i + 1)
-			if plainWord.MatchString(cell) {
-				column = `"` + cell + `"`
-			}
-			return nil, fmt.Errorf("column %s is unknown; remove it, or rename it to one of %s", column, strings.Join(known, ", "))
+			return nil, fmt.Errorf("column%s is unknown; remove it, or rename it to one of %s",
+				cmp.Or(secret.Mention(cell), fmt.Sprint(" ", i+1)), strings.Join(known, ", "))
 		case slices.Contains(header, name):
 			return nil, fmt.Errorf("two columns are named %s", name)
 		}
@@ -127,7 +202,8 @@ func checkHeader(cells, known []string) (header []string, err error) {
 
 func nameCells(cells, header []string) (row, error) {
 	if len(cells) != len(header) {
-		return nil, fmt.Errorf("the header has %d cells and this row has %d; remove notes and totals, and quote any cell that holds the separator", len(header), len(cells))
+		return nil, fmt.Errorf("the header has %d cells and this row has %d; remove notes and totals, "+
+			"and quote any cell that holds the separator", len(header), len(cells))
 	}
 	r := make(row)
 	for i, cell := range cells {

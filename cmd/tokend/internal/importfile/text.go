@@ -14,6 +14,7 @@ import (
 // The limits keep a wrong file from exhausting memory.
 const (
 	maxFileSize = 64 << 20
+	maxLineSize = 1 << 20
 	maxAccounts = 1_000_000
 )
 
@@ -22,7 +23,10 @@ var ErrTooLarge = errors.New("the file is larger than 64 MiB, the limit of one i
 
 var errTooMany = errors.New("the file has more than 1,000,000 entries, the limit of one import; split it")
 
-var errNUL = errors.New("it holds a NUL byte; save the file as UTF-8 text")
+var (
+	errNUL     = errors.New("it holds a NUL byte; save the file as UTF-8 text")
+	errTooLong = errors.New("it is longer than 1 MiB, the limit for one account")
+)
 
 // ReadAll reads a file for one of the readers, and stops at the size limit.
 func ReadAll(r io.Reader) ([]byte, error) {
@@ -53,6 +57,8 @@ func eachLine(data []byte, visit func(number int, line string) error) error {
 		line = strings.Trim(strings.TrimPrefix(line, "\ufeff"), " \t\r\n")
 		switch {
 		case line == "":
+		case len(line) > maxLineSize:
+			err = errTooLong
 		case strings.Contains(line, "\x00"):
 			err = errNUL
 		case strings.Contains(line, "\r"):
