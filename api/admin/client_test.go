@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,6 +80,60 @@ func TestClientManagesAToken(t *testing.T) {
 	if wait := wantStatus(t, 429, admin.Delete(ctx, id)).RetryAfter; wait < 50*time.Minute {
 		t.Errorf("RetryAfter is %v, want about an hour", wait)
 	}
+}
+
+func TestClientManagesAnOwner(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	admin := f.client()
+	const id = "cust-a&b/é"
+	owner, err := admin.CreateOwner(ctx, id, client.TokenFields{Quota: new("1000/month"), Meta: []byte(`{"plan":"free"}`)})
+	if err != nil || owner.Quota != "1000/month" || owner.QuotaResets.Day() != 1 || string(owner.Meta) != `{"plan":"free"}` {
+		t.Fatalf("got %+v, %v", owner, err)
+	}
+	_, err = admin.Create(ctx, "", client.TokenFields{Owner: new("cust-nobody")})
+	wantStatus(t, 400, err)
+	key, err := admin.Create(ctx, "", client.TokenFields{Owner: new(id)})
+	must(t, err)
+	other, err := admin.Create(ctx, "", client.TokenFields{})
+	must(t, err)
+
+	_, err = admin.UpdateOwner(ctx, id, client.TokenFields{Quota: new("none"), Disabled: new(true)})
+	must(t, err)
+	f.wantVerdict(verifycache.Disabled, key.Secret)
+	var got []string
+	for token, err := range admin.ListOwnedBy(ctx, id) {
+		must(t, err)
+		got = append(got, token.ID, token.Owner, token.State)
+	}
+	for owner, err := range admin.ListOwners(ctx, "") {
+		must(t, err)
+		got = append(got, owner.ID, owner.Quota)
+	}
+	if want := []string{key.ID, id, "disabled", id, ""}; !slices.Equal(got, want) {
+		t.Errorf("listed %q, want %q", got, want)
+	}
+	wantStatus(t, 404, admin.Delete(ctx, id))
+	wantStatus(t, 404, admin.DeleteOwner(ctx, key.ID))
+
+	must(t, admin.DeleteOwner(ctx, id))
+	_, err = admin.GetOwner(ctx, id)
+	wantStatus(t, 404, err)
+	_, err = admin.Get(ctx, key.ID)
+	wantStatus(t, 404, err)
+	f.wantVerdict(verifycache.Accepted, other.Secret)
+}
+
+func TestAnExpiredTokenIsRotatedOnlyWithAnExpiry(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	old := f.add(shadow.Token{ID: "cust-1", Expires: time.Unix(1e9, 0)})
+	_, err := f.client().Rotate(ctx, "cust-1", 0)
+	if refusal := wantStatus(t, 409, err); !strings.Contains(refusal.Message, "has expired") {
+		t.Error(refusal)
+	}
+	renewed, err := f.client().Renew(ctx, "cust-1", time.Hour, time.Time{})
+	must(t, err)
+	f.wantVerdict(verifycache.Accepted, renewed.Secret)
+	f.wantVerdict(verifycache.Invalid, old)
 }
 
 func TestClientListsEveryPage(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/tokend/tokend/api/internal/wire"
 )
@@ -20,15 +21,20 @@ import (
 // a fleet to wait out the lease of a host that is down.
 const adminTimeout = 2 * time.Minute
 
+// maxAdminReply leaves room for a month's usage of a million tokens.
+const maxAdminReply = 256 << 20
+
 // An Admin calls the management API as one issuer. It is safe for concurrent
 // use. A call whose context has no deadline gives up after two minutes.
 //
 // An [*AdminError] with a status under 500 means that nothing was changed, and
 // an [*UnconfirmedError] that the edit is stored. After any other error the edit
-// may or may not have been made. An Admin never sends an edit a second time.
+// may or may not have been made. An Admin never sends an edit a second time,
+// unless [Admin.WithIdempotencyKey] has made that safe.
 type Admin struct {
-	client *Client
-	token  string
+	client         *Client
+	token          string
+	idempotencyKey []string // nil, or the one key
 }
 
 // NewAdmin returns an Admin that presents the issuer's token over c, which is a
@@ -39,8 +45,25 @@ func NewAdmin(c *Client, token string) *Admin {
 	return &Admin{client: c, token: strings.TrimSpace(token)}
 }
 
-// A Token describes a token as `tokend show --json` does, without its secret.
-type Token = wire.Token
+// WithIdempotencyKey returns an Admin for one create or rotation, which can then be
+// repeated for a day. A repeat makes no second token and no further grace: it gives
+// a fresh secret, and ends the one whose reply was lost.
+func (a *Admin) WithIdempotencyKey(key string) *Admin {
+	return &Admin{client: a.client, token: a.token, idempotencyKey: []string{key}}
+}
+
+type (
+	// TokenFields are what an issuer can set: Scopes, Owner, Expires, Comment, Meta, Rate,
+	// Quota, CIDRs and, in a change, Disabled. An owner has all but the first two. A nil
+	// field is left as it is, and one that is empty or points to a zero value is cleared.
+	TokenFields = wire.TokenFields
+	// A Token describes a token as `tokend show --json` does, without its secret.
+	Token = wire.Token
+	// An Owner describes an owner likewise.
+	Owner = wire.Owner
+	// Usage is what `tokend usage --json` prints.
+	Usage = wire.Usage
+)
 
 // An IssuedToken is a token with the secret that it was just given.
 type IssuedToken struct {
@@ -57,7 +80,8 @@ type IssuedToken struct {
 type AdminError struct {
 	// Status is 400 for a bad field, 401 for a refused token, 403 for what the
 	// issuer may not do, 404 for an id out of its reach, 409 for an id that is
-	// taken, 429 when it must wait, and 503 when the store cannot be used.
+	// taken, 422 for an idempotency key of another request, 429 when it must wait,
+	// and 503 when the store cannot be used.
 	Status     int
 	Message    string
 	RetryAfter time.Duration // zero unless the server gave one
@@ -78,23 +102,29 @@ func (e *UnconfirmedError) Error() string {
 // Create adds a token. An empty id stands for the issuer's prefix and the new
 // token's KEY. Hosts that have not confirmed it are no error, since it revokes nothing.
 func (a *Admin) Create(ctx context.Context, id string, fields TokenFields) (IssuedToken, error) {
-	body, err := fields.encode(id)
-	if err != nil {
-		return IssuedToken{}, err
-	}
-	return a.issue(ctx, "/v1/tokens", body, http.StatusCreated)
+	return a.issue(ctx, "/v1/tokens", &editBody{ID: id, TokenFields: fields}, http.StatusCreated)
 }
 
 // Rotate gives a token a new secret. The old one stays valid for grace. Look at
 // the result's Secret even after an error: if it is set, it is the only copy.
 func (a *Admin) Rotate(ctx context.Context, id string, grace time.Duration) (IssuedToken, error) {
-	issued, err := a.issue(ctx, wire.TokenPath(id)+"/rotate", fmt.Appendf(nil, `{"grace":%q}`, grace), http.StatusOK)
+	return a.rotate(ctx, id, grace, nil)
+}
+
+// Renew is [Admin.Rotate] with a new expiry, or the zero time for never. It also
+// works on a token that has expired.
+func (a *Admin) Renew(ctx context.Context, id string, grace time.Duration, expires time.Time) (IssuedToken, error) {
+	return a.rotate(ctx, id, grace, &expires)
+}
+
+func (a *Admin) rotate(ctx context.Context, id string, grace time.Duration, expires *time.Time) (IssuedToken, error) {
+	body := &editBody{Grace: grace.String(), TokenFields: TokenFields{Expires: expires}}
+	issued, err := a.issue(ctx, wire.TokenPath(id)+"/rotate", body, http.StatusOK)
 	return issued, cmp.Or(err, unconfirmed(issued.Unconfirmed))
 }
 
-func (a *Admin) issue(ctx context.Context, path string, body []byte, status int) (IssuedToken, error) {
-	var edited wire.EditedToken
-	err := a.call(ctx, http.MethodPost, path, body, status, &edited)
+func (a *Admin) issue(ctx context.Context, path string, body *editBody, status int) (IssuedToken, error) {
+	edited, err := call[wire.EditedToken](ctx, a, http.MethodPost, path, body, status)
 	if edited.Secret == "" {
 		return IssuedToken{}, cmp.Or(err, a.client.unexpected(reply{status: status}))
 	}
@@ -103,58 +133,151 @@ func (a *Admin) issue(ctx context.Context, path string, body []byte, status int)
 
 // Update sets the fields that are not nil. With an [*UnconfirmedError] the result is valid too.
 func (a *Admin) Update(ctx context.Context, id string, fields TokenFields) (Token, error) {
-	body, err := fields.encode("")
-	if err != nil {
-		return Token{}, err
-	}
-	var edited wire.EditedToken
-	if err := a.call(ctx, http.MethodPatch, wire.TokenPath(id), body, http.StatusOK, &edited); err != nil {
-		return Token{}, err
-	}
-	if edited.ID == "" {
-		return Token{}, a.client.unexpected(reply{status: http.StatusOK})
-	}
-	return edited.Token, unconfirmed(edited.Unconfirmed)
+	body := &editBody{TokenFields: fields}
+	edited, err := call[wire.EditedToken](ctx, a, http.MethodPatch, wire.TokenPath(id), body, http.StatusOK)
+	return edited.Token, cmp.Or(err, a.checkFilled(edited.ID), unconfirmed(edited.Unconfirmed))
 }
 
 // Delete removes a token. Once it has returned nil, no host accepts that token.
 func (a *Admin) Delete(ctx context.Context, id string) error {
-	var pending wire.Unconfirmed
-	if err := a.call(ctx, http.MethodDelete, wire.TokenPath(id), nil, http.StatusNoContent, &pending); err != nil {
-		return err
-	}
-	return unconfirmed(pending.Hosts)
+	return a.delete(ctx, wire.TokenPath(id))
+}
+
+func (a *Admin) delete(ctx context.Context, path string) error {
+	pending, err := call[wire.Unconfirmed](ctx, a, http.MethodDelete, path, nil, http.StatusNoContent)
+	return cmp.Or(err, unconfirmed(pending.Hosts))
 }
 
 // Get describes one token.
 func (a *Admin) Get(ctx context.Context, id string) (Token, error) {
-	var token Token
-	err := a.call(ctx, http.MethodGet, wire.TokenPath(id), nil, http.StatusOK, &token)
-	return token, err
+	return call[Token](ctx, a, http.MethodGet, wire.TokenPath(id), nil, http.StatusOK)
 }
 
 // List yields the issuer's tokens whose ids start with prefix, in id order. It
 // fetches a page at a time, and ends after the first error.
 func (a *Admin) List(ctx context.Context, prefix string) iter.Seq2[Token, error] {
-	return func(yield func(Token, error) bool) {
-		query := url.Values{"prefix": {prefix}}
-		for {
-			var page wire.TokenPage
-			if err := a.call(ctx, http.MethodGet, "/v1/tokens?"+query.Encode(), nil, http.StatusOK, &page); err != nil {
-				yield(Token{}, err)
+	return pages(ctx, a, "/v1/tokens?prefix="+url.QueryEscape(prefix), tokensOf)
+}
+
+// ListOwnedBy is [Admin.List] for the tokens of one owner.
+func (a *Admin) ListOwnedBy(ctx context.Context, owner string) iter.Seq2[Token, error] {
+	return pages(ctx, a, "/v1/tokens?owner="+url.QueryEscape(owner), tokensOf)
+}
+
+// CreateOwner adds an owner. As with [Admin.Create], hosts that have not confirmed it are no error.
+func (a *Admin) CreateOwner(ctx context.Context, id string, fields TokenFields) (Owner, error) {
+	body := &editBody{ID: id, TokenFields: fields}
+	owner, err := call[Owner](ctx, a, http.MethodPost, "/v1/owners", body, http.StatusCreated)
+	return owner, cmp.Or(err, a.checkFilled(owner.ID))
+}
+
+// UpdateOwner is [Admin.Update] for an owner.
+func (a *Admin) UpdateOwner(ctx context.Context, id string, fields TokenFields) (Owner, error) {
+	body := &editBody{TokenFields: fields}
+	edited, err := call[wire.EditedOwner](ctx, a, http.MethodPatch, wire.OwnerPath(id), body, http.StatusOK)
+	return edited.Owner, cmp.Or(err, a.checkFilled(edited.ID), unconfirmed(edited.Unconfirmed))
+}
+
+// DeleteOwner removes an owner and all its tokens.
+func (a *Admin) DeleteOwner(ctx context.Context, id string) error {
+	return a.delete(ctx, wire.OwnerPath(id))
+}
+
+// GetOwner describes one owner.
+func (a *Admin) GetOwner(ctx context.Context, id string) (Owner, error) {
+	return call[Owner](ctx, a, http.MethodGet, wire.OwnerPath(id), nil, http.StatusOK)
+}
+
+// ListOwners is [Admin.List] for owners.
+func (a *Admin) ListOwners(ctx context.Context, prefix string) iter.Seq2[Owner, error] {
+	return pages(ctx, a, "/v1/owners?prefix="+url.QueryEscape(prefix), ownersOf)
+}
+
+// UsageOptions choose what [Admin.Usage] reports.
+type UsageOptions struct {
+	Month   string // such as "2030-01"; empty for the present one, in UTC
+	ByOwner bool   // one row for each owner, and not for each token
+	Owner   string // only the use under this owner
+}
+
+// Usage returns a month's use of the issuer's tokens, deleted ones included.
+func (a *Admin) Usage(ctx context.Context, o UsageOptions) (Usage, error) {
+	query := url.Values{}
+	if o.Month != "" {
+		query.Set("month", o.Month)
+	}
+	if o.ByOwner {
+		query.Set("by", "owner")
+	}
+	if o.Owner != "" {
+		query.Set("owner", o.Owner)
+	}
+	usage, err := call[Usage](ctx, a, http.MethodGet, "/v1/usage?"+query.Encode(), nil, http.StatusOK)
+	return usage, cmp.Or(err, a.checkFilled(usage.Month))
+}
+
+func tokensOf(page wire.TokenPage) ([]Token, string) { return page.Tokens, page.Next }
+func ownersOf(page wire.OwnerPage) ([]Owner, string) { return page.Owners, page.Next }
+
+// pages yields the items of each page of target. open returns a page's items and its "next".
+func pages[Page, Item any](ctx context.Context, a *Admin, target string,
+	open func(Page) ([]Item, string)) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		for after := ""; ; {
+			page, err := call[Page](ctx, a, http.MethodGet, target+"&after="+url.QueryEscape(after), nil, http.StatusOK)
+			if err != nil {
+				yield(*new(Item), err)
 				return
 			}
-			for _, token := range page.Tokens {
-				if !yield(token, nil) {
+			items, next := open(page)
+			for _, item := range items {
+				if !yield(item, nil) {
 					return
 				}
 			}
-			if page.Next == "" {
+			if after = next; after == "" {
 				return
 			}
-			query.Set("after", page.Next)
 		}
 	}
+}
+
+// checkFilled keeps another server's "{}" from passing for an answer.
+func (a *Admin) checkFilled(field string) error {
+	if field == "" {
+		return a.client.unexpected(reply{status: http.StatusOK})
+	}
+	return nil
+}
+
+// An editBody is the body of a create, a change or a rotation.
+type editBody struct {
+	ID    string `json:"id,omitzero"`
+	Grace string `json:"grace,omitzero"`
+	TokenFields
+	Expires string `json:"expires,omitzero"` // takes the place of TokenFields.Expires, to say "never"
+}
+
+func (b editBody) encode() ([]byte, error) {
+	// encoding/json would put U+FFFD for each stray byte, and say nothing.
+	for _, text := range []*string{&b.ID, b.Comment, b.Owner} {
+		if text != nil && !utf8.ValidString(*text) {
+			return nil, errors.New("an id and a comment must be UTF-8")
+		}
+	}
+	if expires := b.TokenFields.Expires; expires != nil && expires.IsZero() {
+		b.Expires = "never"
+	} else if expires != nil {
+		b.Expires = expires.UTC().Format(time.RFC3339Nano)
+	}
+	if b.Meta != nil && len(b.Meta) == 0 {
+		b.Meta = json.RawMessage("null")
+	}
+	text, err := json.Marshal(b)
+	if err != nil {
+		return nil, fmt.Errorf("the field Meta must be JSON: %w", err)
+	}
+	return text, nil
 }
 
 func unconfirmed(hosts []string) error {
@@ -164,23 +287,12 @@ func unconfirmed(hosts []string) error {
 	return &UnconfirmedError{Hosts: hosts}
 }
 
-// call makes one request, and decodes a reply of the wanted status, or a 202, into result.
-func (a *Admin) call(ctx context.Context, method, target string, body []byte, wanted int, result any) error {
-	if a.token == "" {
-		return errors.New("the issuer's token is empty")
-	}
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, adminTimeout)
-		defer cancel()
-	}
-	header := http.Header{"Authorization": {"Bearer " + a.token}}
-	if body != nil {
-		header.Set("Content-Type", "application/json")
-	}
-	r, err := a.client.exchangeOnce(ctx, method, target, header, body)
+// call makes one request, and decodes a reply of the wanted status, or a 202.
+func call[Result any](ctx context.Context, a *Admin, method, target string, body *editBody,
+	wanted int) (result Result, err error) {
+	r, err := a.send(ctx, method, target, body)
 	if err != nil {
-		return err
+		return result, err
 	}
 	var (
 		problem wire.Problem
@@ -188,19 +300,42 @@ func (a *Admin) call(ctx context.Context, method, target string, body []byte, wa
 	)
 	switch {
 	case r.status == wanted && wanted == http.StatusNoContent:
-		return nil
+		return result, nil
 	case r.status == wanted,
 		r.status == http.StatusAccepted && json.Unmarshal(r.body, &pending) == nil && len(pending.Hosts) > 0:
-		if json.Unmarshal(r.body, result) == nil {
-			return nil
+		if json.Unmarshal(r.body, &result) == nil {
+			return result, nil
 		}
 	case r.status >= http.StatusBadRequest && json.Unmarshal(r.body, &problem) == nil && problem.Error != "":
-		if r.status == http.StatusNotFound && problem.Error != wire.NoSuchToken {
+		if r.status == http.StatusNotFound && problem.Error != wire.NoSuchToken && problem.Error != wire.NoSuchOwner {
 			break // such as the verifying daemon's 404, which must not pass for a token that is gone
 		}
-		_ = json.Unmarshal(r.body, result)                      // a 503 may hold a new token
+		_ = json.Unmarshal(r.body, &result)                     // a 503 may hold a new token
 		seconds, _ := strconv.Atoi(r.header.Get("Retry-After")) // zero if there is none
-		return &AdminError{Status: r.status, Message: problem.Error, RetryAfter: time.Duration(seconds) * time.Second}
+		return result, &AdminError{r.status, problem.Error, time.Duration(seconds) * time.Second}
 	}
-	return a.client.unexpected(r)
+	return result, a.client.unexpected(r)
+}
+
+func (a *Admin) send(ctx context.Context, method, target string, body *editBody) (r reply, err error) {
+	if a.token == "" {
+		return r, errors.New("the issuer's token is empty")
+	}
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, adminTimeout)
+		defer cancel()
+	}
+	header := http.Header{"Authorization": {"Bearer " + a.token}}
+	if a.idempotencyKey != nil && method == http.MethodPost {
+		header[wire.IdempotencyHeader] = a.idempotencyKey
+	}
+	var text []byte
+	if body != nil {
+		header.Set("Content-Type", "application/json")
+		if text, err = body.encode(); err != nil {
+			return r, err
+		}
+	}
+	return a.client.exchangeOnce(ctx, method, target, header, text, maxAdminReply)
 }

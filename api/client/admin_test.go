@@ -24,10 +24,13 @@ func adminOf(t *testing.T, handler http.HandlerFunc) *client.Admin {
 
 func adminEdits(t *testing.T, admin *client.Admin) map[string]func() error {
 	return map[string]func() error{
-		"Create": func() error { _, err := admin.Create(t.Context(), "a", client.TokenFields{}); return err },
-		"Rotate": func() error { _, err := admin.Rotate(t.Context(), "a", 0); return err },
-		"Update": func() error { _, err := admin.Update(t.Context(), "a", client.TokenFields{}); return err },
-		"Delete": func() error { return admin.Delete(t.Context(), "a") },
+		"Create":      func() error { _, err := admin.Create(t.Context(), "a", client.TokenFields{}); return err },
+		"Rotate":      func() error { _, err := admin.Rotate(t.Context(), "a", 0); return err },
+		"Update":      func() error { _, err := admin.Update(t.Context(), "a", client.TokenFields{}); return err },
+		"CreateOwner": func() error { _, err := admin.CreateOwner(t.Context(), "a", client.TokenFields{}); return err },
+		"UpdateOwner": func() error { _, err := admin.UpdateOwner(t.Context(), "a", client.TokenFields{}); return err },
+		"DeleteOwner": func() error { return admin.DeleteOwner(t.Context(), "a") },
+		"Delete":      func() error { return admin.Delete(t.Context(), "a") },
 	}
 }
 
@@ -61,7 +64,7 @@ func TestAdminTakesNoOtherServersReplyForAnAnswer(t *testing.T) {
 	}{
 		{200, "<html>the-issuers-token"},
 		{200, `{}`},
-		{201, `{"id": "a"}`},
+		{201, `{"name": "a"}`},
 		{202, `{}`},
 		{307, ""},
 		{404, `{"error": "no such route"}`}, // the verifying daemon's, which must not read as "already gone"

@@ -95,11 +95,13 @@ func (c *Client) exchange(ctx context.Context, method, target string, header htt
 	// This key, which is not sent, lets net/http repeat a POST when a kept
 	// connection turns out to be dead.
 	header["Idempotency-Key"] = nil
-	return c.exchangeOnce(ctx, method, target, header, body)
+	return c.exchangeOnce(ctx, method, target, header, body, maxReply)
 }
 
-// exchangeOnce makes one request. Once any of it has been sent, net/http repeats only a GET.
-func (c *Client) exchangeOnce(ctx context.Context, method, target string, header http.Header, body []byte) (reply, error) {
+// exchangeOnce makes one request, and reads a reply of at most limit bytes. Once any of
+// it has been sent, net/http repeats only a GET or a request with an Idempotency-Key.
+func (c *Client) exchangeOnce(ctx context.Context, method, target string, header http.Header, body []byte,
+	limit int64) (reply, error) {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
@@ -119,7 +121,7 @@ func (c *Client) exchangeOnce(ctx context.Context, method, target string, header
 		return reply{}, fmt.Errorf("no answer from the daemon at %s: %w", c.address, err)
 	}
 	defer resp.Body.Close()
-	text, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxReply))
+	text, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, limit))
 	if err != nil {
 		return reply{}, fmt.Errorf("reading the answer of the daemon at %s: %w", c.address, err)
 	}

@@ -7,6 +7,21 @@ import (
 	"time"
 )
 
+// TokenFields are what an issuer can set on a token or, less Scopes and Owner, on an
+// owner. A nil field is left as it is, and one that is empty or points to a zero
+// value is cleared.
+type TokenFields struct {
+	Scopes   []string        `json:"scopes,omitzero"`
+	Owner    *string         `json:"owner,omitzero"`
+	Expires  *time.Time      `json:"expires,omitzero"`
+	Comment  *string         `json:"comment,omitzero"`
+	Meta     json.RawMessage `json:"meta,omitzero"`     // a JSON object
+	Rate     *string         `json:"rate,omitzero"`     // such as "100/m"
+	Quota    *string         `json:"quota,omitzero"`    // such as "1000/month"
+	CIDRs    []string        `json:"cidrs,omitzero"`    // such as "192.0.2.0/24"
+	Disabled *bool           `json:"disabled,omitzero"` // only for a change
+}
+
 // A Token describes a token, for `tokend show --json` and the management API
 // alike. It holds no hash. Every field is always present, and a time or count
 // that is not set or not known is null.
@@ -100,6 +115,25 @@ type OwnerPage struct {
 	Owners []Owner `json:"owners"`
 	Next   string  `json:"next"`
 }
+
+// Usage answers GET /v1/usage, and is what `tokend usage --json` prints.
+type Usage struct {
+	Month string     `json:"month"` // such as "2030-01"
+	AsOf  time.Time  `json:"as_of"`
+	Rows  []UsageRow `json:"rows"` // busiest first
+}
+
+// A UsageRow is one month's use of a token under one owner, or of all an owner's tokens.
+type UsageRow struct {
+	ID       string `json:"id"`
+	Owner    string `json:"owner"`
+	Requests int64  `json:"requests"` // that were accepted
+	Cost     int64  `json:"cost"`     // of those
+	Refused  int64  `json:"refused"`  // in spite of a correct secret
+}
+
+// IdempotencyHeader marks a create or a rotation that may be sent again.
+const IdempotencyHeader = "Idempotency-Key"
 
 // The errors of a 404 that is about an id, and not about a route.
 const (
