@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/tokend/tokend/api/internal/jsonbody"
 	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/lockfile"
@@ -59,7 +60,7 @@ func (c *call) failure(err error) reply {
 		if invalid.Field == "entry" {
 			return problem(http.StatusBadRequest, invalid.Error())
 		}
-		return problem(http.StatusBadRequest, fieldError(invalid.Field, invalid).Error())
+		return problem(http.StatusBadRequest, jsonbody.InField(invalid.Field, invalid).Error())
 	}
 	if _, ok := errors.AsType[*manage.GraceError](err); ok {
 		return problem(http.StatusConflict, "the token has too many earlier secrets; rotate without a grace, or wait until one ends")

@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/tokend/tokend/api/internal/jsonbody"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 	"github.com/tokend/tokend/shadow/secret"
@@ -46,20 +47,18 @@ func (p *params) parseBody(body []byte, allowed []string) error {
 	}
 	var members map[string]jsontext.Value
 	if err := json.Unmarshal(body, &members); err != nil || members == nil {
-		return explainJSON(err, allowed)
+		return jsonbody.Explain(err, allowed)
 	}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
 		if !slices.Contains(allowed, name) {
-			return fmt.Errorf("unknown field%s; this route takes %s", secret.Mention(name), strings.Join(allowed, ", "))
+			return jsonbody.Unknown(name, allowed)
 		}
 		if err := p.setField(name, members[name]); err != nil {
-			return fieldError(name, err)
+			return jsonbody.InField(name, err)
 		}
 	}
 	return nil
 }
-
-func fieldError(name string, err error) error { return fmt.Errorf("the field %q: %w", name, err) }
 
 func (p *params) setField(name string, value jsontext.Value) error {
 	kind := manage.Text
@@ -98,23 +97,6 @@ func textsOf(value jsontext.Value, kind manage.Kind) (texts []string, err error)
 		texts = []string{string(value)}
 	}
 	return texts, err
-}
-
-// explainJSON rewords err, whose own message can quote the body.
-func explainJSON(err error, allowed []string) error {
-	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
-	if !ok {
-		return errors.New("the body must be a JSON object")
-	}
-	cause := fmt.Errorf("the body is not valid JSON in UTF-8, at byte %d", syntax.ByteOffset)
-	if errors.Is(err, jsontext.ErrDuplicateName) {
-		cause = errors.New("a name is given twice")
-	}
-	field, _, _ := strings.Cut(strings.TrimPrefix(string(syntax.JSONPointer), "/"), "/")
-	if slices.Contains(allowed, field) {
-		return fieldError(field, cause)
-	}
-	return cause
 }
 
 func (p *params) parseQuery(query string, allowed []string) error {
