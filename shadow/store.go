@@ -1,6 +1,7 @@
 package shadow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -27,6 +28,12 @@ type Options struct {
 	// ProxmoxSecretsOnly accepts Proxmox Backup Server's flat file. Tokens that
 	// its user.cfg disables or expires are then accepted all the same.
 	ProxmoxSecretsOnly bool
+	// ApplyUserCfg, if set, makes the store follow Proxmox's user.cfg beside the file as
+	// well. When either has changed, it is given both and returns what to answer from.
+	ApplyUserCfg func(secrets *Snapshot, userCfg []byte) (*Snapshot, error)
+	// AllowRemoteFS accepts a file on NFS, FUSE and the like. A change then holds
+	// only once that filesystem's cache shows it.
+	AllowRemoteFS bool
 	// Logger is told of each change, locked entry and bad file. Nil is silent.
 	Logger *slog.Logger
 }
@@ -39,20 +46,21 @@ type Options struct {
 // the directory only gets the file loaded early.
 type Store struct {
 	path    string
-	proxmox bool
+	options Options
 	log     *slog.Logger
-	logging bool
 
 	latest      atomic.Pointer[loadResult]
 	loadsBegun  atomic.Uint64
 	lease       atomic.Pointer[loadedLease] // as last read; nil if none has been needed
 	leaseLapsed atomic.Bool
+	loggedFault atomic.Pointer[string]   // why the file is bad, once that is logged
 	unlogged    atomic.Pointer[Snapshot] // waits for its "file loaded" line
 
 	// reloadLock is a channel so that a caller can stop waiting for it. It guards what follows.
 	reloadLock   chan struct{}
 	file         *os.File // the latest file, held so that its inode number is not reused
 	replacedFile *os.File // the one before, until the latest has settled
+	userCfgFile  *os.File // held like file
 	closing      sync.WaitGroup
 	listeners    []func([]Change)
 	closed       bool
@@ -80,13 +88,15 @@ func newStore(path string, options Options) (*Store, error) {
 		path = strings.TrimSuffix(dir, "/") + "/" + strings.TrimPrefix(path, "./")
 	}
 	s := &Store{
-		path: path, proxmox: options.ProxmoxSecretsOnly, log: options.Logger, logging: options.Logger != nil,
+		path: path, options: options, log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		reloadLock: make(chan struct{}, 1), stopWatching: func() {},
 	}
-	if s.log == nil {
-		s.log = slog.New(slog.DiscardHandler)
+	first := &loadResult{content: content{snapshot: &Snapshot{}}}
+	if options.ApplyUserCfg != nil {
+		dir, _ := filepath.Split(path)
+		first.userCfg = &userCfg{source: source{path: dir + "user.cfg"}}
 	}
-	s.latest.Store(&loadResult{content: content{snapshot: &Snapshot{}}})
+	s.latest.Store(first)
 	s.Reload()
 	return s, nil
 }
@@ -139,7 +149,7 @@ func (s *Store) currentGood(ctx context.Context) (*loadResult, error) {
 // false if the file has to be read, or if anything is wrong.
 func (s *Store) TrySnapshot() (*Snapshot, bool) {
 	r := s.latest.Load()
-	if r.err != nil || !r.isCurrent(s.path) {
+	if r.err != nil || !r.isCurrent() {
 		return nil, false
 	}
 	if r.leasePath != "" {
@@ -154,7 +164,7 @@ func (s *Store) TrySnapshot() (*Snapshot, bool) {
 // current returns a result that is no older than the call: a settled one whose stat the
 // file still has, or that of a load which began after the call.
 func (s *Store) current(ctx context.Context) (*loadResult, error) {
-	if r := s.latest.Load(); r.isCurrent(s.path) {
+	if r := s.latest.Load(); r.isCurrent() {
 		return r, nil
 	}
 	arrived := s.loadsBegun.Load()
@@ -167,7 +177,7 @@ func (s *Store) current(ctx context.Context) (*loadResult, error) {
 	if s.closed {
 		return nil, errClosed
 	}
-	if s.loadsBegun.Load() == arrived && !s.latest.Load().isCurrent(s.path) {
+	if s.loadsBegun.Load() == arrived && !s.latest.Load().isCurrent() {
 		s.load()
 	}
 	return s.latest.Load(), nil
@@ -239,6 +249,8 @@ func (s *Store) Close() error {
 		s.unlogged.Store(nil)
 		s.holdLease(nil)
 		s.hold(nil, false, true)
+		s.closeLater(s.userCfgFile)
+		s.userCfgFile = nil
 		s.closing.Wait()
 	})
 	return nil

@@ -1,6 +1,8 @@
 package shadow
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -16,9 +18,10 @@ const maxFileSize = 512 << 20
 var (
 	// ErrProxmox reports Proxmox Backup Server's file where tokend's own is needed.
 	ErrProxmox = errors.New("this is Proxmox Backup Server's format, which does not say who is disabled or expired: " +
-		"bring it over with `tokend import`, or serve it as it is with --proxmox-secrets-only")
+		"bring it over with `tokend import`, or serve it in place with --proxmox (or --proxmox-secrets-only)")
 
 	errTooLarge  = errors.New("a file larger than 512 MiB")
+	errCutShort  = fmt.Errorf("%w: the file ends too early, or text follows its last brace", errSyntax)
 	errRewritten = errors.New("the file changed while it was read")
 )
 
@@ -32,6 +35,12 @@ type fileStat struct {
 
 func fileStatOf(st *unix.Stat_t) fileStat {
 	return fileStat{uint64(st.Dev), st.Ino, st.Size, st.Mtim, st.Ctim}
+}
+
+func statPath(path string) (fileStat, error) {
+	var st unix.Stat_t
+	err := unix.Stat(path, &st)
+	return fileStatOf(&st), err
 }
 
 // Read reads the file at path once. It fails for a file that is missing, empty,
@@ -109,6 +118,9 @@ func readContent(f io.ReaderAt, size int64, earlier content) (content, error) {
 	if snapshot, ok := parseOwnLayout(f, size, earlier.snapshot); ok {
 		return content{snapshot: snapshot}, nil
 	}
+	if isCutShort(f, size) {
+		return content{snapshot: earlier.snapshot, fault: errCutShort}, nil
+	}
 	// A file is read several times after each change, and the digest spares parsing it again.
 	hash := sha256.New()
 	if _, err := io.CopyN(hash, io.NewSectionReader(f, 0, size), size); err != nil {
@@ -131,6 +143,18 @@ func readContent(f io.ReaderAt, size int64, earlier content) (content, error) {
 	return content{snapshot: snapshot}, nil
 }
 
+// isCutShort spares requests the wait for the full parser while a large file is being written in place.
+func isCutShort(f io.ReaderAt, size int64) bool {
+	const small = 64 << 10 // parsed at once, for an error that gives the line
+	if size <= small {
+		return false
+	}
+	end := make([]byte, 256)
+	_, err := f.ReadAt(end, size-int64(len(end)))
+	end = bytes.TrimRight(end, " \t\r\n\x00") // UTF-16 has the NULs
+	return err == nil && len(end) > 0 && end[len(end)-1] != '}'
+}
+
 // fileError names path once, and passes nil on.
 func fileError(path string, err error) error {
 	if err == nil {
@@ -142,9 +166,17 @@ func fileError(path string, err error) error {
 	return fmt.Errorf("%s: %w", path, err)
 }
 
-// isMountPoint reports whether f is itself mounted, as by `docker run -v FILE`.
-func isMountPoint(f *os.File) bool {
-	var st unix.Statx_t
-	err := unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH, 0, &st)
-	return err == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+// readWhole reads a file that is not a store, with the same checks.
+func readWhole(f *os.File) (fileStat, []byte, error) {
+	before, err := checkFile(f)
+	if err != nil {
+		return fileStat{}, nil, err
+	}
+	data := make([]byte, before.size)
+	_, readErr := io.ReadFull(f, data)
+	after, err := checkFile(f)
+	if err == nil && after != before {
+		err = errRewritten
+	}
+	return before, data, cmp.Or(err, readErr)
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/sys/unix"
 
 	"github.com/tokend/tokend/shadow/internal/leasefile"
 )
@@ -43,8 +42,8 @@ func readLease(path string) *loadedLease {
 
 // isAt reports whether l is still the lease at path.
 func (l *loadedLease) isAt(path string) bool {
-	var st unix.Stat_t
-	return l != nil && l.err == nil && unix.Stat(path, &st) == nil && fileStatOf(&st) == l.stat
+	stat, err := statPath(path)
+	return l != nil && l.err == nil && err == nil && stat == l.stat
 }
 
 // timeLeft returns for how much longer the lease lets a host answer from snapshot, or why it does not.

@@ -1,6 +1,7 @@
 package shadow
 
 import (
+	"bytes"
 	"cmp"
 	"maps"
 	"os"
@@ -18,7 +19,8 @@ import (
 type loadResult struct {
 	began   time.Time
 	content content
-	stat    fileStat // zero if no bytes could be read
+	file    source
+	userCfg *userCfg // nil unless the store follows one
 
 	// At first, an unchanged stat does not prove an unchanged file. File times move in
 	// ticks, and a write sets them before it copies its bytes, so the content can still
@@ -28,15 +30,50 @@ type loadResult struct {
 	statSeen time.Time
 	settled  bool
 
-	err        error
-	badSince   time.Time
-	mountPoint bool
-	leasePath  string // the file of a fleet host's lease; empty if the store needs none
+	err       error
+	badSince  time.Time
+	leasePath string // the file of a fleet host's lease; empty if the store needs none
 
 	// The last good snapshot is kept while the file is bad, to compare the next good one with.
 	good     *Snapshot
 	loadedAt time.Time
 	reloads  uint64
+}
+
+// A source is what a load saw of one file.
+type source struct {
+	path  string
+	stat  fileStat // zero if no bytes could be read
+	mount *bindMount
+}
+
+// A userCfg is Proxmox's user.cfg, and what it made of the secrets beside it.
+type userCfg struct {
+	source
+	data    []byte
+	secrets *Snapshot
+	merged  *Snapshot
+	fault   error
+}
+
+// isCurrent reports whether nothing shows a change since the load.
+func (s *source) isCurrent() bool {
+	stat, err := statPath(s.path)
+	return err == nil && stat == s.stat && !s.mount.isReplaced()
+}
+
+// checkVisible fails if a change to f, which is open at the source's path, could go unseen.
+func (s *source) checkVisible(f *os.File, allowRemote bool) (err error) {
+	if s.mount, err = mountOf(f, s.mount); err != nil {
+		return err
+	}
+	if s.mount.isReplaced() {
+		return errMountReplaced
+	}
+	if allowRemote {
+		return nil
+	}
+	return refuseRemote(s.path)
 }
 
 // settlingTime is twice the longest tick of the file's clock.
@@ -64,10 +101,15 @@ func fileClock() (tick unix.Timespec) {
 	return tick
 }
 
-// isCurrent reports whether the file at path is certain to be what r read.
-func (r *loadResult) isCurrent(path string) bool {
-	var st unix.Stat_t
-	return r.settled && unix.Stat(path, &st) == nil && fileStatOf(&st) == r.stat
+// isCurrent reports whether the files are certain to be what r read.
+func (r *loadResult) isCurrent() bool {
+	return r.settled && r.file.isCurrent() && (r.userCfg == nil || r.userCfg.isCurrent())
+}
+
+// readsAs reports whether r found the same stats and bytes as last.
+func (r *loadResult) readsAs(last *loadResult) bool {
+	return r.file.stat == last.file.stat && r.content == last.content &&
+		(r.userCfg == nil || r.userCfg.stat == last.userCfg.stat && bytes.Equal(r.userCfg.data, last.userCfg.data))
 }
 
 // outlastsGrace reports whether r, which is current and found the file bad, shows
@@ -84,47 +126,89 @@ func (r *loadResult) outlastsGrace(now time.Time) bool {
 func (s *Store) load() {
 	s.loadsBegun.Add(1)
 	last := s.latest.Load()
-	next := &loadResult{began: time.Now(), content: last.content, good: last.good, loadedAt: last.loadedAt, reloads: last.reloads}
-
+	next := &loadResult{
+		began: time.Now(), content: last.content, file: source{path: s.path, mount: last.file.mount},
+		userCfg: last.userCfg, good: last.good, loadedAt: last.loadedAt, reloads: last.reloads,
+	}
 	tick := fileClock()
 	f, err := open(s.path)
 	if err == nil {
-		next.content, next.stat, err = readFile(f, last.content)
+		err = next.file.checkVisible(f, s.options.AllowRemoteFS)
+	}
+	if err == nil {
+		next.content, next.file.stat, err = readFile(f, last.content)
+	}
+	if err = fileError(s.path, err); err == nil && next.userCfg != nil {
+		err = s.readUserCfg(next)
 	}
 	if err == nil {
 		next.statSeen = time.Now()
-		if next.stat == last.stat && next.content == last.content {
+		if next.readsAs(last) {
 			next.statSeen = last.statSeen
-			next.settled = next.began.Sub(next.statSeen) >= next.stat.settlingTime() || next.stat.isAtRest(next.began, tick)
+			isSettled := func(stat fileStat) bool {
+				return next.began.Sub(next.statSeen) >= stat.settlingTime() || stat.isAtRest(next.began, tick)
+			}
+			next.settled = isSettled(next.file.stat) && (next.userCfg == nil || isSettled(next.userCfg.stat))
 		}
-		err = s.acceptSnapshot(next)
 	}
-	next.err = fileError(s.path, err)
-	if err == nil && (next.good.mirror.Lease > 0 || sidefile.Exists(s.path, sidefile.Lease)) {
-		next.leasePath = sidefile.Path(s.path, sidefile.Lease)
+	var snapshot *Snapshot
+	if err == nil {
+		snapshot, err = s.snapshotOf(next)
 	}
-	next.mountPoint = f != nil && isMountPoint(f)
-	if next.mountPoint && !last.mountPoint {
-		s.log.Warn("the file is a mount point and will not see its replacements; mount its directory instead", "file", s.path)
+	if next.err = err; err == nil {
+		s.accept(next, snapshot)
+		if snapshot.mirror.Lease > 0 || sidefile.Exists(s.path, sidefile.Lease) {
+			next.leasePath = sidefile.Path(s.path, sidefile.Lease)
+		}
 	}
-
-	s.logHealth(last, next)
+	s.noteHealth(last, next)
 	s.latest.Store(next)
-	s.hold(f, next.stat.inode != last.stat.inode, next.settled)
+	s.hold(f, next.file.stat.inode != last.file.stat.inode, next.settled)
 }
 
-// acceptSnapshot makes the snapshot that was just read the good one, and tells the
-// listeners and the log what is new in it.
-func (s *Store) acceptSnapshot(next *loadResult) error {
-	snapshot, earlier := next.content.snapshot, cmp.Or(next.good, &Snapshot{})
-	switch {
-	case next.content.fault != nil:
-		return next.content.fault
-	case snapshot.proxmox && !s.proxmox:
-		return ErrProxmox
-	case snapshot == next.good:
-		return nil
+// readUserCfg replaces r's userCfg with what the file holds now. Its error is about
+// the file and not about its bytes.
+func (s *Store) readUserCfg(r *loadResult) error {
+	last, cfg := r.userCfg, new(*r.userCfg)
+	r.userCfg = cfg
+	f, err := open(cfg.path)
+	if err != nil {
+		return fileError(cfg.path, err)
 	}
+	s.closeLater(s.userCfgFile)
+	s.userCfgFile = f
+	if err = cfg.checkVisible(f, s.options.AllowRemoteFS); err == nil {
+		cfg.stat, cfg.data, err = readWhole(f)
+	}
+	if err != nil {
+		cfg.secrets = nil
+		return fileError(cfg.path, err)
+	}
+	if cfg.secrets = r.content.snapshot; cfg.secrets != last.secrets || !bytes.Equal(cfg.data, last.data) {
+		cfg.merged, cfg.fault = s.options.ApplyUserCfg(cfg.secrets, cfg.data)
+	}
+	return nil
+}
+
+// snapshotOf returns the snapshot to answer from, or what is wrong with the bytes that r read.
+func (s *Store) snapshotOf(r *loadResult) (*Snapshot, error) {
+	switch {
+	case r.content.fault != nil:
+		return nil, fileError(s.path, r.content.fault)
+	case r.userCfg != nil:
+		return r.userCfg.merged, fileError(s.path, r.userCfg.fault)
+	case r.content.snapshot.proxmox && !s.options.ProxmoxSecretsOnly:
+		return nil, fileError(s.path, ErrProxmox)
+	}
+	return r.content.snapshot, nil
+}
+
+// accept makes snapshot the good one, and tells the listeners and the log what is new in it.
+func (s *Store) accept(next *loadResult, snapshot *Snapshot) {
+	if snapshot == next.good {
+		return
+	}
+	earlier := cmp.Or(next.good, &Snapshot{})
 	_, added := differingChunks(earlier.chunks, snapshot.chunks)
 	forEachChunk(added, func(r *chunk) { r.summarize() })
 	s.logLoaded(snapshot)
@@ -134,7 +218,6 @@ func (s *Store) acceptSnapshot(next *loadResult) error {
 	}
 	next.good, next.loadedAt = snapshot, time.Now()
 	s.logLocked(earlier, snapshot, added)
-	return nil
 }
 
 // hold keeps f, which may be nil, open in place of the file that was held before.
@@ -142,18 +225,19 @@ func (s *Store) acceptSnapshot(next *loadResult) error {
 // The last close of a large file that has been replaced frees its blocks, which
 // is slow. So it is put off until no caller waits for a load, and is done in the background.
 func (s *Store) hold(f *os.File, replaced, settled bool) {
-	closeLater := func(f *os.File) {
-		if f != nil {
-			s.closing.Go(func() { f.Close() }) // closing a file that was only read loses nothing
-		}
-	}
 	if replaced {
 		s.file, s.replacedFile = s.replacedFile, s.file
 	}
-	closeLater(s.file)
+	s.closeLater(s.file)
 	if s.file = f; settled {
-		closeLater(s.replacedFile)
+		s.closeLater(s.replacedFile)
 		s.replacedFile = nil
+	}
+}
+
+func (s *Store) closeLater(f *os.File) {
+	if f != nil {
+		s.closing.Go(func() { f.Close() }) // closing a file that was only read loses nothing
 	}
 }
 
@@ -171,7 +255,7 @@ func (s *Store) logLoaded(snapshot *Snapshot) {
 		s.log.Info("file loaded", "file", s.path, "tokens", snapshot.Len(), "digest", snapshot.Digest())
 	}
 	switch {
-	case !s.logging:
+	case s.options.Logger == nil:
 	case snapshot.Len() < largeStore && s.unlogged.Load() == nil:
 		write(snapshot)
 	case s.unlogged.Swap(snapshot) == nil:
@@ -223,27 +307,39 @@ func (s *Store) logLocked(earlier, snapshot *Snapshot, added []*chunk) {
 	}
 }
 
-// logHealth records since when the file has been bad, and logs that if it outlasts
+// noteHealth records since when the file has been bad, and has that logged if it outlasts
 // the grace: an editor that rewrites in place makes it bad for a moment on every save.
-func (s *Store) logHealth(last, next *loadResult) {
-	if next.err == nil {
-		if last.err != nil && time.Since(last.badSince) >= badFileGrace {
+//
+// The cause changes with every piece of a slow rewrite, so a later one is logged only once it has lasted.
+func (s *Store) noteHealth(last, next *loadResult) {
+	const lasting = 5 * time.Second
+	switch {
+	case next.err == nil:
+		if s.loggedFault.Swap(nil) != nil {
 			s.log.Info("the file is good again", "file", s.path)
 		}
-		return
-	}
-	next.badSince = time.Now()
-	if last.err != nil {
-		next.badSince = last.badSince
-		if last.err.Error() == next.err.Error() {
-			return
+	case last.err == nil:
+		next.badSince = time.Now()
+		time.AfterFunc(badFileGrace, func() {
+			if r := s.latest.Load(); r.badSince.Equal(next.badSince) {
+				s.logFault(r.err)
+			}
+		})
+	default:
+		if next.badSince = last.badSince; last.err.Error() != next.err.Error() {
+			time.AfterFunc(lasting, func() {
+				if r := s.latest.Load(); r.badSince.Equal(next.badSince) && r.err.Error() == next.err.Error() {
+					s.logFault(r.err)
+				}
+			})
 		}
 	}
-	time.AfterFunc(badFileGrace, func() {
-		if r := s.latest.Load(); r.err != nil && r.badSince.Equal(next.badSince) && r.err.Error() == next.err.Error() {
-			s.log.Error("bad file; every request is refused as unavailable", "error", r.err.Error())
-		}
-	})
+}
+
+func (s *Store) logFault(err error) {
+	if logged := s.loggedFault.Swap(new(err.Error())); err != errClosed && (logged == nil || *logged != err.Error()) {
+		s.log.Error("bad file; every request is refused as unavailable", "error", err.Error())
+	}
 }
 
 // logLease logs when the lease stops being valid, which err says, and when it is valid again.

@@ -1,15 +1,11 @@
 package shadow_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -150,36 +146,36 @@ func TestChangesAreAnnouncedAndLogged(t *testing.T) {
 	}
 }
 
-func TestMountPoint(t *testing.T) {
-	const variable = "SHADOW_TEST_HAS_OWN_MOUNTS"
-	if os.Getenv(variable) == "" {
-		child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-		child.Env = append(os.Environ(), variable+"=1")
-		child.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS} // Go also makes its mounts private
-		switch output, err := child.CombinedOutput(); {
-		case child.Process == nil || bytes.Contains(output, []byte("--- SKIP")):
-			t.Skipf("this needs the right to mount: %v\n%s", err, output)
-		case err != nil:
-			t.Fatalf("%v\n%s", err, output)
-		}
-		return
-	}
-
-	var log logbook
-	text := file(`"a": ` + plain)
-	path := saved(t, text)
-	store := openUnwatched(t, path, log.options())
-	wantLog(t, &log, `level=INFO msg="file loaded" tokens=1`)
-	if err := syscall.Mount(saved(t, text), path, "", syscall.MS_BIND, ""); err != nil {
-		t.Skip(err)
-	}
-	defer func() { must(t, syscall.Unmount(path, syscall.MNT_DETACH)) }()
-
-	store.Reload()
-	store.Reload()
-	wantLog(t, &log, `level=WARN msg="the file is a mount point and will not see its replacements; mount its directory instead"`)
-	wantError(t, shadow.Edit(t.Context(), path, deleting("a")), "mount its directory instead")
-	if left, _ := filepath.Glob(path + ".*"); !slices.Equal(left, []string{path + ".lock"}) {
-		t.Errorf("the edit left %q", left)
+func TestSlowRewriteIsRefusedAfterTheGraceAndLoggedOnce(t *testing.T) {
+	for _, text := range []string{file(`"a": `+plain, `"b": `+plain, `"c": `+plain), manyEntries()} {
+		synctest.Test(t, func(t *testing.T) {
+			var log logbook
+			path := saved(t, text)
+			store := openUnwatched(t, path, log.options())
+			log.take()
+			f, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
+			must(t, err)
+			defer f.Close()
+			go func() {
+				for piece := range slices.Chunk([]byte(text), len(text)/20) {
+					time.Sleep(101 * time.Millisecond)
+					_, _ = f.Write(piece) // a failure leaves the file bad, which the test notices
+				}
+			}()
+			wantError(t, wantSnapshotAfter(t.Context(), t, store, 250*time.Millisecond), "not valid JSON")
+			for range 17 {
+				time.Sleep(100 * time.Millisecond)
+				err = wantSnapshotAfter(t.Context(), t, store, 0)
+			}
+			if parsed := strings.Contains(err.Error(), "line "); parsed != (len(text) < 64<<10) {
+				t.Errorf("only a small file may cost a parse, but one of %d bytes gave %v", len(text), err)
+			}
+			time.Sleep(time.Second)
+			must(t, wantSnapshotAfter(t.Context(), t, store, 0))
+			time.Sleep(time.Minute)
+			if lines := log.take(); strings.Count(lines, "\n") != 2 || !strings.HasPrefix(lines, `level=ERROR msg="bad file`) {
+				t.Errorf("the log has\n%s", lines)
+			}
+		})
 	}
 }
