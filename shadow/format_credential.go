@@ -25,8 +25,11 @@ type Hash = crypt.Hash
 // Cost sets the work of an argon2id hash.
 type Cost = crypt.Cost
 
-// DefaultCost returns the cost at which secrets are hashed unless told otherwise.
+// DefaultCost returns the cost at which a chosen secret is hashed unless told otherwise.
 func DefaultCost() Cost { return crypt.DefaultCost() }
+
+// tokenCost is the default for a generated token, whose 256 random bits need no work factor.
+var tokenCost = Cost{MemoryKiB: 64, Passes: 1, Threads: 1}
 
 // ParseHash parses a stored hash. The error does not quote it.
 func ParseHash(text string) (Hash, error) { return crypt.Parse(text) }
@@ -72,16 +75,20 @@ func TokenShaped(text []byte) bool { return secret.Shaped(text) }
 // CheckSecret is [secret.Check].
 func CheckSecret(text []byte) error { return secret.Check(text) }
 
-// NewCredential hashes a secret with argon2id.
+// NewCredential hashes a secret with argon2id. The zero cost stands for 64 KiB and
+// one pass if it is a generated token, and otherwise for [DefaultCost].
 func NewCredential(text []byte, cost Cost) (Credential, error) {
 	if err := secret.Check(text); err != nil {
 		return Credential{}, err
 	}
-	hash, err := crypt.NewArgon2id(text, cost)
+	key, generated := secret.Key(text)
+	if generated {
+		cost = cmp.Or(cost, tokenCost)
+	}
+	hash, err := crypt.NewArgon2id(text, cmp.Or(cost, DefaultCost()))
 	if err != nil {
 		return Credential{}, err
 	}
-	key, _ := secret.Key(text)
 	return Credential{Key: string(key), Hash: hash}, nil
 }
 

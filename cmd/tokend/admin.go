@@ -29,7 +29,8 @@ func adminVerb() *cli.Command {
 		return &cli.StringFlag{Name: name, Value: value, Usage: usage, EnvVars: variable(name), TakesFile: strings.Contains(usage, "`PATH`")}
 	}
 	plaintext := switchFlag("plaintext", "allow --admin-listen without TLS on an address that is not loopback")
-	plaintext.EnvVars = variable(plaintext.Name)
+	remote := remoteFlag()
+	plaintext.EnvVars, remote.EnvVars = variable(plaintext.Name), variable(remote.Name)
 	return &cli.Command{
 		Name:  "admin",
 		Usage: "serve the management API",
@@ -43,7 +44,7 @@ func adminVerb() *cli.Command {
 			text("admin-listen", "", "also serve on TCP, at `HOST:PORT`"),
 			text("tls-cert", "", "the certificate chain for --admin-listen, a PEM file at `PATH`"),
 			text("tls-key", "", "its private key, a PEM file at `PATH`"),
-			plaintext,
+			plaintext, remote,
 			text("log-format", "text", "the log's `FORMAT`: text or json"),
 			stateDirFlag(),
 		},
@@ -65,7 +66,8 @@ func serveAdmin(c *cli.Context) error {
 	defer buffer.Flush()
 	log := slog.New(buffer)
 	return service.Run(c.Context, log, version, func() (service.Service, error) {
-		store, err := shadow.Open(c.String("file"), shadow.Options{}) // the daemon logs its changes
+		// It has no logger, because the daemon logs its changes.
+		store, err := shadow.Open(c.String("file"), shadow.Options{AllowRemoteFS: c.Bool("allow-remote-fs")})
 		if err != nil {
 			return service.Service{}, err
 		}

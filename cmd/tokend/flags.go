@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tokend/tokend/cmd/tokend/internal/importfile"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -42,19 +43,48 @@ func durationOf(c *cli.Context, flag string) (time.Duration, error) {
 }
 
 func proxmoxFlag() *cli.BoolFlag {
-	return switchFlag("proxmox-secrets-only", "accept Proxmox Backup Server's token.shadow, which does not say who is disabled or expired")
+	return switchFlag("proxmox", "read Proxmox Backup Server's token.shadow, and the user.cfg beside it")
+}
+
+func proxmoxSecretsFlag() *cli.BoolFlag {
+	return switchFlag("proxmox-secrets-only", "as --proxmox without user.cfg, so disabled and expired tokens are accepted")
+}
+
+func remoteFlag() *cli.BoolFlag {
+	return switchFlag("allow-remote-fs", "accept a store on NFS, FUSE or the like, whose cache delays a revocation")
+}
+
+// storeOptions reads those three flags.
+func storeOptions(c *cli.Context) (shadow.Options, error) {
+	options := shadow.Options{
+		ProxmoxSecretsOnly: c.Bool("proxmox-secrets-only"), AllowRemoteFS: c.Bool("allow-remote-fs"),
+	}
+	if c.Bool("proxmox") {
+		options.ApplyUserCfg = importfile.ApplyUserCfg
+		if options.ProxmoxSecretsOnly {
+			return options, misused(c.Command, errors.New("give --proxmox or --proxmox-secrets-only, not both"))
+		}
+	}
+	return options, nil
 }
 
 func costFlags() []cli.Flag {
 	cost := shadow.DefaultCost()
 	return []cli.Flag{
-		&cli.UintFlag{Name: "argon2-memory", Usage: "argon2id's memory, in `KIB`", Value: uint(cost.MemoryKiB), Base: 10},
+		&cli.UintFlag{
+			Name: "argon2-memory", Value: uint(cost.MemoryKiB), Base: 10,
+			Usage: "argon2id's memory, in `KIB`; with no --argon2 flag, a generated token gets 64 KiB and one pass",
+		},
 		&cli.UintFlag{Name: "argon2-passes", Usage: "argon2id's `N` passes over that memory", Value: uint(cost.Passes), Base: 10},
 		&cli.UintFlag{Name: "argon2-threads", Usage: "argon2id's `N` threads", Value: uint(cost.Threads), Base: 10},
 	}
 }
 
+// costOf returns the zero cost, which stands for each secret's default, unless a flag is given.
 func costOf(c *cli.Context) (shadow.Cost, error) {
+	if !costGiven(c) {
+		return shadow.Cost{}, nil
+	}
 	cost := shadow.Cost{
 		MemoryKiB: uint32(min(c.Uint("argon2-memory"), math.MaxUint32)),
 		Passes:    uint32(min(c.Uint("argon2-passes"), math.MaxUint32)),
@@ -64,6 +94,10 @@ func costOf(c *cli.Context) (shadow.Cost, error) {
 		return cost, misused(c.Command, fmt.Errorf("the argon2id cost: %w", err))
 	}
 	return cost, nil
+}
+
+func costGiven(c *cli.Context) bool {
+	return slices.ContainsFunc(costFlags(), func(f cli.Flag) bool { return c.IsSet(f.Names()[0]) })
 }
 
 func hashingFlags() []cli.Flag {
@@ -77,11 +111,10 @@ func hashingFlags() []cli.Flag {
 // hashingOf leaves out what is not given, which set then keeps as it is stored.
 func hashingOf(c *cli.Context) (h manage.Hashing, err error) {
 	scheme := manage.Scheme(c.String("scheme"))
-	costGiven := slices.ContainsFunc(costFlags(), func(f cli.Flag) bool { return c.IsSet(f.Names()[0]) })
 	switch {
 	case scheme != manage.Argon2id && scheme != manage.SHA256 && scheme != manage.Foreign:
 		return h, misused(c.Command, errors.New("--scheme must be argon2id, sha256 or foreign"))
-	case scheme != manage.Argon2id && costGiven:
+	case scheme != manage.Argon2id && costGiven(c):
 		return h, misused(c.Command, fmt.Errorf("the --argon2 flags do not go with --scheme %s", scheme))
 	case scheme == manage.Foreign && !c.Bool("secret-stdin"):
 		return h, misused(c.Command, errors.New("--scheme foreign needs --secret-stdin"))
@@ -89,9 +122,7 @@ func hashingOf(c *cli.Context) (h manage.Hashing, err error) {
 	if c.IsSet("scheme") {
 		h.Scheme = scheme
 	}
-	if costGiven {
-		h.Cost, err = costOf(c)
-	}
+	h.Cost, err = costOf(c)
 	return h, err
 }
 

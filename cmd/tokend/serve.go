@@ -55,7 +55,7 @@ func serveVerb() *cli.Command {
 			number("guess-rate", verifycache.DefaultGuessRate, "let each id try `N` new short secrets a second; 0 for no limit"),
 			text("client-address-header", "", "take the client's address, for cidrs and the log, from the header `NAME`"),
 			text("log-format", "text", "the log's `FORMAT`: text or json"),
-			toggle(proxmoxFlag()),
+			toggle(remoteFlag()), toggle(proxmoxFlag()), toggle(proxmoxSecretsFlag()),
 		},
 		Action: serve,
 	}
@@ -78,7 +78,11 @@ func serve(c *cli.Context) error {
 	if err := config.Check(); err != nil {
 		return misused(c.Command, err)
 	}
-	options := shadow.Options{ProxmoxSecretsOnly: c.Bool("proxmox-secrets-only"), Logger: config.Logger}
+	options, err := storeOptions(c)
+	if err != nil {
+		return err
+	}
+	options.Logger = config.Logger
 	err = runDaemon(c.Context, c.String("file"), options, config, !c.Bool("no-warm-restart"))
 	if errors.Is(err, fs.ErrNotExist) && config.TLSCert == "" {
 		return hinted{err, "make the socket's directory, or choose another path"}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 	"time"
@@ -24,7 +25,8 @@ func verifyVerb() *cli.Command {
 		Flags: []cli.Flag{
 			scopeFlag("a `SCOPE` that the token must hold"),
 			&cli.StringFlag{Name: "address", Usage: "the client's `IP`, for a token with address ranges"},
-			switchFlag("offline", "read the store itself, and ask no daemon; this ignores rates"), proxmoxFlag(), jsonFlag(),
+			switchFlag("offline", "read the store itself, and ask no daemon; this ignores rates"),
+			proxmoxFlag(), proxmoxSecretsFlag(), jsonFlag(),
 		},
 		Action: verify,
 	}
@@ -59,8 +61,10 @@ func verify(c *cli.Context) (err error) {
 			return misused(c.Command, errors.New("--address must be an IPv4 or IPv6 address"))
 		}
 	}
-	if c.Bool("proxmox-secrets-only") && !c.Bool("offline") {
-		return misused(c.Command, errors.New("--proxmox-secrets-only needs --offline; otherwise the daemon's own flag decides"))
+	for _, flag := range []string{"proxmox", "proxmox-secrets-only"} {
+		if c.Bool(flag) && !c.Bool("offline") {
+			return misused(c.Command, fmt.Errorf("--%s needs --offline; otherwise the daemon's own flag decides", flag))
+		}
 	}
 	if r.Secret, err = readSecret(); err != nil {
 		return err
@@ -114,7 +118,12 @@ func askDaemon(c *cli.Context, r verifycache.Request) (verdictReport, error) {
 }
 
 func askStore(c *cli.Context, r verifycache.Request) (verdictReport, error) {
-	store, err := shadow.Open(c.String("file"), shadow.Options{ProxmoxSecretsOnly: c.Bool("proxmox-secrets-only")})
+	options, err := storeOptions(c)
+	if err != nil {
+		return verdictReport{}, err
+	}
+	options.AllowRemoteFS = true // it reads the file once, as every other verb does
+	store, err := shadow.Open(c.String("file"), options)
 	if err != nil {
 		return verdictReport{}, err
 	}

@@ -25,7 +25,7 @@ const (
 )
 
 // Hashing says how to store a new secret. The zero value is argon2id at
-// [shadow.DefaultCost].
+// the default cost, which [shadow.NewCredential] states.
 type Hashing struct {
 	Scheme Scheme
 	Cost   shadow.Cost // for argon2id
@@ -34,7 +34,7 @@ type Hashing struct {
 func (h Hashing) hash(secret []byte) (c shadow.Credential, err error) {
 	switch h.Scheme {
 	case "", Argon2id:
-		c, err = shadow.NewCredential(secret, cmp.Or(h.Cost, shadow.DefaultCost()))
+		c, err = shadow.NewCredential(secret, h.Cost)
 	case SHA256:
 		c, err = shadow.NewSHA256Credential(secret)
 	case Foreign:

@@ -16,7 +16,7 @@ import (
 // Other verbs give these warnings too.
 const (
 	ProxmoxCaveat = "this is Proxmox Backup Server's file, which does not say who is disabled or expired; " +
-		"`tokend import` brings that over too"
+		"`tokend serve --proxmox` and `tokend import` read that from user.cfg"
 	PlaceholderCaveat = "git and other clients send this name with any token; " +
 		"while it is an id, they are refused unless the token is its own"
 )

@@ -23,8 +23,7 @@ const (
 // A coldStart estimates how long a daemon with an empty cache hashes before it
 // has accepted every secret once. It assumes that all of them are in use.
 type coldStart struct {
-	hashes    map[hashKind][]shadow.Hash
-	generated int // how many of them are of generated tokens
+	hashes map[hashKind][]shadow.Hash
 }
 
 // Hashes of one kind cost about the same.
@@ -48,9 +47,6 @@ func (c *coldStart) add(e *shadow.Entry, now time.Time) {
 		}
 		kind := hashKind{secret.Hash.Scheme(), secret.Hash.Memory(), secret.Key != ""}
 		c.hashes[kind] = append(c.hashes[kind], secret.Hash)
-		if kind.generated {
-			c.generated++
-		}
 	}
 }
 
@@ -87,9 +83,20 @@ func meanTime(hashes []shadow.Hash) time.Duration {
 }
 
 func (c *coldStart) advice(estimate time.Duration) string {
-	cure := "move to generated tokens with `tokend rotate ID --grace 7d --scheme sha256`"
-	if c.generated > 0 {
-		cure = "a generated token needs no slow hash: `tokend rotate ID --grace 7d --scheme sha256` or, to keep the token, `tokend set ID --secret-stdin --scheme sha256`"
+	const cheap = 1 << 20 // the default hash of a generated token needs far less memory
+	costly := map[bool]int{}
+	for kind, hashes := range c.hashes {
+		if !kind.generated || kind.memory > cheap {
+			costly[kind.generated] += len(hashes)
+		}
 	}
-	return fmt.Sprintf("after a reboot or a cache flush, clients may be told to retry for up to %v; %s", estimate.Round(time.Second), cure)
+	cure := "in so large a store, create and rotate tokens with --scheme sha256"
+	if costly[true] > 0 {
+		cure = fmt.Sprintf("%d generated tokens have a slow hash that they do not need: replace each with "+
+			"`tokend rotate ID --grace 7d`, or keep it with `tokend set ID --secret-stdin --scheme sha256`", costly[true])
+	} else if costly[false] > 0 {
+		cure = "move to generated tokens with `tokend rotate ID --grace 7d`, adding --scheme sha256 in a large store"
+	}
+	return fmt.Sprintf("after a reboot or a cache flush, clients may be told to retry for up to %v; %s",
+		estimate.Round(time.Second), cure)
 }

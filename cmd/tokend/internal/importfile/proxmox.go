@@ -19,10 +19,40 @@ func Proxmox(data []byte, cfg UserCfg) (*Source, error) {
 		return nil, errTooMany
 	}
 	snapshot, err := shadow.Parse(data)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case !snapshot.Proxmox():
+	}
+	return cfg.accounts(snapshot)
+}
+
+// ApplyUserCfg returns the store that an import of Proxmox's two files would make,
+// for serving them in place. Locked entries stay in it, so that they are logged.
+func ApplyUserCfg(secrets *shadow.Snapshot, userCfg []byte) (*shadow.Snapshot, error) {
+	cfg, err := ParseUserCfg(userCfg)
+	if err != nil {
+		return nil, fmt.Errorf("the user.cfg beside it: %w", err)
+	}
+	source, err := cfg.accounts(secrets)
+	if err != nil {
+		return nil, err
+	}
+	draft := secrets.Draft()
+	for _, unsupported := range source.Unsupported {
+		if secrets.ByID(unsupported.ID).Fault(time.Now()) == nil {
+			_ = draft.Delete(unsupported.ID) // it exists
+		}
+	}
+	for _, a := range source.Accounts {
+		a.Current.Hash = a.Hash
+		if _, err := draft.Put(a.Token); err != nil {
+			return nil, err
+		}
+	}
+	return draft.Snapshot()
+}
+
+func (cfg UserCfg) accounts(snapshot *shadow.Snapshot) (*Source, error) {
+	if !snapshot.Proxmox() {
 		return nil, errors.New("this is tokend's own format, not Proxmox Backup Server's")
 	}
 	var source Source
@@ -35,7 +65,8 @@ func Proxmox(data []byte, cfg UserCfg) (*Source, error) {
 		if credential, ok := e.Credential("", now); ok {
 			r = hashed(e.ID(), credential.Hash.Text())
 			if missing := cfg.apply(&r.Account); missing != "" {
-				source.Unlisted = append(source.Unlisted, r.remark("user.cfg does not list "+missing+", so it counts as disabled"))
+				remark := r.remark("user.cfg does not list " + missing + ", so it counts as disabled")
+				source.Unlisted = append(source.Unlisted, remark)
 			}
 		}
 		source.add(r)
