@@ -129,3 +129,18 @@ func resolve(path string) (string, error) {
 }
 
 func stat(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }
+
+// SamePath reports whether two paths lead to one name in one directory. It
+// does not compare the files, since every edit puts a new one there.
+func SamePath(a, b string) bool {
+	split := func(path string) (fs.FileInfo, string) {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			path = resolved
+		}
+		dir, _ := os.Stat(filepath.Dir(path)) // nil is the same as nothing
+		return dir, filepath.Base(path)
+	}
+	dirA, nameA := split(a)
+	dirB, nameB := split(b)
+	return a == b || nameA == nameB && os.SameFile(dirA, dirB)
+}

@@ -44,6 +44,9 @@ var tabCases = [][2]string{
 	{"tokend serve --log-format j", "tokend serve --log-format json"},
 	{"tokend check --file only-", "tokend check --file only-file"},
 	{"tokend check --file=only-", "tokend check --file=only-file"},
+	{"tokend own", "tokend owner"},
+	{"tokend owner s", "tokend owner set"},
+	{"tokend owner set acme --quo", "tokend owner set acme --quota"},
 	{"tokend pai", "tokend pair"}, // the test's own verbs of two words
 	{"tokend pair on", "tokend pair one"},
 	{"tokend pair one --on", "tokend pair one --only-one"},

@@ -46,6 +46,9 @@ func create(c *cli.Context) (err error) {
 		func(ctx context.Context, m *manage.Manager) (manage.Result, error) { return m.Create(ctx, o) },
 		func(r manage.Result) error { return printNewToken(c, r) })
 	if errors.Is(err, manage.ErrExists) {
+		if snapshot, _ := readStore(c); snapshot != nil && isOwner(snapshot.ByID(o.ID)) {
+			return hinted{err, "that is an owner; give its token another id, and name the owner with --owner"}
+		}
 		return hinted{err, "to give it a new secret: " + commandFor("rotate", o.ID)}
 	}
 	return err
@@ -106,7 +109,7 @@ func printNewToken(c *cli.Context, r manage.Result) error {
 	if err != nil && r.Secret != nil {
 		return hinted{fmt.Errorf("the token is stored but could not be printed: %w", err), "to get another: " + commandFor("rotate", r.Entry.ID())}
 	}
-	warnOfTokenProblems(r.Entry)
+	warnOfTokenProblems(r)
 	return err
 }
 

@@ -19,11 +19,11 @@ import (
 func ownerFlags() []cli.Flag {
 	text := func(name, usage string) cli.Flag { return &cli.StringFlag{Name: name, Usage: usage} }
 	return []cli.Flag{
-		text("comment", "a `TEXT` for people, such as who holds it"),
-		text("meta", "a `JSON` object that is kept with it, nested at most 32 deep"),
-		text("rate", "the most accepted requests, as a `RATE` such as 100/m (per s, m, h or d), or none"),
-		text("quota", "its allowance, as a `QUOTA` such as 1000/month (per h, d, month or total), or none"),
-		&cli.StringSliceFlag{Name: "cidr", Usage: "an address or `RANGE` from which alone it works; repeat it, or use commas"},
+		text("comment", "a `TEXT` for people"),
+		text("meta", "a `JSON` object for programs, at most 32 deep"),
+		text("rate", "a `RATE` limit: 100/m (or /s, /h, /d), or none"),
+		text("quota", "a `QUOTA`: 1000/month (or /h, /d, /total), or none"),
+		&cli.StringSliceFlag{Name: "cidr", Usage: "accept it only from this address `RANGE` (a list)"},
 	}
 }
 
@@ -31,10 +31,10 @@ func ownerFlags() []cli.Flag {
 func fieldFlags() []cli.Flag {
 	return slices.Concat([]cli.Flag{
 		scopeFlag("a `SCOPE` that the token holds"),
-		&cli.StringFlag{Name: "owner", Usage: "the `ID` of its owner, whose limits then hold for it too"},
+		&cli.StringFlag{Name: "owner", Usage: "its owner's `ID`"},
 	}, ownerFlags(), []cli.Flag{
-		&cli.StringFlag{Name: "issue-prefix", Usage: "make it an issuer, which manages the ids with this `PREFIX` through tokend admin"},
-		&cli.StringSliceFlag{Name: "issue-scope", Usage: "a `SCOPE` that the issuer may give; repeat it, or use commas"},
+		&cli.StringFlag{Name: "issue-prefix", Usage: "make it an issuer of the ids with this `PREFIX`"},
+		&cli.StringSliceFlag{Name: "issue-scope", Usage: "a `SCOPE` that the issuer may give (a list)"},
 		&cli.IntFlag{Name: "issue-max", Usage: "the issuer may have at most `N` tokens and owners", Value: shadow.DefaultIssuerMax, Base: 10},
 	})
 }

@@ -23,7 +23,7 @@ func switchFlag(name, usage string) *cli.BoolFlag {
 func jsonFlag() cli.Flag { return switchFlag("json", "print the result as JSON") }
 
 func scopeFlag(usage string) cli.Flag {
-	return &cli.StringSliceFlag{Name: "scope", Usage: usage + "; repeat it, or use commas"}
+	return &cli.StringSliceFlag{Name: "scope", Usage: usage + " (a list)"}
 }
 
 func graceFlag() cli.Flag {
@@ -75,8 +75,8 @@ func costFlags() []cli.Flag {
 			Name: "argon2-memory", Value: uint(cost.MemoryKiB), Base: 10,
 			Usage: "argon2id's memory, in `KIB`; with no --argon2 flag, a generated token gets 64 KiB and one pass",
 		},
-		&cli.UintFlag{Name: "argon2-passes", Usage: "argon2id's `N` passes over that memory", Value: uint(cost.Passes), Base: 10},
-		&cli.UintFlag{Name: "argon2-threads", Usage: "argon2id's `N` threads", Value: uint(cost.Threads), Base: 10},
+		&cli.UintFlag{Name: "argon2-passes", Usage: "its `N` passes", Value: uint(cost.Passes), Base: 10},
+		&cli.UintFlag{Name: "argon2-threads", Usage: "its `N` threads", Value: uint(cost.Threads), Base: 10},
 	}
 }
 
@@ -129,7 +129,7 @@ func hashingOf(c *cli.Context) (h manage.Hashing, err error) {
 // withWait gives a verb that edits the flag --wait, the one whose value may be left out.
 func withWait(verb *cli.Command) *cli.Command {
 	verb.Flags = append(verb.Flags, &cli.StringFlag{
-		Name: "wait", Usage: "on a fleet, wait this `DURATION` for every host to confirm; by default 10s, or the lease",
+		Name: "wait", Usage: "the `DURATION` to wait for a fleet's hosts",
 	})
 	return verb
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/admin"
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 func listVerb() *cli.Command {
@@ -21,13 +24,18 @@ func listVerb() *cli.Command {
 			"shutdown. --unused lists a token only if its use was tracked for that whole time.",
 		UsageText: "tokend list\ntokend list --unused 90d\ntokend list --expiring 14d --json",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "prefix", Usage: "only ids that start with this `TEXT`"},
+			prefixFlag(),
+			&cli.StringFlag{Name: "owner", Usage: "only the tokens of the owner with this `ID`"},
 			&cli.StringFlag{Name: "unused", Usage: "only tokens known to have gone unused for this `DURATION`"},
 			&cli.StringFlag{Name: "expiring", Usage: "only active tokens that expire within this `DURATION`"},
 			stateDirFlag(), jsonFlag(),
 		},
 		Action: list,
 	}
+}
+
+func prefixFlag() cli.Flag {
+	return &cli.StringFlag{Name: "prefix", Usage: "only ids that start with this `TEXT`"}
 }
 
 func list(c *cli.Context) error {
@@ -39,9 +47,16 @@ func list(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	fields, err := fieldsOf(c) // of which list has only --owner
+	if err != nil {
+		return err
+	}
 	snapshot, err := readStore(c)
 	if err != nil {
 		return err
+	}
+	if fields.Owner != nil && !isOwner(snapshot.ByID(*fields.Owner)) {
+		return explainEdit(&manage.InvalidError{Field: "owner", Err: manage.ErrNoSuchOwner})
 	}
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
@@ -54,8 +69,11 @@ func list(c *cli.Context) error {
 		if !strings.HasPrefix(e.ID(), c.String("prefix")) {
 			break
 		}
+		if fields.Owner != nil && e.Owner() != *fields.Owner {
+			continue
+		}
 		t := tokenReport(admin.Describer{ByID: snapshot.ByID, History: history, Now: now}.Token(e))
-		if c.IsSet("expiring") && (t.State != "active" || !e.Expired(now.Add(expiring))) {
+		if c.IsSet("expiring") && (t.State != "active" || !endsBy(snapshot, e, now.Add(expiring))) {
 			continue
 		}
 		if c.IsSet("unused") && (t.TrackedSince == nil || !history.Unused(e.ID(), e.Token().Created, unused)) {
@@ -70,6 +88,12 @@ func list(c *cli.Context) error {
 		explainUnused(history, historyErr, untracked)
 	}
 	return printReport(c, tokens)
+}
+
+// endsBy reports whether a token or its owner has expired by then.
+func endsBy(snapshot *shadow.Snapshot, e *shadow.Entry, then time.Time) bool {
+	owner, _ := snapshot.OwnerOf(e)
+	return e.Expired(then) || owner != nil && owner.Expired(then)
 }
 
 // explainUnused keeps a short list from being read as "the others are in use".
@@ -93,6 +117,12 @@ func (r listReport) rows() [][]string {
 			t.ID, t.State, cmp.Or(strings.Join(t.Scopes, ","), "-"), cmp.Or(t.Scheme, "-"),
 			timeOr(t.Expires, "never"), t.lastUse(t.LastUsed), timeOr(t.TrackedSince, "-"), t.usesOr("-"), t.Comment,
 		})
+	}
+	if slices.ContainsFunc(r, func(t tokenReport) bool { return t.Owner != "" }) {
+		rows[0] = slices.Insert(rows[0], 1, "OWNER")
+		for i, t := range r {
+			rows[i+1] = slices.Insert(rows[i+1], 1, cmp.Or(t.Owner, "-"))
+		}
 	}
 	return rows
 }

@@ -119,6 +119,8 @@ func verbs() []*cli.Command {
 		withWait(deleteVerb()),
 		listVerb(),
 		showVerb(),
+		withWait(ownerSetVerb()),
+		ownerListVerb(),
 		verifyVerb(),
 		checkVerb(),
 		withWait(editVerb()),

@@ -10,12 +10,12 @@ import (
 	"github.com/tokend/tokend/shadow/manage"
 )
 
-const allOrNothing = "Changes all of the tokens or, if one is refused, none."
+const allOrNothing = "Changes all of them or, if one is refused, none."
 
 func disableVerb() *cli.Command {
 	return &cli.Command{
 		Name:        "disable",
-		Usage:       "switch tokens off, and keep them",
+		Usage:       "switch tokens or owners off, and keep them",
 		ArgsUsage:   "ID...",
 		Description: allOrNothing,
 		UsageText:   "tokend disable ci mirror",
@@ -27,7 +27,7 @@ func disableVerb() *cli.Command {
 func enableVerb() *cli.Command {
 	return &cli.Command{
 		Name:        "enable",
-		Usage:       "switch disabled tokens on again",
+		Usage:       "switch disabled tokens or owners on again",
 		ArgsUsage:   "ID...",
 		Description: allOrNothing,
 		UsageText:   "tokend enable ci",
@@ -39,12 +39,16 @@ func deleteVerb() *cli.Command {
 	return &cli.Command{
 		Name:        "delete",
 		Aliases:     []string{"revoke"},
-		Usage:       "remove tokens",
+		Usage:       "remove tokens or owners",
 		ArgsUsage:   "ID...",
 		Description: allOrNothing + " Once it returns, no new\nrequest with these tokens is accepted. It removes locked entries too.",
 		UsageText:   "tokend delete --missing-ok old-ci old-mirror\ntokend delete --secret-stdin < leaked.txt",
-		Flags:       []cli.Flag{findBySecretFlag(), switchFlag("missing-ok", "pass over tokens that are not in the store")},
-		Action:      func(c *cli.Context) error { return editSelection(c, (*manage.Manager).Delete, "deleted") },
+		Flags: []cli.Flag{
+			findBySecretFlag(),
+			switchFlag("missing-ok", "pass over tokens that are not in the store"),
+			switchFlag("with-tokens", "also remove an owner's tokens; without it, an owner that has any is refused"),
+		},
+		Action: func(c *cli.Context) error { return editSelection(c, (*manage.Manager).Delete, "deleted") },
 	}
 }
 
@@ -54,7 +58,10 @@ type selectionEdit func(*manage.Manager, context.Context, manage.Selection) (man
 // stdin. It names that entry, which its user may not know.
 func editSelection(c *cli.Context, edit selectionEdit, done string) (err error) {
 	reduceGC()
-	s := manage.Selection{IDs: c.Args().Slice(), MissingOK: c.Bool("missing-ok")}
+	s := manage.Selection{IDs: c.Args().Slice(), MissingOK: c.Bool("missing-ok"), WithTokens: c.Bool("with-tokens")}
+	if s.WithTokens && c.Bool("secret-stdin") {
+		return misused(c.Command, errors.New("--with-tokens needs an owner's id"))
+	}
 	if s.Secret, err = secretToFind(c); err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ func set(c *cli.Context) error {
 		func(ctx context.Context, m *manage.Manager) (manage.Result, error) { return m.Set(ctx, o) },
 		func(r manage.Result) error {
 			if len(r.Changed) > 0 {
-				warnOfTokenProblems(r.Entry)
+				warnOfTokenProblems(r)
 			}
 			if o.Secret != nil && o.Grace == 0 {
 				warnOfEarlierSecrets(r.Entry)

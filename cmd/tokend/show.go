@@ -9,6 +9,7 @@ import (
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/admin"
+	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -74,7 +75,7 @@ func readHistory(c *cli.Context, read func(stateDir string) (*api.LastUse, error
 		return new(api.LastUse), errors.New("no state directory is named")
 	}
 	history, err := read(c.String("state-dir"))
-	if err == nil && !samePath(history.File, c.String("file")) {
+	if err == nil && !lockfile.SamePath(history.File, c.String("file")) {
 		err = fmt.Errorf("the state in %s is about %s", c.String("state-dir"), history.File)
 	}
 	if err != nil {

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"runtime/debug"
 	"syscall"
 	"time"
@@ -48,7 +47,7 @@ func otherStore(c *cli.Context) string {
 	defer cancel()
 	daemon := client.New(c.String("socket"))
 	defer daemon.Close()
-	if status, err := daemon.Status(ctx); err == nil && !samePath(status.File, c.String("file")) {
+	if status, err := daemon.Status(ctx); err == nil && !lockfile.SamePath(status.File, c.String("file")) {
 		return status.File
 	}
 	return ""
@@ -74,21 +73,6 @@ func explainStore(err error) error {
 		return hinted{err, "`tokend list` shows the ids, and letter case counts; `tokend show --secret-stdin` finds a token's id"}
 	}
 	return err
-}
-
-// samePath reports whether two paths lead to one name in one directory. It
-// does not compare the files, since every edit puts a new one there.
-func samePath(a, b string) bool {
-	split := func(path string) (fs.FileInfo, string) {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil {
-			path = resolved
-		}
-		dir, _ := os.Stat(filepath.Dir(path)) // nil is the same as nothing
-		return dir, filepath.Base(path)
-	}
-	dirA, nameA := split(a)
-	dirB, nameB := split(b)
-	return a == b || nameA == nameB && os.SameFile(dirA, dirB)
 }
 
 // openBackend returns where the edits of --file go: to the fleet if this host has
@@ -176,6 +160,10 @@ func explainEdit(err error) error {
 	switch {
 	case isInvalid && invalid.Field == "issues":
 		return hinted{err, "--issue-prefix makes an issuer, and `tokend set ID --no-issue` ends one"}
+	case errors.Is(err, manage.ErrNoSuchOwner):
+		return hinted{err, "`tokend owner list` shows the owners, and `tokend owner set ID` makes one"}
+	case errors.Is(err, manage.ErrHasTokens):
+		return hinted{err, "--with-tokens deletes them too, and `tokend list --owner ID` shows them"}
 	case hasType[*manage.UnconfirmedError](err):
 		return hinted{err, "`tokend fleet status --wait` waits for them again"}
 	case errors.Is(err, lockfile.ErrNotSynced):
@@ -190,12 +178,19 @@ func explainEdit(err error) error {
 	return explainStore(err)
 }
 
-// warnOfTokenProblems warns if a token that was just written is disabled or expired, or
-// has a placeholder such as "oauth2" for its id.
-func warnOfTokenProblems(e *shadow.Entry) {
-	if shadow.IsPlaceholder(e.ID()) {
-		warn(shadow.Quote(e.ID()) + ": " + check.PlaceholderCaveat)
+// warnOfTokenProblems warns if the token that was just written, or its owner, is disabled or
+// expired, and if it has a placeholder such as "oauth2" for its id.
+func warnOfTokenProblems(r manage.Result) {
+	if shadow.IsPlaceholder(r.Entry.ID()) {
+		warn(shadow.Quote(r.Entry.ID()) + ": " + check.PlaceholderCaveat)
 	}
+	warnIfInactive(r.Entry)
+	if r.Owner != nil {
+		warnIfInactive(r.Owner)
+	}
+}
+
+func warnIfInactive(e *shadow.Entry) {
 	if e.Disabled() {
 		warn(shadow.Quote(e.ID()) + " is disabled; to switch it on: " + commandFor("enable", e.ID()))
 	}

@@ -3,6 +3,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -54,12 +55,16 @@ func (r *Report) checkEntries(snapshot *shadow.Snapshot, now time.Time) {
 		r.Warnings = append(r.Warnings, Finding{Message: ProxmoxCaveat})
 	}
 	var cold coldStart
-	for e := range snapshot.All() {
+	for e := range snapshot.Entries("") {
 		if shadow.ContainsToken(e.ID()) || shadow.ContainsToken(e.JSON()) {
 			r.warnOf(e, "it holds a token in the clear; revoke that token, and take it out with `tokend edit`")
 		}
-		if fault := e.Fault(now); fault != nil {
+		_, ownerFault := snapshot.OwnerOf(e)
+		if fault := cmp.Or(e.Fault(now), ownerFault); fault != nil {
 			r.Locked = append(r.Locked, Finding{withoutToken(e.ID()), fault.Error()})
+			continue
+		}
+		if e.Kind() != shadow.KindToken {
 			continue
 		}
 		if shadow.IsPlaceholder(e.ID()) {

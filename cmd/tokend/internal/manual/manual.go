@@ -5,7 +5,6 @@ package manual
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/cpuguy83/go-md2man/v2/md2man"
@@ -40,53 +39,30 @@ var roffFixes = strings.NewReplacer("\n\n.EX", "\n.IP\n.EX", "\n\n.", "\n.", `\\
 
 func (m Manual) body() string {
 	var page strings.Builder
-	shared := m.sharedFlags()
-	page.WriteString(m.Opening + "\n## Verbs\n")
+	page.WriteString(m.Opening + "\nEvery verb takes these flags:\n\n")
+	for _, f := range m.Flags {
+		page.WriteString(f.item())
+	}
+	page.WriteString("\n## Verbs\n")
 	for _, v := range m.Verbs {
 		fmt.Fprintf(&page, "\n### tokend %s\n\n", markdown(strings.TrimSpace(strings.Join(v.Names, ", ")+" "+v.Arguments)))
 		fmt.Fprintf(&page, "%s\n\n", markdown(strings.TrimSpace(sentence(v.Summary)+" "+v.Description)))
 		fmt.Fprintf(&page, "```sh\n%s\n```\n", strings.Join(v.Examples, "\n"))
 
-		var items, sharedNames []string
+		if len(v.Flags) > 0 {
+			page.WriteString("\n")
+		}
 		for _, f := range v.Flags {
-			if slices.Contains(shared, f.item()) {
-				sharedNames = append(sharedNames, "`--"+f.Name+"`")
-			} else {
-				items = append(items, f.item())
+			if f.Name != "json" {
+				page.WriteString(f.item())
 			}
-		}
-		if sharedNames != nil {
-			items = append(items, "- Shared: "+strings.Join(sharedNames, ", ")+".\n")
-		}
-		if items != nil {
-			page.WriteString("\n" + strings.Join(items, ""))
 		}
 		if v.JSON != "" {
-			page.WriteString("\nJSON: " + v.JSON + "\n")
+			page.WriteString("- `--json`: " + v.JSON + "\n")
 		}
 	}
-	page.WriteString("\n## Shared flags\n\nEvery verb takes these:\n\n")
-	for _, f := range m.Flags {
-		page.WriteString(f.item())
-	}
-	page.WriteString("\nVerbs that list them take these:\n\n" + strings.Join(shared, "") + "\n" + m.Closing)
+	page.WriteString("\n" + m.Closing)
 	return page.String()
-}
-
-// sharedFlags returns the list items of the flags that several verbs define alike.
-// If one name has two such definitions, only the first is shared.
-func (m Manual) sharedFlags() (items []string) {
-	seen, sharedNames := make(map[string]bool), make(map[string]bool)
-	for _, v := range m.Verbs {
-		for _, f := range v.Flags {
-			if seen[f.item()] && !sharedNames[f.Name] {
-				items, sharedNames[f.Name] = append(items, f.item()), true
-			}
-			seen[f.item()] = true
-		}
-	}
-	slices.Sort(items)
-	return items
 }
 
 // item describes the flag as one item of a Markdown list.

@@ -18,14 +18,13 @@ func TestHelpTextIsNotTakenForMarkup(t *testing.T) {
 	}
 }
 
-func TestAFlagThatVerbsDefineAlikeIsDescribedOnce(t *testing.T) {
-	verb := func(usage string) Verb {
-		return Verb{Names: []string{"a"}, Summary: "b", Flags: []Flag{{Name: "x", Usage: usage}}}
+func TestAFlagIsExplainedUnderEachVerbThatTakesIt(t *testing.T) {
+	verb := func(name string) Verb {
+		return Verb{Names: []string{name}, Summary: "b", Flags: []Flag{{Name: "x", Usage: "its use"}}}
 	}
-	page := Manual{Verbs: []Verb{verb("common"), verb("special"), verb("common")}}.Markdown()
-	for text, want := range map[string]int{"common": 1, "special": 1, "Shared: `--x`": 2} {
-		if got := strings.Count(page, text); got != want {
-			t.Errorf("%q appears %d times, want %d, in\n%s", text, got, want, page)
+	for _, section := range strings.Split(Manual{Verbs: []Verb{verb("a"), verb("b")}}.Markdown(), "###")[1:] {
+		if !strings.Contains(section, "- `--x`: its use.") {
+			t.Errorf("--x is not explained in\n%s", section)
 		}
 	}
 }
