@@ -4,14 +4,19 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
+	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // An Account is an id of another system, and its secret: either Hash or Plaintext.
 type Account struct {
-	// Token has the id and the fields. Its secrets and Issues are not used.
+	// Token has the id and the fields. Its secrets and Issues are not used. Nil Scopes
+	// say nothing about an id that exists, and empty ones take its scopes away.
 	shadow.Token
 	Line      int // in the file that it comes from, for messages; zero if there is none
 	Hash      shadow.Hash
@@ -28,6 +33,9 @@ func (a *Account) Parse(name string, texts ...string) error {
 	if err == nil {
 		f.assign(&a.Token)
 	}
+	if name == "scopes" && a.Scopes == nil {
+		a.Scopes = []string{}
+	}
 	return err
 }
 
@@ -40,7 +48,7 @@ type Remark struct {
 
 // String is safe to show on a terminal.
 func (r Remark) String() string {
-	text := shadow.Quote(r.ID) + ": " + r.Reason
+	text := secret.Quote(r.ID) + ": " + r.Reason
 	if r.Line > 0 {
 		return fmt.Sprintf("line %d: %s", r.Line, text)
 	}
@@ -57,7 +65,7 @@ func (a *Account) refuse(err error) error {
 	if e, ok := errors.AsType[*InvalidError](err); ok && e.Field == "id" {
 		return err
 	}
-	return fmt.Errorf("%s: %w", shadow.Quote(a.ID), err)
+	return fmt.Errorf("%s: %w", secret.Quote(a.ID), err)
 }
 
 // secret checks the account, and returns its secret. Only argon2id is left to do.
@@ -70,8 +78,8 @@ func (a *Account) secret(cost shadow.Cost) (*newSecret, error) {
 	case a.Plaintext == "":
 		s.text, s.credential.Hash = nil, a.Hash
 	case !a.Foreign:
-		err = invalid("secret", shadow.CheckSecret(s.text))
-	case shadow.TokenShaped(s.text):
+		err = invalid("secret", secret.Check(s.text))
+	case secret.Shaped(s.text):
 		s.hashing.Scheme = SHA256
 		err = s.hash()
 	default:
@@ -87,29 +95,83 @@ func (a *Account) secret(cost shadow.Cost) (*newSecret, error) {
 	return s, nil
 }
 
-// restrict gives t those of the account's restrictions that it lacks, and
-// reports whether there were any. It never lifts one.
-func (a *Account) restrict(t *shadow.Token) (changed bool) {
-	if a.Disabled && !t.Disabled {
-		t.Disabled, changed = true, true
+// tighten leaves t with what both it and the account allow, and reports whether that changes it.
+// given are the account's scopes together with those of the whole import.
+func (a *Account) tighten(t *shadow.Token, given []string, warnIf func(bool, string)) bool {
+	before := *t
+	t.Disabled = t.Disabled || a.Disabled
+	if isSooner(a.Expires, t.Expires) {
+		t.Expires = a.Expires
 	}
-	if !a.Expires.IsZero() && (t.Expires.IsZero() || a.Expires.Before(t.Expires)) {
-		t.Expires, changed = a.Expires, true
+	if a.Scopes != nil {
+		t.Scopes = slices.DeleteFunc(slices.Clone(t.Scopes), func(scope string) bool { return !slices.Contains(given, scope) })
 	}
-	if !a.Rate.IsZero() && t.Rate.IsZero() {
-		t.Rate, changed = a.Rate, true
+	if isLower(int64(a.Rate.Requests), a.Rate.Per, int64(t.Rate.Requests), t.Rate.Per) {
+		t.Rate = a.Rate
 	}
-	if len(a.CIDRs) > 0 && len(t.CIDRs) == 0 {
-		t.CIDRs, changed = a.CIDRs, true
+	if t.Issues == nil { // an issuer has no quota and no owner
+		t.Owner = cmp.Or(t.Owner, a.Owner)
+		if isLower(a.Quota.Limit, lengthOf(a.Quota.Period), t.Quota.Limit, lengthOf(t.Quota.Period)) {
+			t.Quota = a.Quota
+		}
 	}
-	return changed
+	if shared := sharedRanges(t.CIDRs, a.CIDRs); len(shared) > 0 {
+		t.CIDRs = shared
+	} else if len(a.CIDRs) > 0 {
+		warnIf(true, "it is disabled, since the source allows none of the addresses that the store allows")
+		t.Disabled = true
+	}
+	warnIf(!subset(given, t.Scopes), "it is in the store already, so it does not get the scopes given")
+	warnIf(!a.Rate.IsZero() && a.Rate != t.Rate || !a.Quota.IsZero() && a.Quota != t.Quota ||
+		!subset(a.CIDRs, t.CIDRs) || a.Owner != "" && a.Owner != t.Owner,
+		"it is in the store already, so it keeps its owner, and does not get a higher rate or quota or more address ranges")
+	return t.Disabled != before.Disabled || !t.Expires.Equal(before.Expires) || len(t.Scopes) < len(before.Scopes) ||
+		t.Rate != before.Rate || t.Quota != before.Quota || t.Owner != before.Owner ||
+		len(t.CIDRs) > 0 && !(subset(t.CIDRs, before.CIDRs) && subset(before.CIDRs, t.CIDRs))
 }
 
-// hasOtherLimits reports whether the account and t both have a rate, or both
-// have address ranges, and these differ.
-func (a *Account) hasOtherLimits(t shadow.Token) bool {
-	return !a.Rate.IsZero() && !t.Rate.IsZero() && a.Rate != t.Rate ||
-		len(a.CIDRs) > 0 && len(t.CIDRs) > 0 && !(subset(a.CIDRs, t.CIDRs) && subset(t.CIDRs, a.CIDRs))
+// isSooner compares expiries, where the zero time is never.
+func isSooner(a, b time.Time) bool { return !a.IsZero() && (b.IsZero() || a.Before(b)) }
+
+// isLower reports whether a limit of n in a period allows less in the long run than
+// one of m, or as much in smaller bursts. A limit of zero is none.
+func isLower(n int64, period time.Duration, m int64, other time.Duration) bool {
+	if n == 0 || m == 0 {
+		return n != 0
+	}
+	return cmp.Or(cmp.Compare(float64(n)*other.Seconds(), float64(m)*period.Seconds()), cmp.Compare(n, m)) < 0
+}
+
+// lengthOf returns about how long a quota's period is.
+func lengthOf(p shadow.Period) time.Duration {
+	start, end := p.Bounds(time.Unix(0, 0))
+	return cmp.Or(end.Sub(start), math.MaxInt64)
+}
+
+// sharedRanges returns the addresses that both lists allow. An empty list allows all.
+func sharedRanges(a, b []netip.Prefix) (shared []netip.Prefix) {
+	if len(a) == 0 || len(b) == 0 {
+		return slices.Concat(a, b)
+	}
+	// within keeps those of inner that lie in a range of outer. Ranges nest or are apart.
+	within := func(inner, outer []netip.Prefix) []netip.Prefix {
+		set := make(map[netip.Prefix]bool, len(outer))
+		for _, cidr := range outer {
+			set[cidr] = true
+		}
+		return slices.DeleteFunc(slices.Clone(inner), func(cidr netip.Prefix) bool {
+			for bits := cidr.Bits(); bits >= 0; bits-- {
+				if wider, _ := cidr.Addr().Prefix(bits); set[wider] {
+					return false
+				}
+			}
+			return true
+		})
+	}
+	if shared = within(a, b); len(shared) == len(a) {
+		return a
+	}
+	return slices.Compact(slices.SortedFunc(slices.Values(append(shared, within(b, a)...)), netip.Prefix.Compare))
 }
 
 func subset[T comparable](part, whole []T) bool {

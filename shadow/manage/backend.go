@@ -1,7 +1,11 @@
 package manage
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"os"
 	"strings"
 
 	"github.com/tokend/tokend/shadow"
@@ -15,15 +19,22 @@ type Backend interface {
 	// change more than once, each time on a new draft. If change fails, Edit
 	// stores nothing and returns that error.
 	Edit(ctx context.Context, o EditOptions, change func(*shadow.Draft) error) error
+	// History returns this host's history, once that has every edit so far. A change may call it.
+	History(ctx context.Context) (History, error)
 }
 
 // EditOptions are the options of [Backend.Edit].
 type EditOptions struct {
 	Create  bool // take a missing store as one without tokens
 	AddOnly bool // the change can only add tokens
-	// Stored, if set, is for a Backend that waits for other hosts. It calls Stored
-	// before it waits, and the next Edit may then start.
+	// Recover, if set, makes a missing or bad store count as one without tokens.
+	// It receives the path at which a bad one is kept.
+	Recover *string
+	// Stored, if set, is for a Backend that has slow work left once the edit is stored,
+	// such as waiting for other hosts. It calls Stored first, and the next Edit may then start.
 	Stored func()
+	// Record is nil for an edit that leaves no lines in the history.
+	Record *Record
 }
 
 // An UnconfirmedError reports an edit that is stored, but that some hosts of a
@@ -39,9 +50,14 @@ func (e *UnconfirmedError) Error() string {
 
 // File returns the Backend for the token.shadow at path. It keeps the parsed
 // store between edits, and follows those of other writers.
-func File(path string) Backend { return file{shadow.NewEditor(path)} }
+func File(path string) Backend { return file{shadow.NewEditor(path), History{Store: path}} }
 
-type file struct{ editor *shadow.Editor }
+type file struct {
+	editor  *shadow.Editor
+	history History
+}
+
+func (f file) History(context.Context) (History, error) { return f.history, nil }
 
 // Read refuses a mirror as Edit does, since only its fleet knows the tokens as they are now.
 func (f file) Read(context.Context) (*shadow.Snapshot, error) {
@@ -55,8 +71,58 @@ func (f file) Read(context.Context) (*shadow.Snapshot, error) {
 	return s, nil
 }
 
+var errNoStore = errors.New("the store must be made first")
+
 func (f file) Edit(ctx context.Context, o EditOptions, change func(*shadow.Draft) error) error {
-	if o.Create {
+	record := cmp.Or(o.Record, new(Record))
+	var unwritable error
+	record.Admit = func(issuer string, changes []shadow.Change) error {
+		if unwritable == nil || IsRevocation(issuer, changes) {
+			return nil
+		}
+		return unwritable
+	}
+	// The lines are written under the store's flock, so they are in the order of the edits.
+	recorded := func(d *shadow.Draft) error {
+		if err := change(d); err != nil || len(record.Lines) == 0 {
+			return err
+		}
+		if _, err := os.Stat(f.history.Store); o.Create && err != nil {
+			return errNoStore
+		}
+		err := f.history.Append(record.Lines)
+		if err != nil && record.Revocation {
+			record.Warning = fmt.Errorf("this revocation is not recorded, so an import could undo it: %w", err)
+			f.history.MarkLost()
+			return nil
+		}
+		unwritable = err
+		return err
+	}
+
+	err := f.edit(ctx, o, recorded)
+	if errors.Is(err, errNoStore) {
+		// If the history came first, a killed writer would leave what looks like a lost store.
+		if _, err = shadow.Init(ctx, f.history.Store); err == nil {
+			err = f.edit(ctx, o, recorded)
+		}
+	}
+	if unwritable != nil {
+		err = f.edit(ctx, o, recorded) // now only the revocations among the calls
+	}
+	if err == nil && record.Warning == nil && (!record.Revocation || record.addsSecret) && o.Stored != nil {
+		o.Stored()
+		record.Warning = f.history.Trim()
+	}
+	return err
+}
+
+func (f file) edit(ctx context.Context, o EditOptions, change func(*shadow.Draft) error) (err error) {
+	switch {
+	case o.Recover != nil:
+		*o.Recover, err = f.editor.Recover(ctx, change)
+		return err
+	case o.Create:
 		return f.editor.EditOrCreate(ctx, change)
 	}
 	return f.editor.Edit(ctx, change)

@@ -18,9 +18,9 @@ var errAllFailed = errors.New("every change has failed")
 
 // A call is a change that waits to be committed.
 type call struct {
-	ctx     context.Context
-	options EditOptions
-	change  change
+	ctx    context.Context
+	action action
+	change change
 
 	done   chan struct{} // closed once result and err are final
 	result Result
@@ -30,8 +30,8 @@ type call struct {
 // commit queues a change and waits for the write that takes it. Once a write
 // has taken it, commit waits for the outcome even if ctx ends, so that the
 // caller always learns whether the change is stored.
-func (m *Manager) commit(ctx context.Context, o EditOptions, change change) (Result, error) {
-	c := &call{ctx: ctx, options: o, change: change, done: make(chan struct{})}
+func (m *Manager) commit(ctx context.Context, a action, change change) (Result, error) {
+	c := &call{ctx: ctx, action: a, change: change, done: make(chan struct{})}
 	if m.queue.add(c) {
 		go m.writeAll()
 	}
@@ -62,15 +62,18 @@ func (m *Manager) write(batch []*call, stored func()) {
 	ctx, cancel := whileAnyWaits(batch)
 	defer cancel()
 	options := EditOptions{
-		Create:  batch[0].options.Create,
-		AddOnly: !slices.ContainsFunc(batch, func(c *call) bool { return !c.options.AddOnly }),
+		Create:  batch[0].action.create,
+		AddOnly: !slices.ContainsFunc(batch, func(c *call) bool { return !c.action.addOnly }),
+		Recover: batch[0].action.recover,
 		Stored:  stored,
+		Record:  new(Record),
 	}
 	err := m.backend.Edit(ctx, options, func(d *shadow.Draft) error {
+		attempt := m.startAttempt(ctx, options.Record)
 		outcome := errAllFailed
 		for _, c := range batch {
 			if c.result, c.err = (Result{}), c.ctx.Err(); c.err == nil {
-				c.result, c.err = c.change.apply(d)
+				c.result, c.err = attempt.apply(d, c.action, c.change)
 			}
 			// A missing id may be a revocation that is run again, which must wait for a fleet's hosts.
 			if c.err == nil || errors.Is(c.err, shadow.ErrNoSuchID) && !options.Create {
@@ -81,7 +84,9 @@ func (m *Manager) write(batch []*call, stored func()) {
 	})
 	stored()
 	for _, c := range batch {
-		c.finish(err, len(batch) == 1)
+		if c.finish(err, len(batch) == 1); len(c.result.Changed) > 0 {
+			c.result.Warning = options.Record.Warning
+		}
 		close(c.done)
 	}
 }
@@ -92,7 +97,7 @@ func (c *call) finish(writeErr error, alone bool) {
 	if isUnconfirmed {
 		// An id that is as asked already may have been revoked by a run that was not confirmed.
 		onlyAdded := alone && unconfirmed.AddOnly && len(c.result.Unchanged) == 0
-		writeErr = &UnconfirmedError{Hosts: unconfirmed.Hosts, AddOnly: c.options.AddOnly || onlyAdded}
+		writeErr = &UnconfirmedError{Hosts: unconfirmed.Hosts, AddOnly: c.action.addOnly || onlyAdded}
 	}
 	switch stored := writeErr == nil || isUnconfirmed || errors.Is(writeErr, lockfile.ErrNotSynced); {
 	case errors.Is(writeErr, errAllFailed):
@@ -127,5 +132,81 @@ func whileAnyWaits(batch []*call) (context.Context, context.CancelFunc) {
 			stop()
 		}
 		cancel()
+	}
+}
+
+// maxGatherTime is the longest that a write is put off so that more calls can share it.
+const maxGatherTime = 5 * time.Millisecond
+
+// A queue holds the calls that came while a write was under way.
+type queue struct {
+	mu      sync.Mutex
+	waiting []*call
+	writing bool // a goroutine runs writeAll
+
+	wanted   int           // if not zero, the length that gather waits for
+	gathered chan struct{} // closed when that is reached
+}
+
+// add reports whether the caller must start the writing goroutine.
+func (q *queue) add(c *call) (start bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.waiting = append(q.waiting, c)
+	if len(q.waiting) == q.wanted {
+		close(q.gathered)
+		q.wanted = 0
+	}
+	start, q.writing = !q.writing, true
+	return start
+}
+
+// remove reports false if a write has taken the call already.
+func (q *queue) remove(c *call) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	i := slices.Index(q.waiting, c)
+	if i >= 0 {
+		q.waiting = slices.Delete(q.waiting, i, i+1)
+	}
+	return i >= 0
+}
+
+// take returns the oldest call and all others that can share its write, in order.
+// After it has returned nil, the writing goroutine must end.
+func (q *queue) take() (batch []*call) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	var rest []*call
+	for _, c := range q.waiting {
+		if first := q.waiting[0]; c == first || c.action.create == first.action.create && !c.action.alone && !first.action.alone {
+			batch = append(batch, c)
+		} else {
+			rest = append(rest, c)
+		}
+	}
+	q.waiting, q.writing = rest, batch != nil
+	return batch
+}
+
+func (q *queue) len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiting)
+}
+
+// gather waits until n calls are queued, or for timeout. Busy callers come back
+// just after their write, and would otherwise share only every other one.
+func (q *queue) gather(n int, timeout time.Duration) {
+	gathered := make(chan struct{})
+	q.mu.Lock()
+	q.wanted, q.gathered = n, gathered
+	enough := len(q.waiting) >= n
+	q.mu.Unlock()
+	if !enough {
+		select {
+		case <-gathered:
+		case <-time.After(timeout):
+		}
 	}
 }

@@ -15,11 +15,12 @@ type CreateOptions struct {
 	ID      string
 	Secret  []byte // nil to generate a token
 	Hashing Hashing
+	Revive  bool // take a Secret that was revoked
 	Fields
 }
 
 // Create adds a token, and makes a missing store. It fails with [ErrExists] if
-// the id is taken.
+// the id is taken, and with [ErrEnded] for a token that was revoked.
 func (m *Manager) Create(ctx context.Context, o CreateOptions) (Result, error) {
 	secret, err := hashedSecret(o.Secret, o.Hashing)
 	if err != nil {
@@ -28,7 +29,8 @@ func (m *Manager) Create(ctx context.Context, o CreateOptions) (Result, error) {
 	if err := cmp.Or(checkNewID(o.ID, secret), o.Fields.check(secret)); err != nil {
 		return Result{}, err
 	}
-	return m.edit(ctx, EditOptions{Create: true, AddOnly: true}, withoutStoredKeys(o.ID, create(o.ID, secret, o.Fields)))
+	a := action{verb: "create", create: true, addOnly: true, revive: o.Revive}
+	return m.editSecret(ctx, a, o.ID, o.Secret, withoutStoredKeys(o.ID, create(o.ID, secret, o.Fields)))
 }
 
 func create(id string, secret *newSecret, f Fields) change {
@@ -55,6 +57,7 @@ type RotateOptions struct {
 	// expired. Without it, every earlier secret ends now.
 	Grace   time.Duration
 	Expires *time.Time // nil leaves the expiry as it is
+	Revive  bool       // take a Secret that was revoked
 }
 
 // Rotate gives a token a new secret. It fails with [ErrSameSecret] if the secret
@@ -64,7 +67,7 @@ func (m *Manager) Rotate(ctx context.Context, o RotateOptions) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	return m.edit(ctx, EditOptions{}, c)
+	return m.editSecret(ctx, action{verb: "rotate", revive: o.Revive}, o.ID, o.Secret, c)
 }
 
 func rotate(o RotateOptions) (change, error) {

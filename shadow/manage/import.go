@@ -5,14 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"runtime"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tokend/tokend/shadow"
-	token "github.com/tokend/tokend/shadow/secret"
+	"github.com/tokend/tokend/shadow/internal/history"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // maxWorkers bounds memory on a large machine: one hash may take 256 MiB.
@@ -28,6 +28,7 @@ type ImportOptions struct {
 	// Overwrite replaces the secrets of ids that exist, and ends their earlier
 	// ones. It never enables a token, lifts a limit or adds a scope.
 	Overwrite bool
+	Revive    bool // also import the secrets that the history shows to have ended
 	DryRun    bool // do all but the write
 	// Progress, if set, is told of each batch of slow work. The function that it
 	// returns is called, from any goroutine, as each of the steps ends.
@@ -38,8 +39,10 @@ type ImportOptions struct {
 // it is filled in, but Stored is false.
 type ImportResult struct {
 	Result
-	Added, Overwritten []string // together, they are Changed
-	Warnings           []Remark
+	// Added, Overwritten and Tightened together are Changed. Added includes new owners.
+	Added, Overwritten, Tightened []string
+	Skipped                       []Remark // their secrets have ended
+	Warnings                      []Remark
 }
 
 // A ConflictError lists the accounts whose ids are in the store and cannot be replaced.
@@ -53,17 +56,15 @@ func (e *ConflictError) Error() string {
 }
 
 // Import adds another system's accounts: all of them or, if one is refused,
-// none. It makes a missing store. Importing them again changes nothing.
+// none. It makes a missing store. Importing them again changes nothing. Of an id
+// that exists, it carries over what the source has tightened, and lifts no limit.
 func (m *Manager) Import(ctx context.Context, accounts []Account, o ImportOptions) (ImportResult, error) {
-	im := importer{ImportOptions: o, accounts: accounts}
+	im := importer{ImportOptions: o, accounts: accounts, ends: history.NewEnds()}
 	if err := im.prepare(); err != nil {
 		return ImportResult{}, err
 	}
-	run := m.edit
-	if o.DryRun {
-		run = m.dryRun
-	}
-	result, err := run(ctx, EditOptions{Create: true, AddOnly: !o.Overwrite}, im.merge)
+	a := action{verb: "import", create: true, alone: true, revive: o.Revive, dryRun: o.DryRun}
+	result, err := m.edit(ctx, a, im.merge)
 	if err != nil && !result.Stored {
 		return ImportResult{}, err
 	}
@@ -71,32 +72,14 @@ func (m *Manager) Import(ctx context.Context, accounts []Account, o ImportOption
 	return im.result, err
 }
 
-// dryRun is edit on a draft that is thrown away. It takes no lock.
-func (m *Manager) dryRun(ctx context.Context, o EditOptions, c change) (Result, error) {
-	s, err := m.backend.Read(ctx)
-	switch {
-	case o.Create && errors.Is(err, fs.ErrNotExist):
-		s = new(shadow.Snapshot)
-	case err != nil:
-		return Result{}, err
-	case s.Proxmox():
-		return Result{}, shadow.ErrProxmox
-	}
-	return withHashing(ctx, func() (Result, error) {
-		d := s.Draft()
-		result, err := c.apply(d)
-		if err == nil {
-			_, err = d.Snapshot()
-		}
-		return result, err
-	})
-}
-
 type importer struct {
 	ImportOptions
 	accounts []Account
 	secrets  []*newSecret // one for each account
-	result   ImportResult // of the latest merge
+	ends     *history.Ends
+	// fingerprints has, for each account, those under which its secret may have ended.
+	fingerprints [][]string
+	result       ImportResult // of the latest merge
 }
 
 // prepare refuses what is wrong whatever the store holds.
@@ -108,31 +91,33 @@ func (im *importer) prepare() error {
 		im.Cost = dryRunCost
 	}
 	ids := make(map[string]bool, len(im.accounts))
-	owners := make(map[string]*Account) // by the KEY or digest that finds the entry
+	holders := make(map[string]*Account) // by the fingerprint of a generated or foreign token
 	for i := range im.accounts {
 		a := &im.accounts[i]
-		secret, err := a.secret(im.Cost)
+		next, err := a.secret(im.Cost)
 		if err != nil {
 			return err
 		}
 		if ids[a.ID] {
-			return a.refuse(invalid("id", fmt.Errorf("the id %s is given twice", shadow.Quote(a.ID))))
+			return a.refuse(invalid("id", fmt.Errorf("the id %s is given twice", secret.Quote(a.ID))))
 		}
-		key, _ := token.Key(secret.text)
-		finder := string(key)
-		if secret.credential.Hash.Foreign() {
-			finder = secret.credential.Hash.Text()
+		fingerprints := a.fingerprints()
+		if a.Hash.Foreign() || a.Foreign || secret.Shaped([]byte(a.Plaintext)) {
+			for _, fingerprint := range fingerprints {
+				if other := holders[fingerprint]; other != nil {
+					return a.refuse(invalid("secret", fmt.Errorf("%s has the same token as %s, which would lock both",
+						secret.Quote(a.ID), secret.Quote(other.ID))))
+				}
+				holders[fingerprint] = a
+			}
 		}
-		if other := owners[finder]; other != nil {
-			return a.refuse(invalid("secret", fmt.Errorf("%s has the same token as %s, which would lock both", shadow.Quote(a.ID), shadow.Quote(other.ID))))
-		} else if finder != "" {
-			owners[finder] = a
-		}
-		ids[a.ID], im.secrets = true, append(im.secrets, secret)
+		im.ends.Watch(fingerprints...)
+		im.ends.WatchID(a.ID)
+		ids[a.ID], im.secrets, im.fingerprints = true, append(im.secrets, next), append(im.fingerprints, fingerprints)
 	}
 	// One account's comment may hold the key of another.
 	isImported := func(word []byte) bool {
-		return slices.ContainsFunc(shadow.ForeignHashes(word), func(h shadow.Hash) bool { return owners[h.Text()] != nil })
+		return slices.ContainsFunc(history.FingerprintsOf(word), func(f string) bool { return holders[f] != nil })
 	}
 	for _, a := range im.accounts {
 		for _, p := range publicTexts(a.Token) {
@@ -144,43 +129,61 @@ func (im *importer) prepare() error {
 	return nil
 }
 
+func (a *Account) fingerprints() []string {
+	switch {
+	case a.Plaintext != "":
+		return history.FingerprintsOf([]byte(a.Plaintext))
+	case a.Hash.Setting() == "": // without a salt, every secret of this id would have the same
+		return nil
+	}
+	return []string{history.Fingerprint(a.ID, shadow.Credential{Hash: a.Hash})}
+}
+
 // merge decides on every account. It asks for all comparisons at once, and for
 // the hashes only when no conflict is left to make them needless.
 func (im *importer) merge(d *shadow.Draft, r *Result) error {
+	if !im.Revive {
+		if err := r.attempt.follow(&im.ends.Reader); err != nil {
+			return err
+		}
+	}
 	var (
 		conflicts         ConflictError
-		toCompare, toHash []needsHashing
+		toCompare, toHash []slowStep
 		tokens            []shadow.Token
 	)
-	before, err := d.Snapshot()
-	if err != nil {
-		return err
-	}
 	im.result = ImportResult{}
 	for i := range im.accounts {
-		a, secret := &im.accounts[i], im.secrets[i]
-		t, same, err := im.start(d, a, secret)
-		if compare, needed := errors.AsType[needsHashing](err); needed {
+		a, next, stored := &im.accounts[i], im.secrets[i], d.Entry(im.accounts[i].ID)
+		t, same, err := im.start(d, a, next)
+		if compare, needed := errors.AsType[slowStep](err); needed {
 			toCompare = append(toCompare, compare)
 			continue
 		}
+		end, ended := im.endOf(a, stored, im.fingerprints[i])
 		switch {
-		case err != nil:
+		case errors.Is(err, shadow.ErrLocked):
 			// Whether it was meant to be disabled is unknown, so it cannot be merged.
 			conflicts.Locked = append(conflicts.Locked, a.remark("its entry in the store is locked"))
 			continue
-		case d.Has(a.ID) && !same && !im.Overwrite:
+		case err != nil:
+			return a.refuse(err)
+		case ended && !same:
+			im.result.Skipped = append(im.result.Skipped, a.remark("its secret was revoked "+end.String()))
+			continue
+		case stored != nil && !same && !im.Overwrite:
 			conflicts.OtherSecret = append(conflicts.OtherSecret, a.remark("the store has this id with another secret"))
 			continue
-		case !im.decide(a, &t, d.Has(a.ID), same):
+		case !im.decide(a, &t, stored != nil, same):
 			continue
 		case !same:
-			t.Current, err = secret.hashed()
+			t.Current, err = next.hashed()
 		}
-		if hash, needed := errors.AsType[needsHashing](err); needed {
+		if hash, needed := errors.AsType[slowStep](err); needed {
 			toHash = append(toHash, hash)
 		}
-		if err := checkNoStoredKey(addedTexts(t, tokenOf(before.ByID(a.ID))), before); err != nil {
+		if err := cmp.Or(checkNoStoredKey(addedTexts(t, tokenOf(stored)), d.Base()),
+			checkOneDigest(d.Base(), t, []byte(a.Plaintext))); err != nil {
 			return a.refuse(err)
 		}
 		tokens = append(tokens, t)
@@ -200,18 +203,48 @@ func (im *importer) merge(d *shadow.Draft, r *Result) error {
 		r.record(t.ID, true)
 	}
 	r.Unchanged = im.result.Unchanged
+	return im.addOwners(d, r, tokens)
+}
+
+// addOwners makes the owners that the tokens name and the store lacks.
+func (im *importer) addOwners(d *shadow.Draft, r *Result, tokens []shadow.Token) error {
+	for _, t := range tokens {
+		if old := d.Base().ByID(t.ID); t.Owner == "" || old != nil && old.Owner() == t.Owner {
+			continue
+		}
+		if !d.Has(t.Owner) {
+			if _, err := d.Put(newOwner(t.Owner)); err != nil {
+				return err
+			}
+			r.record(t.Owner, true)
+			im.result.Added = append(im.result.Added, t.Owner)
+		}
+		if err := checkOwner(d, t.Owner); err != nil {
+			return fmt.Errorf("%s: %w", secret.Quote(t.ID), err)
+		}
+	}
 	return nil
 }
 
-// start returns the stored token for an account, or a new one, and whether it has the account's secret.
-func (im *importer) start(d *shadow.Draft, a *Account, secret *newSecret) (t shadow.Token, same bool, err error) {
-	if !d.Has(a.ID) {
-		t = newToken(a.ID)
-		t.Scopes = sortedSet(slices.Concat(im.Scopes, a.Scopes))
-		return t, false, nil
+// endOf returns the line that ended the account's secret. stored is its entry, or nil.
+func (im *importer) endOf(a *Account, stored *shadow.Entry, fingerprints []string) (history.End, bool) {
+	if end, ended := im.ends.OfID(a.ID); ended {
+		return end, true
 	}
-	if t, err = d.Get(a.ID); err == nil {
-		same, err = secret.is(t.Current)
+	end, ended := im.ends.Of(fingerprints...)
+	return end, ended && !hasLive(stored, fingerprints)
+}
+
+// start returns the stored token for an account, or a new one, and whether it has the account's secret.
+func (im *importer) start(d *shadow.Draft, a *Account, next *newSecret) (t shadow.Token, same bool, err error) {
+	if !d.Has(a.ID) {
+		t = a.Token
+		t.Kind, t.Current, t.Previous, t.Issues = shadow.KindToken, shadow.Credential{}, nil, nil
+		t.Scopes, t.Created = sortedSet(slices.Concat(im.Scopes, a.Scopes)), cmp.Or(a.Created, newToken(a.ID).Created)
+		return t, false, checkScopesSize(t.Scopes)
+	}
+	if t, err = getKind(d, shadow.KindToken, a.ID); err == nil {
+		same, err = next.is(t.Current)
 	}
 	return t, same, err
 }
@@ -224,26 +257,28 @@ func (im *importer) decide(a *Account, t *shadow.Token, exists, same bool) bool 
 			r.Warnings = append(r.Warnings, a.remark(reason))
 		}
 	}
-	warnIf(!subset(im.Scopes, t.Scopes) || !subset(a.Scopes, t.Scopes), "it is in the store already, so it does not get the scopes given")
-	warnIf(a.hasOtherLimits(*t), "it is in the store already, and keeps the rate and address ranges that it has there")
-	warnIf(!same && a.Foreign && len(a.Plaintext) < SafeForeignLen, "its token is under 32 bytes; a foreign token's fast hash is safe only for random keys")
-	stricter := a.restrict(t)
-	switch {
-	case !exists:
+	warnIf(!same && a.Foreign && len(a.Plaintext) < SafeForeignLen,
+		"its token is under 32 bytes; a foreign token's fast hash is safe only for random keys")
+	if !exists {
 		r.Added = append(r.Added, a.ID)
-	case im.Overwrite && (!same || stricter || len(t.Previous) > 0):
+		return true
+	}
+	tightened := a.tighten(t, slices.Concat(im.Scopes, a.Scopes), warnIf)
+	switch {
+	case im.Overwrite && (!same || tightened || len(t.Previous) > 0):
 		r.Overwritten = append(r.Overwritten, a.ID)
+		t.Previous, t.Comment = nil, cmp.Or(t.Comment, a.Comment)
+	case tightened:
+		r.Tightened = append(r.Tightened, a.ID)
 	default:
 		r.Unchanged = append(r.Unchanged, a.ID)
-		warnIf(stricter, "the source disables it, limits it or ends it sooner than the store does; only overwriting carries that over")
 		return false
 	}
-	t.Previous, t.Comment = nil, cmp.Or(t.Comment, a.Comment)
 	return true
 }
 
 // inParallel joins the slow steps of many accounts into one.
-func (im *importer) inParallel(task string, steps []needsHashing) needsHashing {
+func (im *importer) inParallel(task string, steps []slowStep) slowStep {
 	return func(ctx context.Context) error {
 		stepDone := func() {}
 		if im.Progress != nil {

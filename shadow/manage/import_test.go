@@ -98,21 +98,67 @@ func TestOverwriteKeepsTheStricterSide(t *testing.T) {
 	}
 }
 
-func TestStricterSourceWithTheSameSecret(t *testing.T) {
-	disabled, ending := plain("a", "one"), plain("a", "one")
-	disabled.Disabled, ending.Expires = true, sooner
-	for _, account := range []Account{disabled, ending} {
-		s := newStore(t)
-		kept := credential(t, "one")
-		s.put(shadow.Token{ID: "a", Current: kept})
-		check := s.untouched()
-		if summary := s.expect("+[] =[a] ~[]", ImportOptions{}, account); len(summary.Warnings) != 1 {
-			t.Error("the difference goes unreported")
+func TestImportCarriesOverWhatTheSourceTightens(t *testing.T) {
+	// Each text is the fields of a token, with commas in a list.
+	parse := func(text string) Account {
+		a := Account{Token: shadow.Token{ID: "a"}, Plaintext: apiKey, Foreign: true}
+		for field := range strings.FieldsSeq(text) {
+			name, value, _ := strings.Cut(field, "=")
+			if err := a.Parse(name, strings.FieldsFunc(value, func(r rune) bool { return r == ',' })...); err != nil {
+				t.Fatal(err)
+			}
 		}
-		check()
-		s.expect("+[] =[] ~[a]", ImportOptions{Overwrite: true}, account)
-		if got := s.get("a"); got.Current.Hash != kept.Hash || got.Disabled != account.Disabled || !got.Expires.Equal(account.Expires) {
-			t.Errorf("got %+v", got)
+		return a
+	}
+	for _, c := range []struct{ stored, source, want string }{
+		{"", "disabled=true", "disabled=true"},
+		{"disabled=true", "disabled=false", "disabled=true"},
+		{"", "expires=2090-01-01", "expires=2090-01-01"},
+		{"expires=2091-01-01", "expires=2090-01-01", "expires=2090-01-01"},
+		{"expires=2090-01-01", "expires=2091-01-01", "expires=2090-01-01"},
+		{"scopes=read,write", "scopes=read,admin", "scopes=read"},
+		{"scopes=read", "scopes=", ""},
+		{"scopes=read", "", "scopes=read"},
+		{"", "rate=5/m quota=9/d", "rate=5/m quota=9/d"},
+		{"rate=5/m quota=9/d", "rate=4/m quota=9/month", "rate=4/m quota=9/month"},
+		{"rate=5/m quota=9/total", "rate=1/s quota=1/month", "rate=5/m quota=9/total"},
+		{"rate=5/m quota=9/d cidrs=10.0.0.0/8", "", "rate=5/m quota=9/d cidrs=10.0.0.0/8"},
+		{"", "cidrs=10.0.0.0/8", "cidrs=10.0.0.0/8"},
+		{"cidrs=10.0.0.0/8,192.0.2.0/25,::1/128", "cidrs=10.1.0.0/16,192.0.2.0/24", "cidrs=10.1.0.0/16,192.0.2.0/25"},
+		{"cidrs=10.1.0.0/16", "cidrs=10.0.0.0/8", "cidrs=10.1.0.0/16"},
+		{"cidrs=10.0.0.0/8", "cidrs=192.0.2.0/24", "cidrs=10.0.0.0/8 disabled=true"},
+		{"", "owner=acme", "owner=acme"},
+		{"owner=acme", "owner=other", "owner=acme"},
+	} {
+		s := newStore(t)
+		must(s.merge(ImportOptions{}, parse(c.stored)))
+		r := must(s.merge(ImportOptions{}, parse(c.source)))
+		got, want := s.get("a"), parse(c.want).Token
+		want.Current, want.Created = got.Current, got.Created
+		if fmt.Sprint(got) != fmt.Sprint(want) || slices.Contains(r.Tightened, "a") != (c.want != c.stored) {
+			t.Errorf("%q and then %q: got %v, tightened %v; want %q", c.stored, c.source, got, r.Tightened, c.want)
+		}
+		if again := must(s.merge(ImportOptions{}, parse(c.source))); len(again.Changed) > 0 {
+			t.Errorf("%q and then %q twice: the second changed %v", c.stored, c.source, again.Changed)
+		}
+	}
+}
+
+func TestImportCopiesEveryFieldAndMakesOwners(t *testing.T) {
+	s := newStore(t)
+	a := plain("a", "one")
+	a.Owner, a.Quota, a.Meta, a.Created = "acme", must(shadow.ParseQuota("9/d")), []byte(`{"k": 1}`), sooner
+	s.expect("+[a acme] =[] ~[]", ImportOptions{}, a)
+	if got := s.get("a"); got.Owner != "acme" || got.Quota != a.Quota || got.Meta == nil || !got.Created.Equal(sooner) ||
+		s.get("acme").Kind != shadow.KindOwner {
+		t.Errorf("got %+v", got)
+	}
+	defer s.untouched()()
+	ownedByToken := plain("b", "two")
+	ownedByToken.Owner = "a"
+	for _, account := range []Account{plain("acme", "two"), ownedByToken} {
+		if _, err := s.merge(ImportOptions{Overwrite: true}, account); !errors.As(err, new(*InvalidError)) {
+			t.Errorf("%s: got %v", account.ID, err)
 		}
 	}
 }
@@ -264,7 +310,8 @@ func TestImportOfTokensThatNeedNoID(t *testing.T) {
 		t.Errorf("the generated token is stored with %s", b.Hash.Scheme())
 	}
 
-	// Overwriting adds a limit that is missing, and neither lifts nor changes one.
+	// Overwriting adds a limit that is missing, and lifts none.
+	accounts[0].Scopes = nil
 	s.expect("+[] =[a b c] ~[]", ImportOptions{Overwrite: true}, accounts...)
 	accounts[0].Rate, accounts[0].CIDRs, accounts[1].Rate = must(shadow.ParseRate("9/s")), nil, rate
 	r = s.expect("+[] =[a c] ~[b]", ImportOptions{Overwrite: true}, accounts...)

@@ -2,6 +2,7 @@ package manage
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -9,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/tokend/tokend/shadow"
-	token "github.com/tokend/tokend/shadow/secret"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // A publicText is a text that the store keeps in the clear, and that logs and lists show.
@@ -34,7 +35,7 @@ func publicTexts(t shadow.Token) []publicText {
 
 // refuse is the error for a text that holds a token.
 func (p publicText) refuse() error {
-	if p.field == "id" && token.ContainsToken(p.text) {
+	if p.field == "id" && secret.ContainsToken(p.text) {
 		return invalid("id", errors.New("the name holds a generated token, which would be stored and shown in the clear"))
 	}
 	return invalid(p.field, errors.New("a token does not belong in the "+p.field+
@@ -46,7 +47,7 @@ func (p publicText) refuse() error {
 func (p publicText) holdsForeign(isToken func(word []byte) bool) bool {
 	for field := range strings.FieldsFuncSeq(p.text, func(r rune) bool { return unicode.IsSpace(r) || r == '"' }) {
 		for _, word := range [][]byte{[]byte(field), []byte(strings.Trim(field, "'`()[]{}<>.,;:!?"))} {
-			if token.ForeignShaped(word) && !token.Shaped(word) && isToken(word) {
+			if secret.ForeignShaped(word) && !secret.Shaped(word) && isToken(word) {
 				return true
 			}
 		}
@@ -64,11 +65,11 @@ func addedTexts(t, old shadow.Token) []publicText {
 	return slices.DeleteFunc(publicTexts(t), func(p publicText) bool { return had[p] })
 }
 
-// checkNoSecret refuses any generated token, and also secret (which may be nil)
+// checkNoSecret refuses any generated token, and also next (which may be nil)
 // if that is a foreign token.
-func checkNoSecret(texts []publicText, secret *newSecret) error {
+func checkNoSecret(texts []publicText, next *newSecret) error {
 	for _, p := range texts {
-		if shadow.ContainsToken(p.text) || secret != nil && secret.isForeignIn(p) {
+		if secret.ContainsToken(p.text) || next != nil && next.isForeignIn(p) {
 			return p.refuse()
 		}
 	}
@@ -77,7 +78,7 @@ func checkNoSecret(texts []publicText, secret *newSecret) error {
 
 func (s *newSecret) isForeignIn(p publicText) bool {
 	if s.text != nil {
-		return s.hashing.Scheme == Foreign && token.ForeignShaped(s.text) && strings.Contains(p.text, string(s.text))
+		return s.hashing.Scheme == Foreign && secret.ForeignShaped(s.text) && strings.Contains(p.text, string(s.text))
 	}
 	return s.credential.Hash.Foreign() && p.holdsForeign(s.credential.Hash.Verify)
 }
@@ -105,6 +106,20 @@ func withoutStoredKeys(id string, c change) change {
 		}
 		return checkNoStoredKey(addedTexts(r.Entry.Token(), tokenOf(before.ByID(id))), before)
 	}
+}
+
+// checkOneDigest refuses a foreign token that another entry has under its other
+// digest. The store cannot tell that the two are the same, and would accept neither.
+func checkOneDigest(s *shadow.Snapshot, t shadow.Token, text []byte) error {
+	if !t.Current.Hash.Foreign() {
+		return nil
+	}
+	for _, e := range s.BySecret(text) {
+		if e.ID() != t.ID {
+			return fmt.Errorf("%s would be %w: %s has the same token", secret.Quote(t.ID), shadow.ErrLocked, secret.Quote(e.ID()))
+		}
+	}
+	return nil
 }
 
 // tokenOf returns the zero Token for a nil entry.

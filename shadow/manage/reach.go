@@ -48,7 +48,7 @@ func (i *Reach) Create(ctx context.Context, id string, f Fields) (Result, error)
 	if err = cmp.Or(err, f.check(next)); err != nil {
 		return Result{}, err
 	}
-	return i.edit(ctx, EditOptions{AddOnly: true}, func(d *shadow.Draft, r *Result, may rights) error {
+	return i.edit(ctx, action{verb: "create", addOnly: true}, func(d *shadow.Draft, r *Result, may rights) error {
 		id := cmp.Or(id, may.Prefix+next.credential.Key)
 		if err := cmp.Or(checkNewID(id, next), i.mayAdd(d, id, may), may.give(d, f, "")); err != nil {
 			return err
@@ -65,7 +65,7 @@ func (i *Reach) CreateOwner(ctx context.Context, id string, f Fields) (Result, e
 	if err := cmp.Or(checkNewID(id, nil), f.checkForOwner()); err != nil {
 		return Result{}, err
 	}
-	return i.edit(ctx, EditOptions{AddOnly: true}, func(d *shadow.Draft, r *Result, may rights) error {
+	return i.edit(ctx, action{verb: "create", addOnly: true}, func(d *shadow.Draft, r *Result, may rights) error {
 		if err := cmp.Or(i.mayAdd(d, id, may), may.controlOwner(d, id)); err != nil {
 			return err
 		}
@@ -97,7 +97,7 @@ func (i *Reach) Set(ctx context.Context, kind shadow.Kind, id string, f Fields) 
 	if err != nil {
 		return Result{}, err
 	}
-	return i.editOne(ctx, kind, id, func(d *shadow.Draft, r *Result, may rights) error {
+	return i.editOne(ctx, "set", kind, id, func(d *shadow.Draft, r *Result, may rights) error {
 		before := d.Entry(id)
 		if err := may.give(d, f, before.Owner()); err != nil {
 			return err
@@ -117,7 +117,7 @@ func (i *Reach) Rotate(ctx context.Context, id string, grace time.Duration, expi
 	if err != nil {
 		return Result{}, err
 	}
-	return i.editOne(ctx, shadow.KindToken, id, func(d *shadow.Draft, r *Result, _ rights) error {
+	return i.editOne(ctx, "rotate", shadow.KindToken, id, func(d *shadow.Draft, r *Result, _ rights) error {
 		if expires == nil && d.Entry(id).Expired(time.Now()) {
 			return ErrExpired
 		}
@@ -127,7 +127,7 @@ func (i *Reach) Rotate(ctx context.Context, id string, grace time.Duration, expi
 
 // Delete removes a token.
 func (i *Reach) Delete(ctx context.Context, id string) (Result, error) {
-	return i.editOne(ctx, shadow.KindToken, id, func(d *shadow.Draft, r *Result, _ rights) error {
+	return i.editOne(ctx, "delete", shadow.KindToken, id, func(d *shadow.Draft, r *Result, _ rights) error {
 		r.Changed = []string{id}
 		return d.Delete(id)
 	})
@@ -138,7 +138,7 @@ func (i *Reach) DeleteOwner(ctx context.Context, id string) (Result, error) {
 	if disabled, err := i.Set(ctx, shadow.KindOwner, id, Fields{Disabled: new(true)}); !disabled.Stored {
 		return Result{}, err
 	}
-	return i.editOne(ctx, shadow.KindOwner, id, func(d *shadow.Draft, r *Result, _ rights) error {
+	return i.editOne(ctx, "delete", shadow.KindOwner, id, func(d *shadow.Draft, r *Result, _ rights) error {
 		r.Changed = []string{id}
 		return cmp.Or(d.Delete(id), settleTokens(d, r, true))
 	})
@@ -146,8 +146,11 @@ func (i *Reach) DeleteOwner(ctx context.Context, id string) (Result, error) {
 
 type issuerChange func(*shadow.Draft, *Result, rights) error
 
-func (i *Reach) edit(ctx context.Context, o EditOptions, c issuerChange) (Result, error) {
-	return i.m.edit(ctx, o, func(d *shadow.Draft, r *Result) error {
+func (i *Reach) edit(ctx context.Context, a action, c issuerChange) (Result, error) {
+	if i.caller.Entry != nil {
+		a.issuer = i.caller.Entry.ID()
+	}
+	return i.m.edit(ctx, a, func(d *shadow.Draft, r *Result) error {
 		may, err := i.recheck(d.Entry)
 		if err != nil {
 			return err
@@ -157,8 +160,8 @@ func (i *Reach) edit(ctx context.Context, o EditOptions, c issuerChange) (Result
 }
 
 // editOne runs c only if the issuer may change the entry with that kind and id.
-func (i *Reach) editOne(ctx context.Context, kind shadow.Kind, id string, c issuerChange) (Result, error) {
-	return i.edit(ctx, EditOptions{}, func(d *shadow.Draft, r *Result, may rights) error {
+func (i *Reach) editOne(ctx context.Context, verb string, kind shadow.Kind, id string, c issuerChange) (Result, error) {
+	return i.edit(ctx, action{verb: verb}, func(d *shadow.Draft, r *Result, may rights) error {
 		if e := d.Entry(id); !may.reach(e, time.Now()) || e.Kind() != kind {
 			return shadow.NoSuchID(id)
 		}

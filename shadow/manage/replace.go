@@ -8,6 +8,7 @@ import (
 
 	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // Replace makes the tokens those of next, which a person has made by editing a
@@ -23,12 +24,12 @@ func (m *Manager) Replace(ctx context.Context, base, next *shadow.Snapshot) (Res
 		added := addedTexts(tokenOf(c.New), tokenOf(c.Old))
 		if err := cmp.Or(checkNoSecret(added, nil), checkNoStoredKey(added, next), checkGrowth(c)); err != nil {
 			if e, _ := errors.AsType[*InvalidError](err); e.Field != "id" {
-				err = fmt.Errorf("%s: %w", shadow.Quote(c.ID), err)
+				err = fmt.Errorf("%s: %w", secret.Quote(c.ID), err)
 			}
 			return Result{}, err
 		}
 	}
-	return m.edit(ctx, EditOptions{}, func(d *shadow.Draft, r *Result) error {
+	return m.edit(ctx, action{verb: "edit"}, func(d *shadow.Draft, r *Result) error {
 		current, err := d.Snapshot()
 		if err != nil {
 			return err

@@ -3,9 +3,12 @@ package manage
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/history"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // A Selection names the tokens of one edit.
@@ -14,8 +17,8 @@ type Selection struct {
 	// Secret selects every entry that lists this generated or foreign token, as
 	// its current secret or an earlier one, whatever the entry's state.
 	Secret []byte
-	// MissingOK passes over ids and a Secret that are not in the store. Without
-	// it they fail the edit with [shadow.ErrNoSuchID].
+	// MissingOK passes over ids that are not in the store, and over a Secret that is
+	// known to be gone. Anything else that is missing fails the edit with [shadow.ErrNoSuchID].
 	MissingOK bool
 	// WithTokens lets Delete remove an owner that has tokens. It disables the owner,
 	// and then removes it and its tokens in a second edit.
@@ -24,7 +27,7 @@ type Selection struct {
 
 // Disable switches tokens off and keeps them.
 func (m *Manager) Disable(ctx context.Context, s Selection) (Result, error) {
-	return m.editEach(ctx, s, func(d *shadow.Draft, id string) (bool, error) {
+	return m.editEach(ctx, "disable", s, func(d *shadow.Draft, id string) (bool, error) {
 		changed, err := d.Disable(id)
 		if errors.Is(err, shadow.ErrLocked) {
 			err = &LockedError{ID: id, Err: err}
@@ -35,7 +38,7 @@ func (m *Manager) Disable(ctx context.Context, s Selection) (Result, error) {
 
 // Enable switches disabled tokens on again.
 func (m *Manager) Enable(ctx context.Context, s Selection) (Result, error) {
-	return m.editEach(ctx, s, func(d *shadow.Draft, id string) (bool, error) {
+	return m.editEach(ctx, "enable", s, func(d *shadow.Draft, id string) (bool, error) {
 		t, err := get(d, id)
 		if err != nil {
 			return false, err
@@ -49,17 +52,17 @@ func (m *Manager) Enable(ctx context.Context, s Selection) (Result, error) {
 // than leave tokens without their owner.
 func (m *Manager) Delete(ctx context.Context, s Selection) (Result, error) {
 	if s.WithTokens {
-		if disabled, err := m.editEach(ctx, s, disableOwner); !disabled.Stored {
+		if disabled, err := m.editEach(ctx, "delete", s, disableOwner); !disabled.Stored {
 			return Result{}, err
 		}
 	}
-	return m.editEach(ctx, s, func(d *shadow.Draft, id string) (bool, error) { return true, d.Delete(id) },
+	return m.editEach(ctx, "delete", s, func(d *shadow.Draft, id string) (bool, error) { return true, d.Delete(id) },
 		func(d *shadow.Draft, r *Result) error { return settleTokens(d, r, s.WithTokens) })
 }
 
 // editEach changes every selected id, once each, and then runs the changes in finish, in one edit.
-func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*shadow.Draft, string) (changed bool, err error),
-	finish ...change) (Result, error) {
+func (m *Manager) editEach(ctx context.Context, verb string, s Selection,
+	changeOne func(*shadow.Draft, string) (changed bool, err error), finish ...change) (Result, error) {
 	var search *search
 	if s.Secret != nil {
 		var err error
@@ -67,21 +70,23 @@ func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*sha
 			return Result{}, err
 		}
 	}
-	return m.edit(ctx, EditOptions{}, func(d *shadow.Draft, r *Result) error {
+	return m.edit(ctx, action{verb: verb}, func(d *shadow.Draft, r *Result) error {
 		before, err := d.Snapshot()
 		if err != nil {
 			return err
 		}
 		ids := s.IDs
 		if search != nil {
-			owners, err := search.owners(before)
+			holders, err := search.holders(before)
+			if err == nil && len(holders) == 0 {
+				if err = errUnknownSecret; s.MissingOK {
+					err = search.checkGone(r.attempt)
+				}
+			}
 			if err != nil {
 				return err
 			}
-			if len(owners) == 0 && !s.MissingOK {
-				return errUnknownSecret
-			}
-			ids = slices.Concat(ids, owners)
+			ids = slices.Concat(ids, holders)
 		}
 		for _, id := range sortedSet(ids) {
 			switch {
@@ -107,4 +112,94 @@ func (m *Manager) editEach(ctx context.Context, s Selection, changeOne func(*sha
 		}
 		return nil
 	})
+}
+
+var errUnknownSecret = fmt.Errorf("%w: no entry lists this token", shadow.ErrNoSuchID)
+
+// Find returns the entries that list a generated or foreign token, as
+// [Selection.Secret] does. It fails with [shadow.ErrNoSuchID] if there is none.
+func Find(s *shadow.Snapshot, text []byte) ([]*shadow.Entry, error) {
+	if _, err := newSearch(text); err != nil {
+		return nil, err
+	}
+	entries := s.BySecret(text)
+	if len(entries) == 0 {
+		return nil, errUnknownSecret
+	}
+	return entries, nil
+}
+
+// A search finds the entries that list a token. That may cost a slow hash, so it
+// is done on a snapshot, and its answer is used for as long as it still holds.
+type search struct {
+	text []byte
+	key  string        // empty for a foreign token
+	ends *history.Ends // for a foreign token
+
+	searched *shadow.Snapshot
+	found    []string // ids
+}
+
+// newSearch refuses a text that cannot be a token, so that a bad paste is never
+// taken for a token that is gone already.
+func newSearch(text []byte) (*search, error) {
+	if err := secret.Check(text); err != nil {
+		return nil, invalid("secret", err)
+	}
+	if key, generated := secret.Key(text); generated {
+		return &search{text: text, key: string(key)}, nil
+	}
+	if _, err := shadow.NewForeignCredential(text); err != nil {
+		return nil, invalid("secret", fmt.Errorf("only a generated or foreign token can find its entry: %w", err))
+	}
+	s := &search{text: text, ends: history.NewEnds()}
+	s.ends.Watch(history.FingerprintsOf(text)...)
+	return s, nil
+}
+
+// checkGone fails unless a text that no entry lists is known to work nowhere. A generated
+// token's checksum shows that it is whole. Any other text could be a chosen secret, or a
+// token that is quoted or cut short, unless the history has its end.
+func (s *search) checkGone(at *attempt) error {
+	if s.key != "" {
+		return nil
+	}
+	err := at.follow(&s.ends.Reader)
+	if _, slow := errors.AsType[slowStep](err); slow {
+		return err
+	} else if err != nil {
+		return fmt.Errorf("%w, and %v", errUnknownSecret, err)
+	}
+	if _, ended := s.ends.Of(history.FingerprintsOf(s.text)...); !ended {
+		return fmt.Errorf("%w, and the history does not show that it was revoked", errUnknownSecret)
+	}
+	return nil
+}
+
+func (s *search) holders(current *shadow.Snapshot) ([]string, error) {
+	if s.key == "" { // a digest is quick
+		return idsOf(current.BySecret(s.text)), nil
+	}
+	if s.searched != nil && !slices.ContainsFunc(shadow.Changes(s.searched, current), s.outdatedBy) {
+		return s.found, nil
+	}
+	return nil, slowStep(func(context.Context) error {
+		s.searched, s.found = current, idsOf(current.BySecret(s.text))
+		return nil
+	})
+}
+
+func (s *search) outdatedBy(c shadow.Change) bool {
+	if wasFound := slices.Contains(s.found, c.ID); wasFound || c.New == nil {
+		return wasFound
+	}
+	t := c.New.Token()
+	return slices.ContainsFunc(append(t.Previous, t.Current), func(c shadow.Credential) bool { return c.Key == s.key })
+}
+
+func idsOf(entries []*shadow.Entry) (ids []string) {
+	for _, e := range entries {
+		ids = append(ids, e.ID())
+	}
+	return ids
 }

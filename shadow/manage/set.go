@@ -18,6 +18,7 @@ type SetOptions struct {
 	Hashing  Hashing
 	Grace    time.Duration // keep a secret that is replaced valid for this long
 	EndGrace bool          // end every earlier secret now
+	Revive   bool          // take a Secret that was revoked
 	Fields
 }
 
@@ -37,7 +38,8 @@ func (m *Manager) Set(ctx context.Context, o SetOptions) (Result, error) {
 	if err := cmp.Or(invalid("id", shadow.CheckID(o.ID)), checkGrace(o.Grace), o.Fields.check(secret)); err != nil {
 		return Result{}, err
 	}
-	return m.edit(ctx, EditOptions{Create: secret != nil}, withoutStoredKeys(o.ID, func(d *shadow.Draft, r *Result) error {
+	a := action{verb: "set", create: secret != nil, revive: o.Revive}
+	return m.editSecret(ctx, a, o.ID, o.Secret, withoutStoredKeys(o.ID, func(d *shadow.Draft, r *Result) error {
 		t, err := getKind(d, shadow.KindToken, o.ID)
 		if secret != nil && !d.Has(o.ID) {
 			t, err = newToken(o.ID), checkNewID(o.ID, secret)

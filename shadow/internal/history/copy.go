@@ -65,7 +65,7 @@ func (f File) StartCopy(fleet string) (*Copy, error) {
 	return c, new(cursor).scan(file, size, func(t Text, _ bool) bool {
 		if sequence, ok := t.checkpointOf(fleet); ok {
 			c.Sequence = sequence
-		} else if !bytes.HasPrefix(t, []byte(`{"verb":"`+Lost)) {
+		} else if !t.IsLost() {
 			c.has[maphash.Bytes(lineSeed, t)] = true
 		}
 		return true

@@ -14,6 +14,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"hash/crc32"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -70,8 +71,24 @@ const Lost = "lost"
 // IssuerActor starts the actor of an issuer's edit, and its id follows.
 const IssuerActor = "issuer "
 
-// Describe returns the line of a change. edit supplies what all lines of the edit share.
-func Describe(edit Line, c shadow.Change) Line {
+// Describe returns the lines of an edit's changes. edit supplies what they all share.
+func Describe(edit Line, changes []shadow.Change) []Line {
+	lines, begunBy := make([]Line, len(changes)), make(map[string]int)
+	for i, c := range changes {
+		if lines[i] = describe(edit, c); len(lines[i].Began) > 0 {
+			begunBy[lines[i].Began[0]] = i
+		}
+	}
+	for i := range lines { // a secret that moves to another id does not end
+		lines[i].Ended = slices.DeleteFunc(lines[i].Ended, func(fingerprint string) bool {
+			j, begun := begunBy[fingerprint]
+			return begun && j != i
+		})
+	}
+	return lines
+}
+
+func describe(edit Line, c shadow.Change) Line {
 	l, e := edit, c.New
 	l.ID = secret.RedactStored(c.ID)
 	switch {
@@ -231,6 +248,24 @@ func (t Text) id() []byte { return t.field(`id":`) }
 
 // Actor returns the line's actor, in JSON's quotes.
 func (t Text) Actor() []byte { return t.field(`actor":`) }
+
+// IsLost reports whether the line stands for lost ones.
+func (t Text) IsLost() bool { return bytes.HasPrefix(t, []byte(`{"verb":"`+Lost+`"`)) }
+
+// HasRequest reports whether the line has a [Request].
+func (t Text) HasRequest() bool { return bytes.Contains(t, []byte(`request":`)) }
+
+// Ended yields the fingerprints of the secrets that the line ended.
+func (t Text) Ended() iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		_, ended := t.secrets()
+		for quoted := range bytes.SplitSeq(ended, []byte(",")) {
+			if len(quoted) > 0 && !yield(bytes.Trim(quoted, `"`)) {
+				return
+			}
+		}
+	}
+}
 
 // secrets returns the insides of the lists "began" and "ended".
 func (t Text) secrets() (began, ended []byte) {

@@ -77,11 +77,12 @@ type End struct {
 	Text   Text
 }
 
-// String says when and by whom the secret was ended.
-func (e End) String() string {
-	l := e.Text.Decode()
-	return fmt.Sprintf("revoked at %s by %s, with %s of %s",
-		l.Time.Format(time.RFC3339), secret.Quote(l.Actor), l.Verb, secret.Quote(l.ID))
+// String says when and by whom, to follow "it was revoked".
+func (e End) String() string { return e.Text.Decode().WhenAndWho() }
+
+// WhenAndWho returns words such as `at 2030-01-31T12:00:00Z by uid 0 (delete "ci")`.
+func (l Line) WhenAndWho() string {
+	return fmt.Sprintf("at %s by %s (%s %s)", l.Time.Format(time.RFC3339), l.Actor, l.Verb, secret.Quote(l.ID))
 }
 
 // NewEnds returns Ends that watch nothing yet.
@@ -127,7 +128,7 @@ func (e *Ends) start() {
 }
 
 func (e *Ends) visit(n int, t Text) {
-	began, ended := t.secrets()
+	began, _ := t.secrets()
 	if len(began) > 0 { // a line begins at most one secret
 		fingerprint := began[1 : len(began)-1]
 		// The same salt need not be the same secret, unless it was revived.
@@ -137,8 +138,7 @@ func (e *Ends) visit(n int, t Text) {
 		}
 	}
 	endsChosen := false
-	for quoted := range bytes.SplitSeq(ended, []byte(",")) {
-		fingerprint := bytes.Trim(quoted, `"`)
+	for fingerprint := range t.Ended() {
 		if end := e.secrets[string(fingerprint)]; end != nil {
 			*end = End{n, bytes.Clone(t)}
 		}

@@ -1,0 +1,253 @@
+package manage
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/history"
+	"github.com/tokend/tokend/shadow/secret"
+)
+
+type (
+	// A History is the record of a store's edits. Its method Lines reads it.
+	History = history.File
+	// A Line says what one edit did to one id.
+	Line = history.Line
+	// A Filter chooses lines of a History.
+	Filter = history.Filter
+	// A DamageError names a line of the history that is not as tokend wrote it.
+	// Whatever depends on the history fails with it.
+	DamageError = history.DamageError
+)
+
+// History returns the history, with every edit so far.
+func (m *Manager) History(ctx context.Context) (History, error) { return m.backend.History(ctx) }
+
+// Actor returns the name under which this process's edits are recorded, unless they are an issuer's.
+func Actor() string {
+	actor := "uid " + strconv.Itoa(os.Getuid())
+	if user := os.Getenv("SUDO_USER"); user != "" {
+		actor += ", SUDO_USER " + secret.Shorten(user)
+	}
+	return actor
+}
+
+// IssuerActor returns the name under which an issuer's edits are recorded.
+func IssuerActor(id string) string { return history.IssuerActor + secret.RedactStored(id) }
+
+// A Record goes with one edit to its [Backend]. The change fills it in, each time that it runs.
+type Record struct {
+	// Admit, if the Backend sets it, is asked about each call that shares the edit.
+	// Its error fails that call alone. issuer is an id, or empty for an operator.
+	Admit func(issuer string, changes []shadow.Change) error
+
+	// Lines are for the history. The Backend stores them before the edit is visible.
+	Lines []byte
+	// Revocation reports that the edit only takes away. Nothing that is full may stop it.
+	Revocation bool
+	// Warning is set by the Backend if the edit is stored, but its history is not as it should be.
+	Warning error
+
+	addsSecret bool
+}
+
+// IsRevocation reports whether changes only take away. An issuer could rotate or
+// narrow a token without end, so that counts only if an operator does it, for whom issuer is empty.
+func IsRevocation(issuer string, changes []shadow.Change) bool {
+	for _, c := range changes {
+		if c.Old == nil || c.New == nil {
+			// A kept prefix restricts the tokens under it, so it is the other way round.
+			if added := c.Old == nil; added != (cmp.Or(c.Old, c.New).Kind() == shadow.KindPrefix) {
+				return false
+			}
+			continue
+		}
+		old, next := c.Old.Token(), c.New.Token()
+		takesAway := map[string]bool{
+			"disabled": next.Disabled,
+			"previous": len(next.Previous) == 0,
+			"secret":   issuer == "" && len(next.Previous) == 0,
+			"scopes":   issuer == "" && subset(next.Scopes, old.Scopes),
+			"expires":  issuer == "" && isSooner(next.Expires, old.Expires),
+			"issues":   next.Issues == nil,
+		}
+		if slices.ContainsFunc(c.Fields(), func(field string) bool { return !takesAway[field] }) {
+			return false
+		}
+	}
+	return true
+}
+
+// An attempt is one run of a batch's changes on a draft.
+type attempt struct {
+	ctx     context.Context
+	backend Backend
+	record  *Record
+
+	history  *History        // nil until a change needs it
+	requests map[string]Line // by key, for the calls so far
+}
+
+func (m *Manager) startAttempt(ctx context.Context, record *Record) *attempt {
+	*record = Record{Admit: record.Admit, Revocation: true}
+	return &attempt{ctx: ctx, backend: m.backend, record: record, requests: make(map[string]Line)}
+}
+
+// recordCall is the one place where lines are made.
+func (at *attempt) recordCall(a action, request history.Request, changes []shadow.Change) {
+	edit := Line{Time: time.Now().UTC().Truncate(time.Microsecond), Actor: Actor(), Verb: a.verb, Revive: a.revive}
+	if a.issuer != "" {
+		edit.Actor = IssuerActor(a.issuer)
+	}
+	for _, l := range history.Describe(edit, changes) {
+		if len(l.Began) > 0 {
+			at.record.addsSecret, l.Request = true, request
+		}
+		if l.Request.Key != "" {
+			at.requests[l.Request.Key] = l
+		}
+		at.record.Lines = l.Append(at.record.Lines)
+	}
+}
+
+// maxReadInEdit is the most of the history that a change reads while other writers wait.
+const maxReadInEdit = 1 << 20
+
+// follow brings reader to the end of the history. It does not see the lines of this attempt.
+func (at *attempt) follow(reader *history.Reader) error {
+	if at.history == nil {
+		h, err := at.backend.History(at.ctx)
+		if err != nil {
+			return err
+		}
+		at.history = &h
+	}
+	err := reader.Read(*at.history, maxReadInEdit)
+	if errors.Is(err, history.ErrFarBehind) {
+		return slowStep(func(context.Context) error { return reader.Read(*at.history, math.MaxInt64) })
+	}
+	return err
+}
+
+// editSecret is edit for a change that gives id a secret which the caller has
+// supplied. It refuses a token that was ended, or that another entry has.
+func (m *Manager) editSecret(ctx context.Context, a action, id string, text []byte, c change) (Result, error) {
+	fingerprints := history.FingerprintsOf(text)
+	if len(fingerprints) == 0 {
+		return m.edit(ctx, a, c)
+	}
+	ends := history.NewEnds()
+	ends.Watch(fingerprints...)
+	return m.edit(ctx, a, func(d *shadow.Draft, r *Result) error {
+		before := d.Entry(id)
+		if err := c(d, r); err != nil || before != nil && before.Token().Current == r.Entry.Token().Current {
+			return err
+		}
+		if err := checkOneDigest(d.Base(), r.Entry.Token(), text); err != nil || a.revive || hasLive(before, fingerprints) {
+			return err
+		}
+		if slices.ContainsFunc(fingerprints, func(f string) bool { return bytes.Contains(r.attempt.record.Lines, []byte(f)) }) {
+			return slowStep(func(context.Context) error { return nil }) // an earlier call of this write may end it
+		}
+		if err := r.attempt.follow(&ends.Reader); err != nil {
+			return err
+		}
+		if end, ended := ends.Of(fingerprints...); ended {
+			return fmt.Errorf("%w %v", ErrEnded, end)
+		}
+		return nil
+	})
+}
+
+// hasLive reports whether e, which may be nil, has a live secret with one of the
+// fingerprints. That has not ended, whatever a line says: its writer may have been killed.
+func hasLive(e *shadow.Entry, fingerprints []string) bool {
+	return slices.ContainsFunc(e.Credentials(), func(c shadow.Credential) bool {
+		return c.Live(time.Now()) && slices.Contains(fingerprints, history.Fingerprint(e.ID(), c))
+	})
+}
+
+// requestLife is how long a request is remembered by its key.
+const requestLife = 24 * time.Hour
+
+// A requestIndex follows the history, and holds the recent lines that have a request.
+type requestIndex struct {
+	mu     sync.Mutex
+	reader history.Reader
+	begun  time.Time
+
+	byKey    map[string]*indexedRequest
+	bySecret map[string]*indexedRequest // by the fingerprint that the line began
+	lastLost int                        // the number of the latest line that stands for lost ones
+}
+
+type indexedRequest struct {
+	number           int
+	time             time.Time
+	id, secret, body string
+	ended            bool // a later line has ended the secret
+}
+
+func (x *requestIndex) start() {
+	x.byKey, x.bySecret, x.lastLost = make(map[string]*indexedRequest), make(map[string]*indexedRequest), 0
+}
+
+func (x *requestIndex) visit(n int, t history.Text) {
+	for fingerprint := range t.Ended() {
+		if r := x.bySecret[string(fingerprint)]; r != nil {
+			r.ended = true
+		}
+	}
+	if t.IsLost() {
+		x.lastLost = n
+	} else if t.HasRequest() {
+		if l := t.Decode(); time.Since(l.Time) < requestLife && len(l.Began) > 0 {
+			r := &indexedRequest{number: n, time: l.Time, id: l.ID, secret: l.Began[0], body: l.Request.Body}
+			x.byKey[l.Request.Key], x.bySecret[r.secret] = r, r
+		}
+	}
+}
+
+// earlier returns, within a change, the latest line of the last day whose request
+// has that key. Only its Time, ID, Request and Began are set.
+func (m *Manager) earlier(d *shadow.Draft, r *Result, key string) (line Line, found bool, err error) {
+	if line, found = r.attempt.requests[key]; found {
+		return line, true, nil
+	}
+	x := &m.requests
+	locked := func(step slowStep) slowStep {
+		return func(ctx context.Context) error {
+			x.mu.Lock()
+			defer x.mu.Unlock()
+			return step(ctx)
+		}
+	}
+	if !x.mu.TryLock() { // another call is reading the whole history
+		return line, false, locked(func(context.Context) error { return nil })
+	}
+	defer x.mu.Unlock()
+	if time.Since(x.begun) > requestLife { // reading afresh drops the requests that are too old
+		x.reader, x.begun = history.Reader{Start: x.start, Visit: x.visit}, time.Now()
+	}
+	err = r.attempt.follow(&x.reader)
+	if step, slow := errors.AsType[slowStep](err); slow {
+		err = locked(step)
+	}
+	got := x.byKey[key]
+	if err != nil || got == nil || time.Since(got.time) >= requestLife {
+		return line, false, err
+	}
+	// A writer that was killed after it wrote the line has made no such secret.
+	made := got.ended || x.lastLost > got.number || hasLive(d.Base().ByID(got.id), []string{got.secret})
+	return Line{Time: got.time, ID: got.id, Request: history.Request{Key: key, Body: got.body}, Began: []string{got.secret}}, made, nil
+}

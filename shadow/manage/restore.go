@@ -1,0 +1,232 @@
+package manage
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/history"
+	"github.com/tokend/tokend/shadow/secret"
+)
+
+// ErrNoHistory refuses a restore that cannot know what was revoked since the backup.
+var ErrNoHistory = errors.New("there is no history, so nothing says what was revoked since the backup")
+
+// RestoreOptions say how to restore.
+type RestoreOptions struct {
+	Revive bool // do not consult the history: add the entries as the backup has them
+	DryRun bool // do all but the write
+}
+
+// A RestoreResult says what a restore does with the backup's entries. Changed
+// lists those that it adds, and Unchanged those that the store has.
+type RestoreResult struct {
+	Result
+	Skipped  []Remark // left out
+	Suspect  []Remark // added, but disabled
+	Replaced []Remark // added without a secret that has ended
+	// From and To are the times of the history's first and last lines.
+	From, To time.Time
+	// LinesLost reports that the history lacks some lines in between.
+	LinesLost bool
+	// BadStore is where a store that could not be parsed is kept.
+	BadStore string
+}
+
+// Restore adds the entries of backup that the store lacks, and changes no other. A
+// missing or bad store counts as empty. What the history shows to have been
+// revoked or changed since the backup does not work again.
+func (m *Manager) Restore(ctx context.Context, backup *shadow.Snapshot, o RestoreOptions) (RestoreResult, error) {
+	if backup.Proxmox() {
+		return RestoreResult{}, invalid("entry", shadow.ErrProxmox)
+	}
+	re := restorer{RestoreOptions: o, backup: backup, ends: history.NewEnds(), latest: make(map[string]*latestLine)}
+	for e := range backup.Entries("") {
+		for _, c := range e.Credentials() {
+			re.ends.Watch(history.Fingerprint(e.ID(), c))
+		}
+	}
+	re.reader = history.Reader{Start: re.start, Visit: re.visit}
+	var badStore string
+	a := action{verb: "restore", addOnly: true, alone: true, revive: o.Revive, dryRun: o.DryRun, recover: &badStore}
+	result, err := m.edit(ctx, a, re.merge)
+	if err != nil && !result.Stored {
+		return RestoreResult{}, err
+	}
+	re.result.Result, re.result.BadStore = result, badStore
+	return re.result, err
+}
+
+type restorer struct {
+	RestoreOptions
+	backup *shadow.Snapshot
+	result RestoreResult // of the latest merge
+
+	// What the history says.
+	reader   history.Reader
+	ends     *history.Ends
+	latest   map[string]*latestLine // for the backup's ids, and for issuers and kept prefixes
+	from, to time.Time
+	anyLost  bool
+	lastGap  int // the number of the last line that stands for lost lines of any id
+}
+
+type latestLine struct {
+	history.End
+	entry, prefix string
+	removed       bool
+}
+
+func (re *restorer) start() {
+	re.ends.Start()
+	clear(re.latest)
+	re.from, re.to, re.anyLost, re.lastGap = time.Time{}, time.Time{}, false, 0
+}
+
+func (re *restorer) visit(n int, t history.Text) {
+	re.ends.Visit(n, t)
+	l := t.Decode()
+	latest := re.latest[l.ID]
+	if l.Verb == history.Lost {
+		if re.anyLost = true; l.ID == "" {
+			re.lastGap = n
+		} else if latest != nil {
+			latest.entry = ""
+		}
+		return
+	}
+	if re.to = l.Time; re.from.IsZero() {
+		re.from = l.Time
+	}
+	if latest != nil || l.Prefix != "" || re.backup.ByID(l.ID) != nil {
+		re.latest[l.ID] = &latestLine{history.End{Number: n, Text: slices.Clone(t)}, l.Entry, l.Prefix, l.Change == history.Removed}
+	}
+}
+
+func (re *restorer) merge(d *shadow.Draft, r *Result) error {
+	if !re.Revive {
+		if err := r.attempt.follow(&re.reader); err != nil {
+			return err
+		}
+		if re.from.IsZero() {
+			return ErrNoHistory
+		}
+	}
+	re.result = RestoreResult{From: re.from, To: re.to, LinesLost: re.anyLost}
+	holders := make(map[string]string) // the id that has each secret of the store
+	for e := range d.Base().All() {
+		for _, c := range e.Credentials() {
+			holders[history.Fingerprint(e.ID(), c)] = e.ID()
+		}
+	}
+	for e := range re.backup.Entries("") {
+		if d.Has(e.ID()) {
+			r.record(e.ID(), false)
+		} else if t, comesBack, err := re.decide(e, holders); err != nil {
+			return err
+		} else if comesBack {
+			if _, err := d.Put(t); err != nil {
+				return err
+			}
+			r.record(t.ID, true)
+		}
+	}
+	return re.keepPrefixes(d, r)
+}
+
+// decide returns a missing entry as it may come back, and lists what it has done to it.
+func (re *restorer) decide(e *shadow.Entry, holders map[string]string) (t shadow.Token, comesBack bool, err error) {
+	t, latest := e.Token(), re.latest[e.ID()]
+	note := func(list *[]Remark, reason string) {
+		*list = append(*list, Remark{ID: secret.RedactStored(t.ID), Reason: reason})
+	}
+	holder := func(c shadow.Credential) string { return holders[history.Fingerprint(t.ID, c)] }
+	switch {
+	case e.Kind() == shadow.KindPrefix:
+		return t, false, nil // keepPrefixes adds it, if it has tokens
+	case latest != nil && latest.removed:
+		note(&re.result.Skipped, "it was deleted "+latest.String())
+		return t, false, nil
+	case e.Fault(time.Now()) != nil:
+		note(&re.result.Skipped, "it is locked in the backup: "+e.Fault(time.Now()).Error())
+		return t, false, nil
+	case holder(t.Current) != "":
+		note(&re.result.Skipped, "the store has its token as "+secret.Quote(holder(t.Current)))
+		return t, false, nil
+	}
+
+	same := latest != nil && latest.entry != "" && latest.entry == history.Digest(e)
+	doubt := ""
+	switch {
+	case latest != nil && !same && latest.entry != "":
+		doubt = "it was changed " + latest.String()
+	case latest != nil && (!same || latest.Number < re.lastGap), latest == nil && re.anyLost:
+		doubt = "the history has lost lines, which may have changed it"
+	}
+	if doubt != "" && !t.Disabled {
+		t.Disabled = true
+		note(&re.result.Suspect, doubt)
+	}
+
+	// If the entry is as its latest line left it, its secrets were live then: in their
+	// grace, or because a killed writer never ended them. Only a salt can deceive.
+	endOf := func(c shadow.Credential) (history.End, bool) {
+		fingerprint := history.Fingerprint(t.ID, c)
+		end, ended := re.ends.Of(fingerprint)
+		vouchedFor := same && end.Number <= latest.Number && (!history.IsChosen(fingerprint) || !c.Until.IsZero())
+		return end, ended && !vouchedFor
+	}
+	listed := len(t.Previous)
+	t.Previous = slices.DeleteFunc(t.Previous, func(c shadow.Credential) bool {
+		_, ended := endOf(c)
+		return ended || holder(c) != ""
+	})
+	if t.Kind != shadow.KindToken {
+		return t, true, nil
+	}
+	if end, ended := endOf(t.Current); ended {
+		note(&re.result.Replaced, "it has a new secret that nobody knows, since the backup's was revoked "+end.String())
+		t.Current, err = Hashing{Scheme: SHA256}.hash(secret.Generate())
+	} else if len(t.Previous) < listed {
+		note(&re.result.Replaced, "an earlier secret is dropped, since it has ended")
+	}
+	return t, true, err
+}
+
+// keepPrefixes makes sure that a restored token which was issued is still under an
+// issuer's prefix. Its issuer may be gone, or newer than the backup.
+func (re *restorer) keepPrefixes(d *shadow.Draft, r *Result) error {
+	prefixes := make(map[string]bool)
+	for e := range re.backup.Entries("") {
+		prefixes[e.IssuedPrefix()] = true
+	}
+	for _, latest := range re.latest {
+		if !latest.removed {
+			prefixes[latest.prefix] = true
+		}
+	}
+	delete(prefixes, "")
+	restored := slices.Clone(r.Changed)
+	for _, prefix := range slices.Sorted(maps.Keys(prefixes)) { // a prefix comes before the longer ones that it covers
+		first, _ := slices.BinarySearch(restored, prefix)
+		if first == len(restored) || !strings.HasPrefix(restored[first], prefix) || shadow.CheckID(prefix+"x") != nil {
+			continue
+		}
+		s, err := d.Snapshot()
+		if err != nil {
+			return err
+		}
+		if s.IssuedUnder(prefix) == "" {
+			kept := shadow.KeptPrefix(prefix)
+			if _, err := d.Put(kept); err != nil {
+				return err
+			}
+			r.record(kept.ID, true)
+		}
+	}
+	return nil
+}
