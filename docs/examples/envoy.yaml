@@ -44,13 +44,16 @@ static_resources:
                       allowed_headers: &credential
                         patterns: [{exact: authorization}, {exact: x-api-key}, {exact: x-forwarded-for}]
                       http_service:
+                        # Issued tokens pass only if you ask for a scope, or for their
+                        # prefix, as in /v1/envoy/-;prefix=cust-
                         path_prefix: /v1/envoy/-
                         server_uri: &tokend {uri: "http://tokend", cluster: tokend, timeout: 30s}
                         authorization_request: &json
                           headers_to_add: [{key: x-token-body, value: json}]  # a refusal gives its reason
                         authorization_response: &identity
                           allowed_upstream_headers:
-                            patterns: [{exact: x-token-id}, {exact: x-token-scopes}]
+                            patterns:
+                              [{exact: x-token-id}, {exact: x-token-scopes}, {exact: x-token-owner}, {exact: x-token-meta}]
                           allowed_client_headers_on_success:
                             patterns: [{prefix: x-ratelimit-}]
                   - name: admin-token

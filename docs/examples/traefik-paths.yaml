@@ -45,10 +45,12 @@ http:
 
     tokend:
       forwardAuth: &tokend
-        # SCOPE: to require one, add &scope=deploy
+        # SCOPE: add &scope=deploy to require one. Issued tokens pass only if
+        # you ask for a scope or for their prefix, as in &prefix=cust-
         address: http://127.0.0.1:9470/v1/auth?body=json
-        # Replaces the client's own identity headers, whatever their punctuation.
-        authResponseHeadersRegex: (?i)^x[^a-z0-9]token[^a-z0-9]
+        # Replaces the client's own identity headers, whatever their punctuation. The limit
+        # headers go to the service too, since Traefik cannot add them to its reply.
+        authResponseHeadersRegex: (?i)^x[^a-z0-9](token|ratelimit)[^a-z0-9]
         headerField: X-Token-Id  # for the access log
         trustForwardHeader: false
         maxResponseBodySize: 4096
@@ -65,7 +67,11 @@ http:
           # {{$marks := splitList "" "-_.~!#$%&'*+^`|"}}{{range $a := $marks}}{{range $b := $marks}}
           X{{$a}}Token{{$b}}Id: ""
           X{{$a}}Token{{$b}}Scopes: ""
+          X{{$a}}Token{{$b}}Owner: ""
+          X{{$a}}Token{{$b}}Meta: ""
           X{{$a}}Token{{$b}}Expires: ""
+          X{{$a}}Token{{$b}}Reason: ""
+          X{{$a}}Token{{$b}}Paid: ""
           # {{end}}{{end}}
 
     # No client has this address.

@@ -24,10 +24,12 @@ http:
 
     tokend:
       forwardAuth:
-        # SCOPE: to require one, add &scope=deploy
+        # SCOPE: add &scope=deploy to require one. Issued tokens pass only if
+        # you ask for a scope or for their prefix, as in &prefix=cust-
         address: http://127.0.0.1:9470/v1/auth?body=json
-        # Replaces the client's own identity headers, whatever their punctuation.
-        authResponseHeadersRegex: (?i)^x[^a-z0-9]token[^a-z0-9]
+        # Replaces the client's own identity headers, whatever their punctuation. The limit
+        # headers go to the service too, since Traefik cannot add them to its reply.
+        authResponseHeadersRegex: (?i)^x[^a-z0-9](token|ratelimit)[^a-z0-9]
         headerField: X-Token-Id  # for the access log
         trustForwardHeader: false
         maxResponseBodySize: 4096

@@ -21,6 +21,7 @@ const (
 	docProxy     = "127.0.0.1:8080"
 	docService   = "127.0.0.1:3000"
 	docAccessLog = "/var/log/nginx/access.log"
+	docIncludes  = "/etc/nginx/tokend.d"
 )
 
 // A config is a file in docs/examples and the proxy that runs it.
@@ -28,21 +29,27 @@ type config struct{ program, file string }
 
 var (
 	shortConfigs = []config{
-		{"nginx", "nginx.conf"}, {"caddy", "Caddyfile"}, {"caddy-debian", "Caddyfile"}, {"traefik", "traefik.yaml"},
+		{"nginx", "nginx.conf"}, {"caddy", "Caddyfile"}, {"caddy-debian", "Caddyfile"},
+		{"traefik", "traefik.yaml"}, {"haproxy", "haproxy.cfg"},
 	}
 	pathConfigs = []config{
-		{"nginx", "nginx-paths.conf"}, {"caddy", "Caddyfile-paths"}, {"caddy-debian", "Caddyfile-paths"}, {"traefik", "traefik-paths.yaml"},
+		{"nginx", "nginx-paths.conf"}, {"caddy", "Caddyfile-paths"}, {"caddy-debian", "Caddyfile-paths"},
+		{"traefik", "traefik-paths.yaml"},
 	}
 	allConfigs = slices.Concat(shortConfigs, pathConfigs)
 
 	nginxAndCaddy = []string{"nginx", "caddy", "caddy-debian"}
+
+	// HAProxy's example has no settings but SCOPE.
+	configsWithSettings = only(allConfigs, "nginx", "caddy", "caddy-debian", "traefik")
 )
 
 func (c config) hasPathRules() bool { return slices.Contains(pathConfigs, c) }
 
 // only returns the configs of the given programs.
 func only(configs []config, programs ...string) []config {
-	return slices.DeleteFunc(slices.Clone(configs), func(c config) bool { return !slices.Contains(programs, c.program) })
+	other := func(c config) bool { return !slices.Contains(programs, c.program) }
+	return slices.DeleteFunc(slices.Clone(configs), other)
 }
 
 // each runs a subtest for each config.
@@ -61,7 +68,8 @@ func through(t *testing.T, configs []config, test func(*testing.T, *stack)) {
 func (s sandbox) startNginx(file string, edits ...string) endpoint {
 	s.T.Helper()
 	address, accessLog := freePort(s.T), filepath.Join(s.Dir, "access.log")
-	included := s.WriteFile("included.conf", example(s.T, file, append(edits, docSocket, s.Socket, docProxy, address, docAccessLog, accessLog)...))
+	edits = append(edits, docSocket, s.Socket, docProxy, address, docAccessLog, accessLog)
+	included := s.WriteFile("included.conf", example(s.T, file, edits...))
 	main := s.WriteFile("nginx.conf", fmt.Sprintf(`
 		daemon off; master_process off; pid nginx.pid; error_log stderr;
 		events {}
@@ -81,8 +89,10 @@ func (s sandbox) startCaddy(program, file string, edits ...string) endpoint {
 	address := freePort(s.T)
 	_, port, err := net.SplitHostPort(address)
 	must(s.T, err)
-	const offline = "{\n\tadmin off\n\tauto_https off\n\tgrace_period 1s\n}\n\n"
-	main := s.WriteFile("Caddyfile", offline+example(s.T, file, append(edits, docSocket, s.Socket, ":8080", ":"+port)...))
+	// The debug level logs the most that Caddy can.
+	const global, options = "\n{\n", "admin off\nauto_https off\ngrace_period 1s\ndebug\n"
+	edits = append(edits, docSocket, s.Socket, ":8080", ":"+port, global, global+options)
+	main := s.WriteFile("Caddyfile", example(s.T, file, edits...))
 	return s.start(s.command(program, "run", "--config", main), endpoint{"tcp", address})
 }
 
@@ -100,6 +110,16 @@ providers: {providersThrottleDuration: 1ms, file: {filename: %q}}
 	e := s.start(s.command("traefik", "--configFile", static), endpoint{"tcp", address})
 	rig.Eventually(s.T, "Traefik has its routers", func() bool { return e.get(s.T, "/").status != 404 })
 	return e
+}
+
+func (s sandbox) startHAProxy(file string, edits ...string) endpoint {
+	s.T.Helper()
+	address := freePort(s.T)
+	script := s.WriteFile("haproxy.lua", example(s.T, "haproxy.lua"))
+	edits = append(edits, docSocket, s.Socket, docProxy, address, "/etc/haproxy/haproxy.lua", script,
+		"user haproxy", "", "group tokend-clients", "")
+	main := s.WriteFile("haproxy.cfg", example(s.T, file, edits...))
+	return s.start(s.command("haproxy", "-db", "-f", main), endpoint{"tcp", address})
 }
 
 // logs returns all that the programs in the sandbox have logged so far.

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -17,22 +18,32 @@ const separators = "-_.~!#$%&'*+^`|"
 // gitAgent makes the examples ask for another challenge.
 const gitAgent = "User-Agent: git/2.39.5"
 
+// identityHeaders are the names that tokend uses after "X-Token-".
+var identityHeaders = []string{"Id", "Scopes", "Owner", "Meta", "Expires", "Reason", "Paid"}
+
+// forgedIdentity returns a line for each of identityHeaders, spelled with two of separators.
+func forgedIdentity(first, second rune) (headers []string) {
+	for _, name := range identityHeaders {
+		headers = append(headers, fmt.Sprintf("X%cToken%c%s: forged", first, second, name))
+	}
+	return headers
+}
+
 func TestClientCannotChooseItsIdentity(t *testing.T) {
 	forgeries := [][]string{
-		{"x-token-id: forged", "X-TOKEN-ID: forged", "x-token-scopes: forged", "X-TOKEN-SCOPES: forged", "x~token~id: forged"},
+		{"x-token-id: forged", "X-TOKEN-ID: forged", "x-token-meta: forged", "X-TOKEN-META: forged", "x~token~id: forged"},
 		// A proxy removes the headers that Connection names.
-		{"Connection: X-Token-Id, X-Token-Scopes"},
+		{"Connection: X-Token-Id, X-Token-Scopes, X-Token-Owner"},
 		{"Connection: keep-alive", "Connection: x-token-id"},
-		{"Connection: Upgrade, X-Token-Id", "Upgrade: websocket"},
+		{"Connection: Upgrade, X-Token-Id", "Upgrade: websocket", webSocketKey},
 	}
 	for _, first := range separators {
 		var headers []string
 		for _, second := range separators {
-			for _, name := range []string{"Id", "Scopes", "Expires"} {
-				headers = append(headers, fmt.Sprintf("X%cToken%c%s: forged", first, second, name))
-			}
+			headers = append(headers, forgedIdentity(first, second)...)
 		}
-		forgeries = append(forgeries, headers)
+		// HAProxy refuses a request with over 100 headers.
+		forgeries = slices.AppendSeq(forgeries, slices.Chunk(headers, 60))
 	}
 	through(t, allConfigs, func(t *testing.T, s *stack) {
 		expiring := s.Must("create", "expiring", "--expires", "2099-01-01", "--scheme", "sha256")

@@ -65,6 +65,7 @@ func TestNginxServesGit(t *testing.T) {
 		cmd := s.git(append([]string{
 			"-c", "http.extraHeader=X-Token-Id: forged", "-c", "http.extraHeader=X-Token-Scopes: forged",
 			"-c", "http.extraHeader=X~Token~Id: forged", "-c", "http.extraHeader=X_Token_Id: forged",
+			"-c", "http.extraHeader=X-Token-Owner: forged", "-c", "http.extraHeader=X-Token-Meta: forged",
 			"-c", "http.extraHeader=X-Token-Expires: forged", "-c", "http.extraHeader=Proxy: forged",
 			"-c", `credential.helper=!f() { echo "username=$ID"; echo "password=$TOKEN"; }; f`,
 		}, args...)...)
@@ -101,7 +102,7 @@ func TestNginxServesGit(t *testing.T) {
 	env, err := os.ReadFile(filepath.Join(s.Dir, "repos/app.git/pushed.env"))
 	must(t, err)
 	if text := string(env); !strings.Contains(text, "REMOTE_USER=writer\n") || !strings.Contains(text, "HTTP_X_TOKEN_SCOPES=git git-push\n") ||
-		strings.Contains(text, "AUTHORIZATION") || strings.Contains(text, "forged") {
+		!strings.Contains(text, "HTTP_X_TOKEN_OWNER=-\n") || strings.Contains(text, "AUTHORIZATION") || strings.Contains(text, "forged") {
 		t.Errorf("the hook's environment is:\n%s", text)
 	}
 
@@ -121,7 +122,7 @@ func TestNginxServesGit(t *testing.T) {
 	}
 
 	s.Must("set", "reader", "--rate", "1/d")
-	proxy.get(t, "/app.git/HEAD", bearer(passwords["reader"])).want(t, 200).wantQuota(t, []string{"1"}, []string{"0"})
+	proxy.get(t, "/app.git/HEAD", bearer(passwords["reader"])).want(t, 200).wantLimit(t, []string{"1"}, []string{"0"})
 	fails("error: 429", "reader", "-C", "second", "fetch")
 	s.Must("set", "reader", "--rate", "none", "--cidr", "127.0.0.2")
 	if r := proxy.get(t, "/app.git/HEAD", bearer(passwords["reader"]), "X-Forwarded-For: 127.0.0.2").want(t, 403); r.body != `{"error":"address"}`+"\n" {

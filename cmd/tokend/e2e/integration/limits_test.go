@@ -54,10 +54,12 @@ func TestClientCannotChooseItsAddress(t *testing.T) {
 	})
 }
 
-// wantQuota checks a reply's rate headers, which are absent if the lists are empty.
-func (r response) wantQuota(t *testing.T, limit, remaining []string) {
+// wantLimit checks a reply's limit headers, which are absent if the lists are empty.
+func (r response) wantLimit(t *testing.T, limit, remaining []string) {
 	t.Helper()
-	if !slices.Equal(r.header.Values("X-RateLimit-Limit"), limit) || !slices.Equal(r.header.Values("X-RateLimit-Remaining"), remaining) {
+	if !slices.Equal(r.header.Values("X-RateLimit-Limit"), limit) ||
+		!slices.Equal(r.header.Values("X-RateLimit-Remaining"), remaining) ||
+		len(r.header.Values("X-RateLimit-Reset")) != len(limit) {
 		t.Errorf("want the limit %q with %q remaining, got a %d with %v", limit, remaining, r.status, r.header)
 	}
 }
@@ -68,15 +70,16 @@ func TestClientSeesItsRate(t *testing.T) {
 		start := time.Now()
 		for i, path := range []string{"/", "/admin"} {
 			r := s.proxy.get(t, path, metered)
-			s.wantForwarded(r, "metered", "admin")
-			// Traefik cannot copy tokend's headers to the service's reply.
-			if s.config.program != "traefik" {
-				r.wantQuota(t, []string{"2"}, []string{strconv.Itoa(1 - i)})
+			v := s.wantForwarded(r, "metered", "admin")
+			// Traefik cannot copy tokend's headers to the reply, so the service gets them.
+			if s.config.program == "traefik" {
+				r.header = v.header
 			}
+			r.wantLimit(t, []string{"2"}, []string{strconv.Itoa(1 - i)})
 		}
 
 		r := s.wantRefused(s.proxy.get(t, "/", metered), 429, "rate")
-		r.wantQuota(t, []string{"2"}, []string{"0"})
+		r.wantLimit(t, []string{"2"}, []string{"0"})
 		// The bucket gains one request half an hour after the first was spent.
 		wait, err := time.ParseDuration(strings.Join(r.header.Values("Retry-After"), ",") + "s")
 		if err != nil || wait > 30*time.Minute || wait < 30*time.Minute-time.Since(start) {
@@ -85,6 +88,6 @@ func TestClientSeesItsRate(t *testing.T) {
 
 		r = s.proxy.get(t, "/", bearer(s.plain))
 		s.wantForwarded(r, "plain", "-")
-		r.wantQuota(t, nil, nil)
+		r.wantLimit(t, nil, nil)
 	})
 }

@@ -14,7 +14,7 @@ func (s sandbox) logLine(text string) (line string) {
 	s.T.Helper()
 	rig.Eventually(s.T, text+" is logged", func() bool {
 		for line = range strings.Lines(s.logs()) {
-			if strings.Contains(line, text) {
+			if strings.Contains(line, text) && !strings.HasPrefix(line, `{"level":"debug"`) {
 				return true
 			}
 		}
@@ -41,6 +41,12 @@ func TestAccessLogHasTheIDAndNoCredential(t *testing.T) {
 			t.Errorf("a refused request has a user in %s", line)
 		}
 
+		// Traefik has no way to keep the query out of its log.
+		if s.config.program != "traefik" {
+			s.wantBlocked(s.proxy.get(t, "/in-url?access_token="+token), 401)
+			s.logLine("/in-url")
+		}
+
 		// An outage also writes to the proxy's error log.
 		must(t, s.daemon.Stop())
 		s.wantBlocked(s.proxy.get(t, "/down", basic(token, ""), "X-Api-Key: "+token), 500, 502, 503)
@@ -49,6 +55,24 @@ func TestAccessLogHasTheIDAndNoCredential(t *testing.T) {
 			if logs := s.logs(); strings.Contains(logs, text) {
 				t.Errorf("%q is in the logs:\n%s", text, logs)
 			}
+		}
+	})
+}
+
+// Caddy gives a request to its default log, and not the site's, if it spells the site's name differently.
+func TestCaddysDefaultLogHasNoCredential(t *testing.T) {
+	each(t, only(allConfigs, "caddy", "caddy-debian"), func(t *testing.T, c config) {
+		s := newStack(t, c, "\nhttp://", "\nhttp://api.test")
+		for _, host := range []string{"API.test", s.proxy.address, "api.test"} {
+			s.proxy.get(t, "http://"+host+"/asked-as-"+host+"?access_token="+s.plain, "X-Api-Key: "+s.plain)
+			select {
+			case <-s.requests:
+			default:
+			}
+		}
+		s.logLine("/asked-as-api.test")
+		if logs := s.logs(); !strings.Contains(logs, "/asked-as-API.test") || strings.Contains(logs, s.plain) {
+			t.Errorf("want the requests without their token in the logs:\n%s", logs)
 		}
 	})
 }

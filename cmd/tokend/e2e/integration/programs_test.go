@@ -19,9 +19,16 @@ var sources = map[string]string{
 	"testsaslauthd":      "Debian's sasl2-bin",
 	"sasl-sample-server": "Debian's sasl2-bin and libsasl2-modules",
 	"curl":               "Debian's curl",
-	"node":               "Debian's nodejs",
-	"npm":                "Debian's npm",
-	"caddy-debian":       "usr/bin/caddy from Debian's caddy package under this name (apt-get download, then dpkg -x)",
+	"node":               "conda-forge's nodejs, or any Node from 20.18 on",
+	"npm":                "conda-forge's nodejs",
+	"haproxy":            "Debian's haproxy",
+	"apache2":            "Debian's apache2-bin and libapache2-mod-oauth2",
+	"dovecot":            "Debian's dovecot-imapd",
+	"docker-registry":    "Debian's docker-registry",
+	"skopeo":             "Debian's skopeo",
+	"grpcurl":            "conda-forge's grpcurl",
+	"kube-apiserver":     "conda-forge's kubernetes-server",
+	"caddy-debian":       "usr/bin/caddy from Debian's caddy package, under this name",
 	"caddy":              "conda-forge's caddy",
 	"traefik":            "conda-forge's traefik",
 }
@@ -74,4 +81,13 @@ func testdata(t *testing.T, name string) string {
 	text, err := os.ReadFile(filepath.Join("testdata", name))
 	must(t, err)
 	return string(text)
+}
+
+// writeSite makes a directory of files to serve, and returns its path.
+func (s sandbox) writeSite(files ...string) string {
+	for _, file := range files {
+		must(s.T, os.MkdirAll(filepath.Join(s.Dir, "site", filepath.Dir(file)), 0o700))
+		s.WriteFile("site/"+file, file)
+	}
+	return filepath.Join(s.Dir, "site")
 }

@@ -14,7 +14,10 @@ func TestProxyVerdicts(t *testing.T) {
 		for _, credential := range []string{
 			bearer(s.plain), basic("plain", s.plain), "X-Api-Key: " + s.plain, "Authorization: PBSAPIToken=plain:" + s.plain,
 		} {
-			s.wantForwarded(s.proxy.get(t, "/reports", credential), "plain", "-")
+			v := s.wantForwarded(s.proxy.get(t, "/reports", credential), "plain", "-")
+			if v.cgi("X_TOKEN_META") != nil {
+				t.Errorf("no meta was asked for, but the service saw %v", v.header)
+			}
 		}
 
 		for _, headers := range [][]string{
@@ -82,7 +85,7 @@ func TestProxyFailsClosed(t *testing.T) {
 		must(t, s.daemon.Stop())
 		for _, target := range []string{"/", "/admin"} {
 			switch r := s.proxy.get(t, target, bearer(s.admin)); s.config.program {
-			case "nginx":
+			case "nginx", "haproxy":
 				s.wantRefused(r, 503, "unavailable")
 			case "traefik":
 				s.wantBlocked(r, 500)
@@ -122,6 +125,35 @@ func TestProxyPassesLargeRequests(t *testing.T) {
 		cookie := "session=" + strings.Repeat("c", 7<<10)
 		if v := s.wantForwarded(s.proxy.get(t, "/", bearer(s.plain), "Cookie: "+cookie), "plain", "-"); v.header.Get("Cookie") != cookie {
 			t.Error("the cookie did not arrive")
+		}
+	})
+}
+
+// The largest reply that tokend gives must fit in each proxy's buffer.
+func TestProxyPassesTheMostScopes(t *testing.T) {
+	scopes := make([]string, 160)
+	for i := range scopes {
+		scopes[i] = fmt.Sprintf("scope-%043d", i)
+	}
+	scopes[159] += "9" // 8,000 bytes in all, with the spaces
+	each(t, allConfigs, func(t *testing.T, c config) {
+		s := newStack(t, c, c.withQuery("meta=note")...)
+		id := strings.Repeat("i", 255)
+		meta := `{"note": "` + strings.Repeat("n", 2000) + `"}`
+		token := s.Must("create", id, "--scope", strings.Join(scopes, ","), "--meta", meta)
+		s.wantForwarded(s.proxy.get(t, "/", bearer(token)), id, strings.Join(scopes, " "))
+	})
+}
+
+// nginx passes these headers on to tokend, where the other proxies drop or refuse them.
+func TestOddHeaderThroughNginxGetsAVerdict(t *testing.T) {
+	each(t, only(shortConfigs, "nginx"), func(t *testing.T, c config) {
+		// A service written in Go would refuse them itself, so nginx serves a file.
+		s := newStackWithoutProxy(t, c)
+		s.startNginxWith("location = /file { alias " + s.WriteFile("file", "served") + "; }")
+		for _, odd := range []string{"Trailer: Content-Length", "X-Note: a\x01b", "Cookie: a=\x7f"} {
+			s.proxy.get(t, "/file", odd, bearer(s.plain)).want(t, 200)
+			s.wantRefused(s.proxy.get(t, "/file", odd, bearer("wrong")), 401, "invalid")
 		}
 	})
 }

@@ -53,9 +53,37 @@ func TestScopeSetting(t *testing.T) {
 	})
 }
 
+// An issued token passes only a guard that names a scope or its prefix, as the comment at SCOPE says.
+func TestIssuedTokensNeedAScopeOrAPrefix(t *testing.T) {
+	each(t, shortConfigs, func(t *testing.T, c config) {
+		for query, status := range map[string]int{"challenge=bearer": 403, "prefix=cust-": 200, "scope=read": 200} {
+			s := newStack(t, c, c.withQuery(query)...)
+			s.Must("create", "shop", "--issue-prefix", "cust-", "--issue-scope", "read")
+			issued := s.Must("create", "cust-ann", "--scope", "read")
+			if r := s.proxy.get(t, "/", bearer(issued)); status == 200 {
+				s.wantForwarded(r, "cust-ann", "read")
+				s.wantRefused(s.proxy.get(t, "/", bearer(s.plain)), 403, "scope")
+			} else {
+				s.wantRefused(r, status, "scope")
+			}
+		}
+	})
+}
+
+func TestLocationAddedToNginxIsProtected(t *testing.T) {
+	each(t, only(allConfigs, "nginx"), func(t *testing.T, c config) {
+		s := newStackWithoutProxy(t, c)
+		s.startProxy("    location / {", "location /added/ { proxy_pass http://"+s.serviceAddress+"; }\nlocation / {")
+		s.wantRefused(s.proxy.get(t, "/added/", forgedIdentity('-', '-')...), 401, "invalid")
+		for _, credential := range []string{bearer(s.plain), "X-Api-Key: " + s.plain} {
+			s.wantForwarded(s.proxy.get(t, "/added/", append(forgedIdentity('-', '-'), credential)...), "plain", "-")
+		}
+	})
+}
+
 func TestLoginSetting(t *testing.T) {
 	const jwt = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhbm4ifQ.c2lnbmF0dXJl"
-	each(t, allConfigs, func(t *testing.T, c config) {
+	each(t, configsWithSettings, func(t *testing.T, c config) {
 		s := newStack(t, c, c.withOwnLogin()...)
 		s.wantRefused(s.proxy.get(t, "/", bearer(jwt)), 401, "invalid")
 		s.wantRefused(s.proxy.get(t, "/?header=Authorization", bearer(s.plain)), 401, "invalid")
@@ -99,7 +127,7 @@ func TestNoOriginIsAllowedByDefault(t *testing.T) {
 }
 
 func TestCORSSetting(t *testing.T) {
-	each(t, allConfigs, func(t *testing.T, c config) {
+	each(t, configsWithSettings, func(t *testing.T, c config) {
 		s := newStack(t, c, c.withOrigins(appOrigin, adminOrigin)...)
 		for target, origin := range map[string]string{"/": appOrigin, "/admin": adminOrigin} {
 			r := s.wantBlocked(s.preflight(target, origin), 200, 204)

@@ -9,6 +9,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,13 +23,15 @@ import (
 // A stack is tokend, a proxy, and a service that records what reaches it.
 type stack struct {
 	sandbox
-	config       config
-	proxy        endpoint
-	daemon       *rig.Process
-	flags        []string // the daemon's, to start it again
-	plain, admin string   // the tokens "plain", with no scope, and "root", with "admin" and "read"
-	requests     chan forwarded
-	service      atomic.Pointer[http.HandlerFunc]
+	config         config
+	proxy          endpoint
+	daemon         *rig.Process
+	flags          []string // the daemon's, to start it again
+	plain, admin   string   // the tokens "plain", with no scope, and "root", with "admin" and "read"
+	listen         string   // the daemon's TCP address, if the proxy needs one
+	serviceAddress string
+	requests       chan forwarded
+	service        atomic.Pointer[http.HandlerFunc]
 }
 
 // forwarded is a request as the service got it.
@@ -39,32 +43,54 @@ type forwarded struct {
 
 // newStack runs an example after making edits, which are old, new pairs.
 func newStack(t *testing.T, c config, edits ...string) *stack {
-	s := &stack{sandbox: newSandbox(t), config: c, requests: make(chan forwarded, 1)}
-	s.plain, s.admin = s.Must("create", "plain"), s.Must("create", "root", "--scope", "admin,read", "--scheme", "sha256")
+	s := newStackWithoutProxy(t, c)
+	s.startProxy(edits...)
+	return s
+}
 
-	// nginx and Caddy must work with the daemon's default flags.
-	listen := freePort(t)
+func newStackWithoutProxy(t *testing.T, c config) *stack {
+	s := &stack{sandbox: newSandbox(t), config: c, requests: make(chan forwarded, 1)}
+	s.plain, s.admin = s.Must("create", "plain"), s.Must("create", "root", "--scope", "admin,read")
+
+	// A proxy that can use the socket must work without the flags for TCP.
 	s.flags = []string{"--guess-rate", "1"}
 	if c.program == "traefik" {
-		s.flags = append(s.flags, "--listen", listen, "--client-address-header", "X-Forwarded-For")
+		s.listen = freePort(t)
+		s.flags = append(s.flags, "--listen", s.listen, "--client-address-header", "X-Forwarded-For")
 	}
 	s.daemon = s.StartDaemon(s.flags...)
 
 	s.setService(s.record)
-	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.service.Load())(w, r) }))
+	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		(*s.service.Load())(w, r)
+	}))
 	t.Cleanup(service.Close)
+	s.serviceAddress = service.Listener.Addr().String()
+	return s
+}
 
-	edits = append(edits, docService, service.Listener.Addr().String())
-	switch c.program {
+func (s *stack) startProxy(edits ...string) {
+	s.T.Helper()
+	edits = append(edits, docService, s.serviceAddress)
+	switch c := s.config; c.program {
 	case "nginx":
-		s.proxy = s.startNginx(c.file, edits...)
+		s.proxy = s.startNginx(c.file, append(edits, docIncludes, filepath.Join(s.Dir, "tokend.d"))...)
+	case "haproxy":
+		s.proxy = s.startHAProxy(c.file, edits...)
 	case "traefik":
-		must(t, s.daemon.WaitListening("tcp", listen))
-		s.proxy = s.startTraefik(c.file, append(edits, docListen, listen)...)
+		must(s.T, s.daemon.WaitListening("tcp", s.listen))
+		s.proxy = s.startTraefik(c.file, append(edits, docListen, s.listen)...)
 	default:
 		s.proxy = s.startCaddy(c.program, c.file, edits...)
 	}
-	return s
+}
+
+// startNginxWith starts the proxy with text in the directory that its server block includes.
+func (s *stack) startNginxWith(text string) {
+	s.T.Helper()
+	must(s.T, os.Mkdir(filepath.Join(s.Dir, "tokend.d"), 0o700))
+	s.WriteFile("tokend.d/added.conf", text)
+	s.startProxy()
 }
 
 // setService replaces the service behind the proxy.
@@ -84,7 +110,7 @@ func (s *stack) record(_ http.ResponseWriter, r *http.Request) {
 }
 
 // lastRequest returns what the last request showed the service, if it got there. It
-// fails the test if that included a credential.
+// fails the test if that included a credential or a forged header.
 func (s *stack) lastRequest() (v forwarded, arrived bool) {
 	s.T.Helper()
 	select {
@@ -92,9 +118,7 @@ func (s *stack) lastRequest() (v forwarded, arrived bool) {
 	default:
 		return forwarded{}, false
 	}
-	if seen := fmt.Sprint(v.target, v.header); strings.Contains(seen, "tkd_") || v.cgi("AUTHORIZATION") != nil || v.cgi("X_API_KEY") != nil {
-		s.T.Errorf("the service saw a credential: %s", seen)
-	}
+	v.wantNothingOfTheClients(s.T)
 	return v, true
 }
 
@@ -110,7 +134,8 @@ func (s *stack) wantForwarded(r response, id, scopes string) forwarded {
 	if id == "" {
 		wantID, wantScopes = nil, nil
 	}
-	if !slices.Equal(v.cgi("X_TOKEN_ID"), wantID) || !slices.Equal(v.cgi("X_TOKEN_SCOPES"), wantScopes) || v.cgi("X_TOKEN_EXPIRES") != nil {
+	if !slices.Equal(v.cgi("X_TOKEN_ID"), wantID) || !slices.Equal(v.cgi("X_TOKEN_SCOPES"), wantScopes) ||
+		len(v.cgi("X_TOKEN_OWNER")) != len(wantID) || v.cgi("X_TOKEN_EXPIRES") != nil {
 		s.T.Errorf("%s: want id %q and scopes %q, but the service saw %v", v.target, id, scopes, v.header)
 	}
 	return v
@@ -131,7 +156,8 @@ func (s *stack) wantRefused(r response, status int, reason string) response {
 	s.wantBlocked(r, status)
 	var body struct{ Error string }
 	err := json.Unmarshal([]byte(r.body), &body)
-	if contentType := r.header.Get("Content-Type"); err != nil || body.Error != reason || contentType != "application/json" {
+	contentType := r.header.Get("Content-Type")
+	if err != nil || body.Error != reason || contentType != "application/json" {
 		s.T.Errorf("want the reason %q in JSON, got %q as %q", reason, r.body, contentType)
 	}
 	return r
@@ -139,6 +165,16 @@ func (s *stack) wantRefused(r response, status int, reason string) response {
 
 func basic(id, secret string) string {
 	return "Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(id+":"+secret))
+}
+
+// wantNothingOfTheClients checks that a request holds no credential, and no value that a test forged.
+func (v forwarded) wantNothingOfTheClients(t *testing.T) {
+	t.Helper()
+	seen := fmt.Sprint(v.target, v.header)
+	if strings.Contains(seen, "tkd_") || strings.Contains(seen, "forged") ||
+		v.cgi("AUTHORIZATION") != nil || v.cgi("X_API_KEY") != nil {
+		t.Errorf("the service saw a credential or a forged header: %s", seen)
+	}
 }
 
 var punctuation = regexp.MustCompile(`[^A-Za-z0-9]`)

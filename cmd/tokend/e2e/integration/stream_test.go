@@ -4,6 +4,8 @@ package integration
 
 import (
 	"bufio"
+	"crypto/sha1"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"maps"
@@ -15,10 +17,11 @@ import (
 )
 
 // open sends a GET and returns once the reply's headers have arrived.
-func (s *stack) open(headers ...string) (*http.Response, *bufio.ReadWriter) {
+func (s *stack) open(target string, headers ...string) (*http.Response, *bufio.ReadWriter) {
 	s.T.Helper()
 	conn := s.proxy.dial(s.T)
-	_, err := fmt.Fprintf(conn, "GET / HTTP/1.1\r\nHost: service.example\r\n%s\r\n\r\n", strings.Join(headers, "\r\n"))
+	_, err := fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: service.example\r\n%s\r\n\r\n",
+		target, strings.Join(headers, "\r\n"))
 	must(s.T, err)
 	stream := bufio.NewReadWriter(bufio.NewReader(conn), bufio.NewWriter(conn))
 	resp, err := http.ReadResponse(stream.Reader, nil)
@@ -50,7 +53,7 @@ func TestEventsArriveAsTheyAreSent(t *testing.T) {
 					}
 				}
 			})
-			resp, _ := s.open(bearer(s.plain), "Accept-Encoding: gzip")
+			resp, _ := s.open("/", bearer(s.plain), "Accept-Encoding: gzip")
 			for _, event := range events {
 				got := make([]byte, len(event))
 				if _, err := io.ReadFull(resp.Body, got); err != nil || string(got) != event {
@@ -83,8 +86,25 @@ func TestStreamThatAnswersAPostIsWhole(t *testing.T) {
 	})
 }
 
+// HAProxy refuses a request for a WebSocket that lacks this header.
+const webSocketKey = "Sec-WebSocket-Key: dG9rZW5kIHdlYnNvY2tldA=="
+
+// serveWebSocket completes the handshake of RFC 6455, sends the bytes of greeting, and then echoes.
+func serveWebSocket(t *testing.T, w http.ResponseWriter, r *http.Request, greeting string) {
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		t.Error(err)
+		return
+	}
+	defer conn.Close()
+	accept := sha1.Sum([]byte(r.Header.Get("Sec-WebSocket-Key") + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
+	fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"+
+		"Sec-WebSocket-Accept: %s\r\n\r\n%s", base64.StdEncoding.EncodeToString(accept[:]), greeting)
+	_, _ = io.Copy(conn, buffered) // until the client hangs up
+}
+
 func TestWebSocketUpgrades(t *testing.T) {
-	handshake := []string{"Connection: keep-alive, Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: dG9rZW5kIHdlYnNvY2tldA=="}
+	handshake := []string{"Connection: keep-alive, Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13", webSocketKey}
 	through(t, allConfigs, func(t *testing.T, s *stack) {
 		s.wantRefused(s.proxy.get(t, "/", handshake...), 401, "invalid")
 
@@ -94,16 +114,9 @@ func TestWebSocketUpgrades(t *testing.T) {
 				http.Error(w, "not a handshake", http.StatusBadRequest)
 				return
 			}
-			conn, buffered, err := http.NewResponseController(w).Hijack()
-			if err != nil {
-				t.Error(err)
-				return
-			}
-			defer conn.Close()
-			fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello %s\n", r.Header.Get("X-Token-Id"))
-			_, _ = io.Copy(conn, buffered) // until the client hangs up
+			serveWebSocket(t, w, r, "hello "+r.Header.Get("X-Token-Id")+"\n")
 		})
-		resp, stream := s.open(append(handshake, bearer(s.plain))...)
+		resp, stream := s.open("/", append(handshake, bearer(s.plain))...)
 		if resp.StatusCode != http.StatusSwitchingProtocols {
 			t.Fatalf("the handshake got %s", resp.Status)
 		}
@@ -121,7 +134,7 @@ func TestWebSocketUpgrades(t *testing.T) {
 func TestH2CUpgradeNeverReachesTheService(t *testing.T) {
 	through(t, allConfigs, func(t *testing.T, s *stack) {
 		for _, upgrade := range [][]string{{"Upgrade: h2c"}, {"Upgrade: h2c, websocket"}, {"Upgrade: h2c", "Upgrade: websocket"}} {
-			headers := append(upgrade, bearer(s.plain), "Connection: Upgrade, HTTP2-Settings", "HTTP2-Settings: AAMAAABk")
+			headers := append(upgrade, bearer(s.plain), webSocketKey, "Connection: Upgrade, HTTP2-Settings", "HTTP2-Settings: AAMAAABk")
 			r := s.proxy.get(t, "/", headers...)
 			if s.config.program == "traefik" {
 				s.wantBlocked(r, 400, 404) // it cannot drop a header by its value
@@ -132,7 +145,7 @@ func TestH2CUpgradeNeverReachesTheService(t *testing.T) {
 	})
 }
 
-// Of the three proxies only nginx limits a reply's time by default. Shortening the
+// Only nginx limits a reply's time by default. Shortening the
 // example's hour shows that this is the limit which applies to the service.
 func TestNginxTimeoutIsTheExamples(t *testing.T) {
 	each(t, only(allConfigs, "nginx"), func(t *testing.T, c config) {

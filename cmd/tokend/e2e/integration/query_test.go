@@ -1,0 +1,112 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+)
+
+// throughQueryGuards runs a subtest for each example that takes a token from the URL under /live/.
+func throughQueryGuards(t *testing.T, test func(*testing.T, *stack)) {
+	each(t, only(allConfigs, "nginx", "caddy"), func(t *testing.T, c config) {
+		s := newStackWithoutProxy(t, c)
+		if c.program == "nginx" {
+			s.startNginxWith(example(t, "nginx-query.conf", docService, s.serviceAddress))
+		} else {
+			s.startProxy(append(c.withQuery("query=access_token"), "# import token-in-url", "import token-in-url")...)
+		}
+		test(t, s)
+
+		// An outage makes the proxy write to its error log.
+		must(t, s.daemon.Stop())
+		s.wantBlocked(s.proxy.get(t, "/elsewhere?access_token="+s.admin), 400, 502)
+		s.wantBlocked(s.proxy.get(t, "/live/down?access_token="+s.admin), 502, 503)
+		s.logLine("/live/down")
+		if logs := s.logs(); strings.Contains(logs, s.plain) || strings.Contains(logs, s.admin) {
+			t.Errorf("a token is in the logs:\n%s", logs)
+		}
+	})
+}
+
+func TestTokenInTheURL(t *testing.T) {
+	throughQueryGuards(t, func(t *testing.T, s *stack) {
+		token := "access_token=" + s.plain
+		for query, rest := range map[string]string{
+			token:                         "",
+			token + "&room=5":             "?room=5",
+			"room=5&" + token:             "?room=5",
+			"a=%7Bb%7D&" + token + "&c=d": "?a=%7Bb%7D&c=d",
+			"access_token=" + url.QueryEscape("plain:"+s.plain): "",
+		} {
+			if v := s.wantForwarded(s.proxy.get(t, "/live/a%20b?"+query), "plain", "-"); v.target != "/live/a%20b"+rest {
+				t.Errorf("%s arrived as %s", query, v.target)
+			}
+		}
+
+		// Whatever tokend makes of these, the service must not see the token.
+		for _, query := range []string{
+			token + "&" + token, "access_token=&" + token, token + "&access_token=", token + "&x=100%", "a;b&" + token,
+			"access%5Ftoken=" + s.Must("create", "misspelled"), "ACCESS_TOKEN=x&" + token,
+		} {
+			s.proxy.get(t, "/live/?"+query)
+			s.lastRequest()
+		}
+
+		s.wantForwarded(s.proxy.get(t, "/live/", bearer(s.plain)), "plain", "-")
+		s.wantRefused(s.proxy.get(t, "/live/?access_token=wrong"), 401, "invalid")
+		s.wantRefused(s.proxy.get(t, "/live/", "X-Forwarded-Uri: /?"+token), 401, "invalid")
+
+		// nginx logs an error for a 429, and both proxies do for a service that hangs up.
+		s.Must("set", "plain", "--rate", "1/d")
+		s.setService(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+		s.proxy.get(t, "/live/?"+token).want(t, 502)
+		s.wantRefused(s.proxy.get(t, "/live/?"+token), 429, "rate")
+
+		s.Must("delete", "plain")
+		s.wantRefused(s.proxy.get(t, "/live/?"+token), 401, "invalid")
+	})
+}
+
+// Adding query= alone must not work, because the token would reach the service and the logs.
+func TestTokenInTheURLNeedsTheWholeSetting(t *testing.T) {
+	each(t, only(allConfigs, nginxAndCaddy...), func(t *testing.T, c config) {
+		s := newStack(t, c, c.withQuery("query=access_token")...)
+		target := "/?access_token=" + s.plain
+		s.wantRefused(s.proxy.get(t, target, "X-Forwarded-Uri: "+target), 401, "invalid")
+	})
+}
+
+// Node has the WebSocket and the EventSource of a browser, which can set no header.
+func TestBrowserStreamsWithATokenInTheURL(t *testing.T) {
+	throughQueryGuards(t, func(t *testing.T, s *stack) {
+		s.setService(func(w http.ResponseWriter, r *http.Request) {
+			forwarded{target: r.RequestURI, header: r.Header}.wantNothingOfTheClients(t)
+			greeting := "hello " + r.Header.Get("X-Token-Id")
+			if r.Header.Get("Upgrade") == "websocket" {
+				serveWebSocket(t, w, r, fmt.Sprintf("\x81%c%s", len(greeting), greeting)) // one text frame
+				return
+			}
+			w.Header().Set("Content-Type", "text/event-stream")
+			fmt.Fprintf(w, "data: %s\n\n", greeting)
+			w.(http.Flusher).Flush()
+			<-r.Context().Done()
+		})
+		script := s.WriteFile("browser.mjs", testdata(t, "browser.mjs"))
+		listen := func() string {
+			cmd := s.command("node", "--no-warnings", "--experimental-websocket", "--experimental-eventsource", script)
+			cmd.Env = append(cmd.Env, "URL=//"+s.proxy.address+"/live/?access_token="+s.plain)
+			return s.succeeds(cmd)
+		}
+		if got := listen(); got != "hello plain\nhello plain" {
+			t.Errorf("with a valid token: %q", got)
+		}
+		s.Must("delete", "plain")
+		if got := listen(); got != "refused\nrefused" {
+			t.Errorf("with a revoked token: %q", got)
+		}
+	})
+}
