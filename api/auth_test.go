@@ -1,15 +1,18 @@
 package api_test
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/client"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/secret"
@@ -173,6 +176,8 @@ func TestQuery(t *testing.T) {
 		"scopes=c": `"scopes"`, "Scope=c": `"Scope"`, "scope[]=c": `"scope[]"`, "scope=a&x": `"x"`, "=c": "unknown parameter",
 		"%73cope=c": "unknown parameter", "challenge=digest": `"challenge"`, "challenge": `"challenge"`,
 		"header=": `"header"`, "header=a:b": `"header"`, "header=a&header=a": `"header"`, "body=xml": `"body"`,
+		"cost=": `"cost"`, "cost=-1": `"cost"`, "cost=%2B1": `"cost"`, "cost=1.5": `"cost"`, "cost=1000001": `"cost"`, "cost=1&cost=1": "twice",
+		"paid=x": `"paid"`, "paid=&paid=": "twice", "prefix=c&prefix=c": "twice", "meta=": `"meta"`, "meta=a,": `"meta"`, "query=": `"query"`,
 	} {
 		d.ExpectProblem(400, cause, request("GET /v1/auth?"+query, credential))
 	}
@@ -199,11 +204,138 @@ func TestPathsAreTakenAsSent(t *testing.T) {
 	}
 	for rest, status := range map[string]int{
 		"a/": 200, "-/x?scope=b&y=%zz": 200, "a/../../cache/disable": 200, "a,b/": 403, "b/../-/": 403, "b/%2e%2e/-/": 403,
-		"b/../../../healthz": 403, "/a/": 400, "a,/": 400, "-,a/": 400,
+		"b/../../../healthz": 403, "/a/": 400, "a,/": 400, "-,a/": 400, "a;paid=1/": 400, "a;cost=0/": 200,
 	} {
 		d.Expect(status, request("POST /v1/envoy/"+rest, credential))
 	}
 	if !d.Status().Cache.Enabled {
 		t.Error("a client's path reached another route")
 	}
+}
+
+func TestIssuedTokenNeedsAScopeOrAPrefix(t *testing.T) {
+	d := newDaemon(t)
+	d.Put(shadow.Token{ID: "app", Issues: &shadow.Issuer{Prefix: "cust/", Scopes: []string{"api"}}}, "")
+	issued, own := d.Create("cust/1", "api"), d.Create("ops", "api")
+	d.serve(api.Config{})
+	c := d.client()
+
+	for _, want := range []struct {
+		token, scope, prefix string
+		status               int
+	}{
+		{issued, "", "", 403}, {issued, "api", "", 200}, {issued, "", "cust/", 200}, {issued, "api", "cust/2", 403},
+		{own, "", "", 200}, {own, "", "cust/", 403}, {own, "api", "cust/", 403},
+	} {
+		query, path, fields := "", cmp.Or(want.scope, "-"), ""
+		if want.scope != "" {
+			query, fields = "scope="+want.scope, fmt.Sprintf(`, "scopes": [%q]`, want.scope)
+		}
+		if prefix := "prefix=" + url.QueryEscape(want.prefix); want.prefix != "" {
+			query, path, fields = query+"&"+prefix, path+";"+prefix, fields+fmt.Sprintf(`, "prefix": %q`, want.prefix)
+		}
+		d.Expect(want.status, request("GET /v1/auth?"+query, bearer(want.token)))
+		d.Expect(want.status, request("GET /v1/envoy/"+path+"/;prefix=c", bearer(want.token)))
+		d.Expect(want.status, rig.Post("/v1/verify", `{"secret": "`+want.token+`"`+fields+`}`))
+
+		scopes := strings.Fields(want.scope)
+		guard := c.RequireWith(client.RequireOptions{Scopes: scopes, Prefix: want.prefix})
+		_, err := c.Check(t.Context(), client.Request{Secret: want.token, Scopes: scopes, Prefix: want.prefix})
+		if w := throughMiddleware(guard, bearer(want.token)); w.Code != want.status || (err == nil) != (want.status == 200) {
+			t.Errorf("%+v: the middleware answers %d, and the client %v", want, w.Code, err)
+		}
+	}
+	d.AwaitLog(`id=cust/1 cause="its id is under an issuer's prefix, so the guard must ask for a scope or a prefix"`)
+	d.ExpectProblem(400, "empty", request("GET /v1/auth?prefix=", bearer(issued)))
+	d.ExpectProblem(400, "empty", rig.Post("/v1/verify", `{"secret": "`+issued+`", "prefix": ""}`))
+}
+
+func TestExpiresIsTheEarliestEnd(t *testing.T) {
+	d := newDaemon(t)
+	year := func(n int) time.Time { return time.Date(n, 1, 1, 0, 0, 0, 0, time.UTC) }
+	old := d.Put(shadow.Token{ID: "ci"}, "")
+	var previous shadow.Credential
+	d.Edit(func(draft *shadow.Draft) error {
+		token, err := draft.Get("ci")
+		previous = token.Current
+		return err
+	})
+	previous.Until = year(2097)
+	current := d.Put(shadow.Token{ID: "ci", Expires: year(2099), Previous: []shadow.Credential{previous}}, "")
+	d.putOwner(shadow.Token{ID: "acme", Expires: year(2098)})
+	owned := d.Put(shadow.Token{ID: "owned", Owner: "acme", Expires: year(2099)}, "")
+	d.serve(api.Config{})
+
+	for token, end := range map[string]time.Time{old: year(2097), owned: year(2098), current: year(2099)} {
+		header := d.Expect(200, auth(token)).Header.Get("X-Token-Expires")
+		identity, err := d.client().Verify(t.Context(), "", token)
+		body := d.Expect(200, rig.Post("/v1/introspect", "token="+token)).Body
+		if header != end.Format(time.RFC3339) || !identity.Expires.Equal(end) || !strings.Contains(body, fmt.Sprint(`"exp":`, end.Unix())) {
+			t.Errorf("got %s, %v, %v and %s; want %v", header, identity.Expires, err, body, end)
+		}
+	}
+}
+
+func (d *daemon) putOwner(owner shadow.Token) {
+	owner.Kind = shadow.KindOwner
+	d.Edit(func(draft *shadow.Draft) error {
+		_, err := draft.Put(owner)
+		return err
+	})
+}
+
+func TestOwnerAndMeta(t *testing.T) {
+	d := newDaemon(t)
+	d.putOwner(shadow.Token{ID: "acme", Meta: []byte(`{"plan": "pro", "name": "Zoë 🦊\n"}`)})
+	long := strings.Repeat("x", 2048-len(`{"long":""}`))
+	meta := fmt.Sprintf(`{"plan": "own", "tenant": {"n": [1, 12345678901234567890]}, "long": %q}`, long)
+	token := d.Put(shadow.Token{ID: "ci", Owner: "acme", Meta: []byte(meta), Rate: shadow.Rate{Requests: 100, Per: day}}, "")
+	d.serve(api.Config{})
+
+	for keys, want := range map[string]string{
+		"plan,tenant,plan": `{"plan":"pro","tenant":{"n":[1,12345678901234567890]}}`, "none": `{}`,
+		"name": `{"name":"Zo\u00eb \ud83e\udd8a\n"}`, "long": `{"long":"` + long + `"}`,
+	} {
+		for _, target := range []string{"/v1/auth?meta=" + keys, "/v1/envoy/-;meta=" + keys + "/"} {
+			h := d.Expect(200, request("GET "+target, bearer(token), "X-Token-Owner: root")).Header
+			if h.Get("X-Token-Meta") != want || !slices.Equal(h.Values("X-Token-Owner"), []string{"acme"}) {
+				t.Errorf("%s: got %v, want %s", target, h, want)
+			}
+		}
+	}
+	before := d.Expect(200, auth(token)).Header
+	if before.Values("X-Token-Meta") != nil {
+		t.Errorf("meta that nobody asked for: %v", before)
+	}
+	d.Expect(503, request("GET /v1/auth?meta=long,plan", bearer(token)))
+	d.AwaitLog("too long for a header")
+	if after := d.Expect(403, request("GET /v1/auth?scope=x", bearer(token))).Header; after.Get("X-RateLimit-Remaining") != before.Get("X-RateLimit-Remaining") {
+		t.Errorf("the error was charged: %v, then %v", before, after)
+	}
+
+	identity, err := d.client().Check(t.Context(), client.Request{Secret: token, Meta: []string{"long", "plan"}})
+	if identity.Owner != "acme" || string(identity.Meta) != `{"long":"`+long+`","plan":"pro"}` {
+		t.Errorf("the client gets %s, %s, %v", identity.Owner, identity.Meta, err)
+	}
+	if body := d.Expect(200, rig.Post("/v1/verify", `{"secret": "`+token+`"}`)).Body; body != `{"valid":true,"id":"ci","owner":"acme","scopes":[]}`+"\n" {
+		t.Errorf("got %s", body)
+	}
+}
+
+func TestTokenInTheClientsURL(t *testing.T) {
+	d := newDaemon(t)
+	token := d.Create("ci")
+	d.createForeign("b64", "c2hvcF9saXZlXzAxMjM0NTY3ODlhYmNkZQ+/==")
+	d.serve(api.Config{})
+	for uri, status := range map[string]int{
+		"/ws?access_token=T": 200, "/ws?a=%zz;&access_token=T&b": 200, "/ws?access_token=ci%3AT": 200,
+		"/ws?access_token=c2hvcF9saXZlXzAxMjM0NTY3ODlhYmNkZQ%2B%2F%3D%3D": 200,
+		"": 401, "/ws": 401, "/access_token=T": 401, "/ws?access_token=": 401, "/ws?access_token=T%": 401,
+		"/ws?access%5Ftoken=T": 401, "/ws?Access_token=T": 401, "/ws?a=b;access_token=T": 401, "/ws?xaccess_token=T": 401,
+		"/ws?access_token=T&access_token=T": 401, "/ws?access_token&access_token=T": 401,
+		"/ws?access_token=T\r\nX-Forwarded-Uri: /": 401, "/ws?access_token=T\r\n" + bearer("T"): 401, "/ws\r\n" + bearer("T"): 200,
+	} {
+		d.Expect(status, request("GET /v1/auth?query=access_token", "X-Forwarded-Uri: "+strings.ReplaceAll(uri, "T", token)))
+	}
+	d.Expect(401, request("GET /v1/auth", "X-Forwarded-Uri: /ws?access_token="+token))
 }

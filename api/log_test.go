@@ -10,6 +10,7 @@ import (
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // serveWithLog serves in this process, with a logger that the store does not share.
@@ -66,5 +67,30 @@ func TestLinesThatDoNotFitAreCounted(t *testing.T) {
 			}
 			return
 		}
+	}
+}
+
+func TestAFloodWithNoCredentialHidesNoOtherRefusal(t *testing.T) {
+	d := newDaemon(t)
+	off, live, gone := d.Put(shadow.Token{ID: "off", Disabled: true}, ""), d.Create("live"), string(secret.Generate())
+	stop := d.serve(api.Config{})
+	c := d.Dial(d.Socket)
+	for range 20 {
+		for range 20 {
+			d.ExpectOn(c, 401, request("GET /v1/auth"))
+			d.ExpectOn(c, 401, auth("junk"))
+		}
+		for _, token := range []string{off, forge(live), gone} {
+			d.ExpectOn(c, 401, auth(token))
+		}
+	}
+	stop()
+	for _, line := range []string{"reason=disabled id=off\n", "reason=invalid id=live\n", "reason=invalid key=" + gone[4:16] + "\n"} {
+		if got := strings.Count(d.Log(), line); got != 20 {
+			t.Errorf("%q is logged %d times of 20", line, got)
+		}
+	}
+	if !strings.Contains(d.Log(), " reasons.invalid=") {
+		t.Errorf("the lines that were left out are not summed up:\n%s", d.Log())
 	}
 }

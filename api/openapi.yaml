@@ -38,6 +38,26 @@ paths:
           in: query
           description: Scopes that the token must all hold, repeated or with commas.
           schema: {type: array, items: {$ref: "#/components/schemas/Scope"}}
+        - name: prefix
+          in: query
+          schema: {$ref: "#/components/schemas/Prefix"}
+        - name: cost
+          in: query
+          schema: {$ref: "#/components/schemas/Cost"}
+        - name: paid
+          in: query
+          description: |
+            For a proxy that may ask twice about one request. It is empty the first time, and then the
+            `X-Token-Paid` of the last reply. A repeat spends no rate, and only what it costs beyond that.
+          schema: {type: string, pattern: "^[0-9]*$"}
+        - name: meta
+          in: query
+          description: The keys that `X-Token-Meta` is to have, repeated or with commas.
+          schema: {$ref: "#/components/schemas/MetaKeys"}
+        - name: query
+          in: query
+          description: A parameter of the URL in the header `X-Forwarded-Uri`, which may hold the token instead of a header.
+          schema: {type: string}
         - name: challenge
           in: query
           description: Makes a 401 ask for Basic instead of Bearer, as git and browsers need.
@@ -60,14 +80,22 @@ paths:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
             X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
             X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            X-RateLimit-Reset: {$ref: "#/components/headers/Reset"}
             X-Token-Id: {required: true, schema: {$ref: "#/components/schemas/ID"}}
             X-Token-Scopes:
               required: true
               description: All the token's scopes, with spaces between, or `-` for none.
               schema: {type: string, pattern: "^[A-Za-z0-9._:-]+( [A-Za-z0-9._:-]+)*$"}
+            X-Token-Owner: {required: true, description: "`-` for none.", schema: {$ref: "#/components/schemas/ID"}}
             X-Token-Expires:
-              description: Absent if the token never expires.
+              description: &expires The earliest end of the secret, its token and its owner. Absent if there is none.
               schema: {type: string, format: date-time}
+            X-Token-Meta:
+              description: Only with `meta`. A JSON object in ASCII. If it would be over 2 KiB, the verdict is `unavailable`.
+              schema: {type: string, maxLength: 2048}
+            X-Token-Paid:
+              description: Only with `paid`. What the request has cost so far.
+              schema: {type: integer, minimum: 0}
         "400": {$ref: "#/components/responses/Malformed"}
         "401":
           description: No credential, more than one, an unknown id, a wrong secret, or an expired or disabled token.
@@ -76,6 +104,7 @@ paths:
             WWW-Authenticate: {$ref: "#/components/headers/Challenge"}
             X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
             X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            X-RateLimit-Reset: {$ref: "#/components/headers/Reset"}
             X-Token-Reason:
               required: true
               description: Only the correct secret learns `expired` or `disabled`.
@@ -84,26 +113,28 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Problem"}
         "403":
-          description: &forbidden The secret is correct, but the address is outside the token's ranges, a required scope is lacking, or the token is an issuer.
+          description: &forbidden The secret is correct, but the address is outside the token's ranges, a required scope or prefix is lacking, the token is an issuer, or it was issued and neither a scope nor a prefix is asked for.
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
             WWW-Authenticate: {$ref: "#/components/headers/ScopeChallenge"}
             X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
             X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            X-RateLimit-Reset: {$ref: "#/components/headers/Reset"}
             X-Token-Reason: {required: true, schema: {type: string, enum: [address, scope]}}
           content: *problem
         "429":
-          description: &later The token is over its `rate`, or the daemon is `busy` because the hash queue is full or the id's guess budget is spent.
+          description: &later The token or its owner is over its `rate` or `quota`, or the daemon is `busy` because the hash queue is full or the id's guess budget is spent.
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
             Retry-After: {$ref: "#/components/headers/RetryAfter"}
             X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
             X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
-            X-Token-Reason: {required: true, schema: {type: string, enum: [rate, busy]}}
+            X-RateLimit-Reset: {$ref: "#/components/headers/Reset"}
+            X-Token-Reason: {required: true, schema: {type: string, enum: [rate, quota, busy]}}
           content: *problem
         "431": {$ref: "#/components/responses/HeadersTooLarge"}
         "503":
-          description: &unavailable The token file is bad, or it is a mirror whose lease has run out.
+          description: &unavailable The token file is bad, a mirror's lease has run out, or what is spent of a quota cannot be recorded.
           headers:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
             X-Token-Reason: {required: true, schema: {type: string, enum: [unavailable]}}
@@ -119,7 +150,9 @@ paths:
         - name: scopes
           in: path
           required: true
-          description: Scopes that the token must all hold, with commas, or `-` for none.
+          description: |
+            Scopes that the token must all hold, with commas, or `-` for none. `;prefix=P`, `;cost=N`
+            and `;meta=KEYS` may follow, and do what they do on /v1/auth.
           schema: {type: string}
         - name: path
           in: path
@@ -150,6 +183,9 @@ paths:
                 id: {type: string, description: May be empty or left out for a generated or foreign token.}
                 secret: {type: string, description: "One that is not UTF-8 has to go to /v1/auth, as Basic."}
                 scopes: {type: array, description: The token must hold them all., items: {$ref: "#/components/schemas/Scope"}}
+                prefix: {$ref: "#/components/schemas/Prefix"}
+                cost: {$ref: "#/components/schemas/Cost"}
+                meta: {$ref: "#/components/schemas/MetaKeys"}
                 address: {$ref: "#/components/schemas/Address"}
       responses:
         "200":
@@ -158,6 +194,7 @@ paths:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
             X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
             X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            X-RateLimit-Reset: {$ref: "#/components/headers/Reset"}
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Acceptance"}
@@ -168,6 +205,7 @@ paths:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
             X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
             X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            X-RateLimit-Reset: {$ref: "#/components/headers/Reset"}
             WWW-Authenticate: {$ref: "#/components/headers/Challenge"}
           content:
             application/json:
@@ -180,6 +218,7 @@ paths:
             WWW-Authenticate: {$ref: "#/components/headers/ScopeChallenge"}
             X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
             X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            X-RateLimit-Reset: {$ref: "#/components/headers/Reset"}
           content:
             application/json:
               schema:
@@ -198,11 +237,12 @@ paths:
             Cache-Control: {$ref: "#/components/headers/NoStore"}
             X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
             X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            X-RateLimit-Reset: {$ref: "#/components/headers/Reset"}
             Retry-After: {$ref: "#/components/headers/RetryAfter"}
           content:
             application/json:
               schema:
-                allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [rate, busy]}}}]
+                allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [rate, quota, busy]}}}]
         "431": {$ref: "#/components/responses/HeadersTooLarge"}
         "503":
           description: *unavailable
@@ -212,6 +252,84 @@ paths:
             application/json:
               schema:
                 allOf: [{$ref: "#/components/schemas/Denial"}, {properties: {reason: {enum: [unavailable]}}}]
+
+  /v1/introspect:
+    post:
+      operationId: introspect
+      tags: [verify]
+      summary: OAuth 2.0 token introspection (RFC 7662)
+      description: The caller's own credentials are ignored. A token with address ranges is refused.
+      parameters:
+        - name: scope
+          in: query
+          description: Scopes that the token must all hold, repeated or with commas.
+          schema: {type: array, items: {$ref: "#/components/schemas/Scope"}}
+        - name: prefix
+          in: query
+          schema: {$ref: "#/components/schemas/Prefix"}
+      requestBody:
+        required: true
+        content:
+          application/x-www-form-urlencoded:
+            schema:
+              type: object
+              required: [token]
+              properties:
+                token: {type: string, description: "`TOKEN` or `ID:SECRET`."}
+                scope: {type: string, description: "More scopes that it must hold, with spaces between."}
+      responses:
+        "200":
+          description: Accepted or refused, as `active` says.
+          headers: &noStore
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Introspection"}
+        "400": {$ref: "#/components/responses/Malformed"}
+        "429": &tryLater
+          description: *later
+          headers:
+            Cache-Control: {$ref: "#/components/headers/NoStore"}
+            Retry-After: {$ref: "#/components/headers/RetryAfter"}
+            X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            X-RateLimit-Reset: {$ref: "#/components/headers/Reset"}
+          content: *problem
+        "503": &notChecked {description: *unavailable, headers: *noStore, content: *problem}
+
+  /v1/tokenreview/{scopes}:
+    post:
+      operationId: tokenReview
+      tags: [verify]
+      summary: Kubernetes' webhook for token authentication
+      description: The query and the caller's own credentials are ignored. A token with address ranges is refused.
+      parameters:
+        - name: scopes
+          in: path
+          required: true
+          description: One or more scopes that the token must all hold, with commas. `;prefix=P` may follow.
+          schema: {type: string}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [apiVersion, kind]
+              properties:
+                apiVersion: &reviewVersion {type: string, enum: [authentication.k8s.io/v1, authentication.k8s.io/v1beta1]}
+                kind: &reviewKind {type: string, enum: [TokenReview]}
+                spec: {type: object, properties: {token: {type: string}}}
+      responses:
+        "200":
+          description: Accepted or refused, as `status.authenticated` says.
+          headers: *noStore
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/TokenReview"}
+        "400": {$ref: "#/components/responses/Malformed"}
+        "429": *tryLater
+        "503": *notChecked
 
   /v1/status:
     get:
@@ -309,14 +427,16 @@ components:
       description: With the reason `scope`, as in RFC 6750.
       schema: {type: string, pattern: '^Bearer realm="tokend", error="insufficient_scope"'}
     Limit:
-      description: The size of the token's bucket. Only for the correct secret of a token with a rate.
+      description: The size of the rate or quota that refused, or else of the one with the least left. Only for a correct secret.
       schema: {type: integer, minimum: 1}
     Remaining:
-      description: How many more requests the bucket would accept at once.
+      description: What is left of it.
       schema: {type: integer, minimum: 0}
+    Reset:
+      description: Seconds until all of it is there again. Absent for a quota that never resets, and for a rate that is unspent.
+      schema: {type: integer, minimum: 1}
     RetryAfter:
-      required: true
-      description: Seconds. For `rate`, the time until a request would be accepted, rounded up.
+      description: Seconds until the request could be accepted, rounded up. Absent only for a quota where waiting does not help.
       schema: {type: integer, minimum: 1}
 
   responses:
@@ -335,6 +455,13 @@ components:
     Address:
       type: string
       description: The client's IP address, or empty if it is unknown. It replaces the one in the header that `--client-address-header` names.
+    Prefix: {type: string, minLength: 1, description: The token's id must start with this.}
+    Cost: {type: integer, minimum: 0, maximum: 1000000, default: 1, description: What the request spends of each quota.}
+    MetaKeys:
+      type: array
+      maxItems: 32
+      description: Each is taken from the owner's `meta`, or else from the token's.
+      items: {type: string, minLength: 1}
     Acceptance:
       type: object
       required: [valid, id, scopes]
@@ -342,7 +469,36 @@ components:
         valid: {type: boolean, enum: [true]}
         id: {$ref: "#/components/schemas/ID"}
         scopes: {type: array, description: All that the token holds., items: {$ref: "#/components/schemas/Scope"}}
-        expires: {type: string, format: date-time, description: Absent if the token never expires.}
+        owner: {$ref: "#/components/schemas/ID"}
+        expires: {type: string, format: date-time, description: *expires}
+        meta: {type: object, description: Only if the request has `meta`.}
+    Introspection:
+      type: object
+      description: A refusal has only `active`.
+      required: [active]
+      properties:
+        active: {type: boolean}
+        sub: {$ref: "#/components/schemas/ID"}
+        username: {$ref: "#/components/schemas/ID"}
+        scope: {type: string, description: "All that the token holds, with spaces between."}
+        owner: {$ref: "#/components/schemas/ID"}
+        exp: {type: integer, description: *expires}
+    TokenReview:
+      type: object
+      required: [apiVersion, kind, status]
+      properties:
+        apiVersion: *reviewVersion
+        kind: *reviewKind
+        status:
+          type: object
+          required: [authenticated]
+          properties:
+            authenticated: {type: boolean}
+            user:
+              type: object
+              properties:
+                username: {type: string, description: "`tokend:ID`."}
+                groups: {type: array, description: "`tokend:SCOPE` for each scope that it holds.", items: {type: string}}
     Denial:
       type: object
       required: [valid, reason]

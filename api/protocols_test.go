@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -53,4 +56,63 @@ func TestSaslauthdSaysNoOnlyWhereRetryingCannotHelp(t *testing.T) {
 	}
 	must(t, d.Write("{"))
 	want(temporary, "ann", token, "")
+}
+
+func tokenReview(target, version, token string) string {
+	const form = `{"kind": "TokenReview", "apiVersion": "authentication.k8s.io/%s", "metadata": {"creationTimestamp": null},
+		"spec": {"token": %q, "audiences": ["https://kubernetes.default.svc"]}, "status": {"user": {}}}`
+	return rig.Post("/v1/tokenreview/"+target, fmt.Sprintf(form, version, token))
+}
+
+func TestIntrospection(t *testing.T) {
+	d := newDaemon(t)
+	d.putOwner(shadow.Token{ID: "acme"})
+	token := d.Put(shadow.Token{ID: "ci", Owner: "acme", Scopes: []string{"a", "b"}, Expires: time.Unix(4e9, 0)}, "")
+	away := d.Put(shadow.Token{ID: "away", CIDRs: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}}, "")
+	d.Put(shadow.Token{ID: "ann"}, "a+b c&d")
+	d.serve(api.Config{ClientAddressHeader: "X-Forwarded-For"})
+	const active, inactive = `{"active":true,"sub":"ci","username":"ci","scope":"a b","owner":"acme","exp":4000000000}`, `{"active":false}`
+
+	for _, c := range [][3]string{
+		{"", "token=T", active}, {"?scope=a&prefix=c", "token=T&scope=b+a", active}, {"", "scope=&token=T", active},
+		{"", "token_type_hint=access_token&client_id=&client_secret=%zz;&token=T", active},
+		{"", "token=ann%3Aa%2Bb+c%26d", `{"active":true,"sub":"ann","username":"ann","scope":""}`},
+		{"?scope=c", "token=T&scope=a", inactive}, {"?scope=a", "token=T&scope=a%20c", inactive}, {"?prefix=x", "token=T", inactive},
+		{"?scope=a", "token=T", active}, {"", "token=", inactive}, {"", "token=T%", inactive}, {"", "token=" + away, inactive},
+	} {
+		form := strings.Replace(c[1], "=T", "="+token, 1)
+		if got := d.Expect(200, rig.Post("/v1/introspect"+c[0], form, bearer(token), "X-Forwarded-For: 192.0.2.1")).Body; got != c[2]+"\n" {
+			t.Errorf("%s with %s: got %s, want %s", c[0], c[1], got, c[2])
+		}
+	}
+	for _, form := range []string{"", `{"token": "a"}`, "token=a&token=a", "token=a&scope=c&scope=", "token=a&scope=%zz"} {
+		d.ExpectProblem(400, "form", rig.Post("/v1/introspect", form))
+	}
+	d.Expect(401, request("GET /v1/auth?cost=0")) // a query that another route has taken
+	for _, query := range []string{"cost=0", "scopes=a", "token=a", "scope="} {
+		d.ExpectProblem(400, "parameter", rig.Post("/v1/introspect?"+query, "token="+token))
+	}
+}
+
+func TestTokenReview(t *testing.T) {
+	d := newDaemon(t)
+	token := d.Create("ci", "k8s", "system:masters")
+	d.serve(api.Config{})
+	const user = `"authenticated":true,"user":{"username":"tokend:ci","groups":["tokend:k8s","tokend:system:masters"]}`
+
+	for _, version := range []string{"v1", "v1beta1"} {
+		for target, status := range map[string]string{
+			"k8s": user, "k8s?timeout=30s": user, "k8s;prefix=c": user, "k8s,other": `"authenticated":false`,
+		} {
+			want := `{"apiVersion":"authentication.k8s.io/` + version + `","kind":"TokenReview","status":{` + status + "}}\n"
+			if got := d.Expect(200, tokenReview(target, version, token)).Body; got != want {
+				t.Errorf("%s:\n got %swant %s", target, got, want)
+			}
+		}
+	}
+	for target, cause := range map[string]string{"": "empty", "-": "needs a scope", "-;prefix=c": "needs a scope", "k8s/": "SCOPES", "?scope=k8s": "empty"} {
+		d.ExpectProblem(400, cause, tokenReview(target, "v1", token))
+	}
+	d.ExpectProblem(400, "v1beta1", tokenReview("k8s", "v2", token))
+	d.ExpectProblem(400, "not valid JSON", rig.Post("/v1/tokenreview/k8s", "{"))
 }

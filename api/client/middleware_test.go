@@ -43,7 +43,7 @@ func TestHandlerGetsIdentityAndNoCredential(t *testing.T) {
 			}
 			accept(w, r)
 		})
-		header := http.Header{name: {value}, "Accept": {"*/*"}, "X-Token-Id": {"root"}, "X_token.scopes": {"admin"}, "X-Token-Expires": {"never"}}
+		header := http.Header{name: {value}, "Accept": {"*/*"}, "X-Token-Id": {"root"}, "X_token.scopes": {"admin"}, "X-Token-Owner": {"root"}, "X-Token-Later": {"x"}}
 		_, r := through(header, c.Require("deploy"))
 		if r == nil {
 			t.Fatalf("%s: the handler did not run", name)
@@ -51,7 +51,7 @@ func TestHandlerGetsIdentityAndNoCredential(t *testing.T) {
 		if identity, ok := FromContext(r.Context()); !ok || identity.ID != "ci" {
 			t.Errorf("the identity is %v", identity)
 		}
-		if !reflect.DeepEqual(r.Header, http.Header{"Accept": {"*/*"}}) || len(header) != 5 {
+		if !reflect.DeepEqual(r.Header, http.Header{"Accept": {"*/*"}}) || len(header) != 6 {
 			t.Errorf("the handler's headers are %v, and the caller's %v", r.Header, header)
 		}
 	}

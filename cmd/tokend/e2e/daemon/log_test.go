@@ -85,7 +85,8 @@ func misplacements() []string {
 	for _, line := range []string{
 		"§ /v1/verify", "§( /v1/auth", "GET §", "GET /§", "GET http://§@x/", "GET /v1/auth/§", "GET /v1/auth?§", "GET /v1/auth?§=1",
 		"GET /v1/auth?token=§", "GET /v1/auth?scope=§", "GET /v1/auth?scope=§!", "GET /v1/auth?scope=%§", "GET /v1/auth?challenge=§",
-		"GET /v1/envoy/§/", "GET /v1/envoy/§!/", "GET /v1/envoy/-/§?§", "POST /v1/verify?§", "POST /v1/cache/§", "GET /metrics?name[]=§&%§",
+		"GET /v1/envoy/§/", "GET /v1/envoy/§!/", "GET /v1/envoy/-/§?§", "POST /v1/verify?§", "POST /v1/introspect?§", "POST /v1/tokenreview/§!", "POST /v1/tokenreview/a;§=1",
+		"GET /v1/auth?prefix=§", "GET /v1/auth?cost=§", "GET /v1/auth?paid=§", "GET /v1/auth?meta=§", "GET /v1/auth?query=§!%", "POST /v1/cache/§", "GET /metrics?name[]=§&%§",
 	} {
 		requests = append(requests, request(line, bearer("§")))
 	}
@@ -104,6 +105,13 @@ func misplacements() []string {
 	} {
 		requests = append(requests, request("POST /v1/verify", "Content-Length: 400")+body+strings.Repeat(" ", 400))
 	}
+	for _, body := range []string{`token=§`, `§`, `token=%§&scope=§`, `{"kind": "§"}`, `{"spec": {"§": §}}`, `{"spec": "§"}`,
+		`{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": "§"}}`} {
+		for _, line := range []string{"POST /v1/introspect", "POST /v1/tokenreview/smtp"} {
+			requests = append(requests, request(line, "Content-Length: 400")+body+"\n"+strings.Repeat(" ", 400))
+		}
+	}
+	requests = append(requests, request("GET /v1/auth?query=t", "X-Forwarded-Uri: /§?t=§"))
 	return append(requests, request("POST /v1/verify", "Transfer-Encoding: chunked")+"§\r\n")
 }
 
@@ -199,6 +207,8 @@ func TestAuditTrail(t *testing.T) {
 	refusal(` reason=invalid id="my ci"`, bearer("my ci:guess"))
 	refusal(` reason=invalid`, bearer("not-in-the-store:guess"))
 	refusal(` reason=invalid id="my ci" cause="the name is not the token's id"`, basic("admin:"+token))
+	unknown := string(secret.Generate())
+	refusal(` reason=invalid key=`+unknown[4:16], bearer(unknown))
 	refusal(` reason=invalid cause="several credentials"`, bearer(token), "X-Api-Key: other")
 	refusal(` reason=invalid cause="malformed credential"`, "Authorization: Basic "+token)
 	logs(" client=192.0.2.9 reason=disabled id=\"my ci\"", func() { d.Expect(401, request("GET /v1/auth?address=192.0.2.9", bearer(token))) })
@@ -243,10 +253,10 @@ func TestRefusalsAddBoundedLog(t *testing.T) {
 			logged++
 		}
 	}
-	if logged < 50 || logged+leftOut != refusals {
+	if logged < 100 || logged+leftOut != refusals {
 		t.Errorf("%d are logged and %d counted as left out, of %d", logged, leftOut, refusals)
 	}
-	if most := 60 + int(2.1*time.Since(began).Seconds()); lines > most {
+	if most := 110 + int(4.2*time.Since(began).Seconds()); lines > most {
 		t.Errorf("the log has %d lines, want at most %d", lines, most)
 	}
 }

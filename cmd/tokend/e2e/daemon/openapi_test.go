@@ -36,12 +36,13 @@ func TestOpenAPI(t *testing.T) {
 	box := rig.NewSandbox(binary, dir)
 	const hello = `"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="` // of "hello"
 	a.must(os.WriteFile(box.File, []byte(`{"version": 1, "tokens": {
-		"ci": {`+hello+`, "scopes": ["deploy", "read"], "expires": "2099-01-01T00:00:00Z"},
+		"ci": {`+hello+`, "scopes": ["deploy", "read"], "expires": "2099-01-01T00:00:00Z", "owner": "acme"},
+		"acme": {"kind": "owner", "meta": {"plan": "pro"}},
 		"bare": {`+hello+`},
 		"once": {`+hello+`, "scopes": ["deploy"], "rate": "3/d"},
 		"away": {`+hello+`, "cidrs": ["192.0.2.0/24"]},
 		"late": {`+hello+`, "expires": "2001-01-01T00:00:00Z"},
-		"off": {`+hello+`, "disabled": true, "rate": "1/s"}}}`), 0o600))
+		"off": {`+hello+`, "disabled": true, "quota": "1/d"}}}`), 0o600))
 	listen, err := rig.FreePort()
 	a.must(err)
 	probes, err := rig.FreePort()
@@ -55,13 +56,13 @@ func TestOpenAPI(t *testing.T) {
 	const envoy, cache, reload = "/v1/envoy/{scopes}/{path}", "/v1/cache/{action}", "/v1/reload"
 	routes := map[string]func(id, secret, scope string) int{
 		"/v1/auth": func(id, secret, scope string) int {
-			return unix("/v1/auth", "GET /v1/auth?challenge=basic&body=json&scope="+scope, "X-Api-Key: "+id+":"+secret+"\r\n\r\n")
+			return unix("/v1/auth", "GET /v1/auth?challenge=basic&body=json&meta=plan&paid=&scope="+scope, "X-Api-Key: "+id+":"+secret+"\r\n\r\n")
 		},
 		envoy: func(id, secret, scope string) int {
-			return unix(envoy, "GET /v1/envoy/"+scope+"/page", "X-Token-Body: json\r\nX-Api-Key: "+id+":"+secret+"\r\n\r\n")
+			return unix(envoy, "GET /v1/envoy/"+scope+";meta=plan/page", "X-Token-Body: json\r\nX-Api-Key: "+id+":"+secret+"\r\n\r\n")
 		},
 		"/v1/verify": func(id, secret, scope string) int {
-			return unix("/v1/verify", "POST /v1/verify", withBody(fmt.Sprintf(`{"id": %q, "secret": %q, "scopes": [%q]}`, id, secret, scope)))
+			return unix("/v1/verify", "POST /v1/verify", withBody(fmt.Sprintf(`{"id": %q, "secret": %q, "scopes": [%q], "meta": ["plan"]}`, id, secret, scope)))
 		},
 	}
 	for path, ask := range routes {
@@ -72,9 +73,23 @@ func TestOpenAPI(t *testing.T) {
 		a.want(401, ask("off", "hello", "deploy"))
 		a.want(403, ask("ci", "hello", "admin"))
 		a.want(403, ask("away", "hello", "deploy"))
-		a.want(403, ask("once", "hello", "admin"))
 		a.want(200, ask("once", "hello", "deploy"))
+		a.want(403, ask("once", "hello", "admin"))
 		a.want(431, unix(path, "GET "+strings.NewReplacer("{", "", "}", "").Replace(path), "Cookie: "+strings.Repeat("c", 65<<10)+"\r\n\r\n"))
+	}
+	delete(a.unseen, envoy+" 200 X-Token-Paid") // it shares the responses of /v1/auth, but has no "paid"
+	const review = "/v1/tokenreview/{scopes}"
+	routes["/v1/introspect"] = func(id, secret, scope string) int {
+		return unix("/v1/introspect", "POST /v1/introspect?scope="+scope, withBody("token="+id+":"+secret))
+	}
+	routes[review] = func(id, secret, scope string) int {
+		const form = `{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": "%s:%s"}}`
+		return unix(review, "POST /v1/tokenreview/"+scope, withBody(fmt.Sprintf(form, id, secret)))
+	}
+	for _, ask := range []func(id, secret, scope string) int{routes["/v1/introspect"], routes[review]} {
+		a.want(200, ask("ci", "hello", "deploy"))
+		a.want(200, ask("ci", "hello", "admin"))
+		a.want(400, ask("ci", "hello", "no!"))
 	}
 	for _, ask := range routes {
 		a.want(429, ask("once", "hello", "deploy"))
