@@ -325,11 +325,11 @@ func TestOwnerAndMeta(t *testing.T) {
 func TestTokenInTheClientsURL(t *testing.T) {
 	d := newDaemon(t)
 	token := d.Create("ci")
-	d.createForeign("b64", "c2hvcF9saXZlXzAxMjM0NTY3ODlhYmNkZQ+/==")
+	d.createForeign("b64", "c2hvcF9saXZlXzAxMjM0+/==")
 	d.serve(api.Config{})
 	for uri, status := range map[string]int{
 		"/ws?access_token=T": 200, "/ws?a=%zz;&access_token=T&b": 200, "/ws?access_token=ci%3AT": 200,
-		"/ws?access_token=c2hvcF9saXZlXzAxMjM0NTY3ODlhYmNkZQ%2B%2F%3D%3D": 200,
+		"/ws?access_token=c2hvcF9saXZlXzAxMjM0%2B%2F%3D%3D": 200,
 		"": 401, "/ws": 401, "/access_token=T": 401, "/ws?access_token=": 401, "/ws?access_token=T%": 401,
 		"/ws?access%5Ftoken=T": 401, "/ws?Access_token=T": 401, "/ws?a=b;access_token=T": 401, "/ws?xaccess_token=T": 401,
 		"/ws?access_token=T&access_token=T": 401, "/ws?access_token&access_token=T": 401,

@@ -44,7 +44,7 @@ func (e *RefusedError) Error() string { return "token refused: " + e.Reason }
 // The daemon's two ways to say that it could not check a credential.
 var (
 	ErrBusy        = errors.New("the daemon is busy; try again shortly")
-	ErrUnavailable = errors.New("the daemon cannot use its token file")
+	ErrUnavailable = errors.New("the daemon cannot use its token file, or cannot record a quota")
 )
 
 // A RateError says that the secret is correct, but its token has used up its

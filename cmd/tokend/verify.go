@@ -11,6 +11,7 @@ import (
 
 	"github.com/tokend/tokend/api/client"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 	"github.com/tokend/tokend/verifycache"
 )
 
@@ -20,12 +21,14 @@ func verifyVerb() *cli.Command {
 		Usage:     "ask whether a secret is accepted",
 		ArgsUsage: "[ID]",
 		Description: "Reads the secret from stdin, or from a hidden prompt on a terminal. A generated or\n" +
-			"foreign token needs no id. Exits 0 if it is accepted, 1 if it is refused, and 3 if\nit could not be checked or is over its rate.",
+			"foreign token needs no id. Exits 0 if it is accepted, 1 if it is refused, and 3 if\n" +
+			"it could not be checked or is over its rate. It spends nothing of a quota.",
 		UsageText: "tokend verify --scope deploy < token.txt\ntokend verify legacy --offline",
 		Flags: []cli.Flag{
 			scopeFlag("a `SCOPE` that the token must hold"),
+			&cli.StringFlag{Name: "prefix", Usage: "the `PREFIX` that its id must start with"},
 			&cli.StringFlag{Name: "address", Usage: "the client's `IP`, for a token with address ranges"},
-			switchFlag("offline", "read the store itself, and ask no daemon; this ignores rates"),
+			switchFlag("offline", "read the store itself, and ask no daemon; this ignores rates and quotas"),
 			proxmoxFlag(), proxmoxSecretsFlag(), jsonFlag(),
 		},
 		Action: verify,
@@ -36,6 +39,7 @@ func verifyVerb() *cli.Command {
 type verdictReport struct {
 	Valid   bool               `json:"valid"`
 	ID      string             `json:"id,omitzero"`
+	Owner   string             `json:"owner,omitzero"`
 	Scopes  []string           `json:"scopes,omitzero"`
 	Expires time.Time          `json:"expires,omitzero"`
 	Reason  verifycache.Reason `json:"reason,omitzero"`
@@ -44,7 +48,7 @@ type verdictReport struct {
 func (r verdictReport) rows() [][]string {
 	switch r.Reason {
 	case "":
-		return [][]string{{"accepted: " + shadow.Redact(r.ID)}}
+		return [][]string{{"accepted: " + secret.Redact(r.ID)}}
 	case verifycache.Busy, verifycache.Unavailable:
 		return nil // no result; the error says why
 	}
@@ -52,7 +56,10 @@ func (r verdictReport) rows() [][]string {
 }
 
 func verify(c *cli.Context) (err error) {
-	r := verifycache.Request{ID: c.Args().First()}
+	r := verifycache.Request{ID: c.Args().First(), Prefix: c.String("prefix")}
+	if c.IsSet("prefix") && r.Prefix == "" {
+		return misused(c.Command, errors.New("--prefix cannot be empty"))
+	}
 	if r.Scopes, err = scopesOf(c); err != nil {
 		return misused(c.Command, err)
 	}
@@ -85,8 +92,13 @@ func verify(c *cli.Context) (err error) {
 	switch verdict.Reason {
 	case verifycache.Invalid:
 		warnOfStrayBytes(r.Secret)
-		if r.ID == "" && !shadow.TokenShaped(r.Secret) {
+		if r.ID == "" && !secret.Shaped(r.Secret) {
 			return hinted{errReported, "unless this is a foreign token, it needs its id: `tokend verify ID`"}
+		}
+	case verifycache.LacksScope:
+		if len(r.Scopes) == 0 && r.Prefix == "" {
+			return hinted{errReported, "a token under an issuer's prefix needs --scope or --prefix, as does its guard; " +
+				"an issuer is accepted only by the management API"}
 		}
 	case verifycache.WrongAddress:
 		if !r.Address.IsValid() {
@@ -101,7 +113,9 @@ func askDaemon(c *cli.Context, r verifycache.Request) (verdictReport, error) {
 	if c.IsSet("file") {
 		warnOfOtherStore(c, otherStore(c), "its verdict is not about "+c.String("file")+"; --offline reads that")
 	}
-	identity, err := client.New(c.String("socket")).Check(c.Context, client.Request{ID: r.ID, Secret: string(r.Secret), Scopes: r.Scopes, Address: r.Address})
+	identity, err := client.New(c.String("socket")).Check(c.Context, client.Request{
+		ID: r.ID, Secret: string(r.Secret), Scopes: r.Scopes, Prefix: r.Prefix, Address: r.Address, Cost: new(0),
+	})
 	switch refused, isRefusal := errors.AsType[*client.RefusedError](err); {
 	case err == nil:
 		return acceptance(identity), nil
@@ -112,7 +126,7 @@ func askDaemon(c *cli.Context, r verifycache.Request) (verdictReport, error) {
 	case errors.Is(err, client.ErrBusy):
 		return verdictReport{Reason: verifycache.Busy}, err
 	case errors.Is(err, client.ErrUnavailable):
-		return verdictReport{Reason: verifycache.Unavailable}, hinted{err, "`tokend status` says what is wrong with it"}
+		return verdictReport{Reason: verifycache.Unavailable}, hinted{err, "`tokend status` or the daemon's log says why"}
 	}
 	return verdictReport{}, explainDaemon(err)
 }
@@ -131,7 +145,9 @@ func askStore(c *cli.Context, r verifycache.Request) (verdictReport, error) {
 	verdict := verifycache.New(store, verifycache.Options{NoCache: true, IgnoreQuotas: true}).Check(c.Context, r)
 	switch e := verdict.Entry; verdict.Reason {
 	case verifycache.Accepted:
-		return acceptance(client.Identity{ID: e.ID(), Scopes: strings.Fields(e.Scopes()), Expires: e.Expires()}), nil
+		return acceptance(client.Identity{
+			ID: e.ID(), Owner: e.Owner(), Scopes: strings.Fields(e.Scopes()), Expires: verdict.Expires,
+		}), nil
 	case verifycache.Busy, verifycache.Unavailable:
 		if err = store.Status().Err; err == nil {
 			err = errors.New("the secret could not be checked; try again")
@@ -141,5 +157,8 @@ func askStore(c *cli.Context, r verifycache.Request) (verdictReport, error) {
 }
 
 func acceptance(identity client.Identity) verdictReport {
-	return verdictReport{Valid: true, ID: identity.ID, Scopes: append([]string{}, identity.Scopes...), Expires: identity.Expires}
+	return verdictReport{
+		Valid: true, ID: identity.ID, Owner: identity.Owner,
+		Scopes: append([]string{}, identity.Scopes...), Expires: identity.Expires,
+	}
 }

@@ -42,7 +42,7 @@ func TestOpenAPI(t *testing.T) {
 		"once": {`+hello+`, "scopes": ["deploy"], "rate": "3/d"},
 		"away": {`+hello+`, "cidrs": ["192.0.2.0/24"]},
 		"late": {`+hello+`, "expires": "2001-01-01T00:00:00Z"},
-		"off": {`+hello+`, "disabled": true, "quota": "1/d"}}}`), 0o600))
+		"off": {`+hello+`, "disabled": true}}}`), 0o600))
 	listen, err := rig.FreePort()
 	a.must(err)
 	probes, err := rig.FreePort()
@@ -93,6 +93,11 @@ func TestOpenAPI(t *testing.T) {
 	}
 	for _, ask := range routes {
 		a.want(429, ask("once", "hello", "deploy"))
+	}
+	_, err = box.Run("", "disable", "once")
+	a.must(err)
+	for _, path := range []string{"/v1/auth", envoy, "/v1/verify"} {
+		a.want(401, routes[path]("once", "hello", "deploy"))
 	}
 	a.want(200, unix("/v1/auth", "GET /v1/auth", "X-Api-Key: bare:hello\r\n\r\n"))
 	a.want(200, unix("/v1/verify", "POST /v1/verify", withBody(`{"id": "bare", "secret": "hello"}`)))
