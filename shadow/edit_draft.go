@@ -60,7 +60,7 @@ func (d *Draft) holdersIn(state func(id string) *Entry) func(name string) []*Ent
 	return func(name string) (entries []*Entry) {
 		ids := slices.Clip(d.putWith[name])
 		for _, e := range d.base.index.holders(name) {
-			ids = append(ids, e.id)
+			ids = append(ids, e.ID())
 		}
 		for _, id := range ids {
 			if e := state(id); e != nil && e.lists(name) {
@@ -106,7 +106,7 @@ func (d *Draft) Entry(id string) *Entry {
 // understood, since writing that back would drop the fault and unlock the token.
 func (d *Draft) Get(id string) (Token, error) {
 	// Halfway through moving a token to another id, both hold it. Only the end of the edit counts.
-	if e := d.before(id); e == nil || withConflict(e, d.holdersIn(d.before)).conflict == nil {
+	if e := d.before(id); e == nil || !withConflict(e, d.holdersIn(d.before)).inConflict {
 		return tokenOf(id, d.after(id))
 	}
 	return tokenOf(id, d.Entry(id))
@@ -139,10 +139,10 @@ func (d *Draft) Put(t Token) (changed bool, err error) {
 }
 
 func (d *Draft) set(e *Entry) {
-	d.unchecked[e.id] = e
-	for _, c := range e.fields().credentials {
+	d.unchecked[e.ID()] = e
+	for _, c := range e.Credentials() {
 		if name := c.lookupName(); name != "" {
-			d.putWith[name] = append(d.putWith[name], e.id)
+			d.putWith[name] = append(d.putWith[name], e.ID())
 		}
 	}
 }
@@ -245,7 +245,7 @@ func (d *Draft) check() (disabled []string, err error) {
 		if fault := e.Fault(now); fault != nil && (old == nil || old.Fault(now) == nil) {
 			return nil, wouldLock(id, fault)
 		}
-		if _, named := d.unchecked[id]; !named && old.conflict != nil && e.lastingFault() == nil && !e.Disabled() {
+		if _, named := d.unchecked[id]; !named && old.inConflict && e.lastingFault() == nil && !e.Disabled() {
 			disabled = append(disabled, id)
 		}
 	}
@@ -266,7 +266,7 @@ func (d *Draft) affected(holders func(name string) []*Entry) []string {
 	for id, edited := range d.unchecked {
 		for _, e := range []*Entry{d.before(id), edited} {
 			if e != nil {
-				for _, c := range e.fields().credentials {
+				for _, c := range e.Credentials() {
 					names[c.lookupName()] = true
 				}
 			}
@@ -275,8 +275,8 @@ func (d *Draft) affected(holders func(name string) []*Entry) []string {
 	delete(names, "")
 	for name := range names {
 		for _, e := range holders(name) {
-			if _, named := d.unchecked[e.id]; !named {
-				others[e.id] = true
+			if _, named := d.unchecked[e.ID()]; !named {
+				others[e.ID()] = true
 			}
 		}
 	}

@@ -14,7 +14,7 @@ func TestHashesAreNeverPrinted(t *testing.T) {
 	e := snapshot.ByID("a")
 	token := e.Token()
 	var out strings.Builder
-	for _, value := range []any{token.Current.Hash, &token.Current.Hash, token.Current, token, e, *e, shadow.Change{Old: e, New: e}, snapshot, snapshot.Draft(), shadow.Status{LastGood: snapshot}} {
+	for _, value := range []any{token.Current.Hash, &token.Current.Hash, token.Current, token, e, shadow.Change{Old: e, New: e}, snapshot, snapshot.Draft(), shadow.Status{LastGood: snapshot}} {
 		for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q", "%x", "%d"} {
 			fmt.Fprintf(&out, verb+"\n", value)
 		}

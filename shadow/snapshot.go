@@ -42,11 +42,11 @@ type Snapshot struct {
 func newSnapshot(chunks []*chunk, earlier *Snapshot) *Snapshot {
 	s := &Snapshot{chunks: chunks, index: earlier.index.update(differingChunks(earlier.chunks, chunks))}
 	s.conflicts = s.index.conflicts()
-	for _, r := range chunks {
-		s.entries += len(r.entries)
-		s.foreign |= r.foreign
-		s.tokens += r.tokens
-		s.prefixes = append(s.prefixes, r.prefixes...)
+	for _, ch := range chunks {
+		s.entries += len(ch.entries)
+		s.foreign |= ch.foreign
+		s.tokens += ch.tokens
+		s.prefixes = append(s.prefixes, ch.prefixes...)
 	}
 	slices.Sort(s.prefixes)
 	outermost := s.prefixes[:0]
@@ -77,8 +77,8 @@ func (s *Snapshot) Digest() string {
 func (s *Snapshot) EntriesDigest() string {
 	if s.entriesDigest.Load() == nil {
 		lines := make(fileText, len(s.chunks))
-		for i, r := range s.chunks {
-			lines[i] = r.text
+		for i, ch := range s.chunks {
+			lines[i] = ch.text
 		}
 		s.entriesDigest.Store(new(lines.digest()))
 	}
@@ -127,11 +127,11 @@ func (s *Snapshot) ofKind(kind Kind, from string) iter.Seq[*Entry] {
 
 // OwnedBy yields the entries that name owner, in the order of their ids, locked ones included.
 func (s *Snapshot) OwnedBy(owner string) iter.Seq[*Entry] {
-	hash := uint32(hashName(owner))
+	hash := hashName(owner)
 	return func(yield func(*Entry) bool) {
-		for _, r := range s.chunks {
-			for _, o := range r.owned {
-				if e := &r.entries[o.entry]; o.owner == hash && e.Owner() == owner && !yield(s.withConflict(e)) {
+		for _, ch := range s.chunks {
+			for _, o := range ch.owned {
+				if e := &ch.entries[o.entry]; o.hash == hash && e.Owner() == owner && !yield(s.withConflict(e)) {
 					return
 				}
 			}
@@ -147,7 +147,7 @@ func (s *Snapshot) OwnerOf(token *Entry) (*Entry, error) {
 		return nil, nil
 	}
 	for _, l := range s.index.find(hashName(id) + ownerSalt) {
-		if owner := l.entry; owner.kind == KindOwner && owner.id == id {
+		if owner := l.entry; owner.kind == KindOwner && owner.ID() == id {
 			if owner.lastingFault() != nil {
 				return nil, fmt.Errorf("its owner %s is %w", secret.Quote(id), ErrLocked)
 			}
@@ -173,8 +173,8 @@ func (s *Snapshot) IssuedUnder(id string) (prefix string) {
 // Entries is like [Snapshot.From], but yields the entries of every kind.
 func (s *Snapshot) Entries(from string) iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) {
-		for r, i := s.search(from); r < len(s.chunks); r, i = r+1, 0 {
-			for entries := s.chunks[r].entries; i < len(entries); i++ {
+		for ch, i := s.search(from); ch < len(s.chunks); ch, i = ch+1, 0 {
+			for entries := s.chunks[ch].entries; i < len(entries); i++ {
 				if !yield(s.withConflict(&entries[i])) {
 					return
 				}
@@ -184,25 +184,28 @@ func (s *Snapshot) Entries(from string) iter.Seq[*Entry] {
 }
 
 // search returns the chunk and the position in it of the first entry whose id is not before id.
-func (s *Snapshot) search(id string) (r, i int) {
-	r = sort.Search(len(s.chunks), func(r int) bool { return s.chunks[r].lastID() >= id })
-	if r < len(s.chunks) {
-		entries := s.chunks[r].entries
-		i = sort.Search(len(entries), func(i int) bool { return entries[i].id >= id })
+func (s *Snapshot) search(id string) (ch, i int) {
+	ch = sort.Search(len(s.chunks), func(ch int) bool { return s.chunks[ch].lastID() >= id })
+	if ch < len(s.chunks) {
+		entries := s.chunks[ch].entries
+		i = sort.Search(len(entries), func(i int) bool { return entries[i].ID() >= id })
 	}
-	return r, i
+	return ch, i
 }
 
 // stored returns the entry with that id as its chunk has it, with no regard to conflicts, or nil.
 func (s *Snapshot) stored(id string) *Entry {
-	if r, i := s.search(id); r < len(s.chunks) && s.chunks[r].entries[i].id == id {
-		return &s.chunks[r].entries[i]
+	if ch, i := s.search(id); ch < len(s.chunks) && s.chunks[ch].entries[i].ID() == id {
+		return &s.chunks[ch].entries[i]
 	}
 	return nil
 }
 
 func (s *Snapshot) withConflict(e *Entry) *Entry {
-	if locked := s.conflicts[e.id]; locked != nil {
+	if len(s.conflicts) == 0 { // as it nearly always is; the id need not be read
+		return e
+	}
+	if locked := s.conflicts[e.ID()]; locked != nil {
 		return locked
 	}
 	return e
@@ -255,8 +258,8 @@ func (s *Snapshot) ByForeignToken(text []byte, now time.Time) (e *Entry, c Crede
 
 // byLookupName also returns an entry that lists name but does not accept it.
 func (s *Snapshot) byLookupName(name []byte, now time.Time) (e *Entry, c Credential, ok bool) {
-	for _, l := range s.index.find(maphash.Bytes(indexSeed, name)) {
-		for _, c := range l.entry.fields().credentials {
+	for _, l := range s.index.find(uint32(maphash.Bytes(indexSeed, name))) {
+		for _, c := range l.entry.credentials(l.entry.fields(), new([1]Credential)) {
 			if c.lookupName() != string(name) {
 				continue
 			}
@@ -275,7 +278,7 @@ func (s *Snapshot) BySecret(text []byte) (entries []*Entry) {
 	if key, ok := secret.Key(text); ok {
 		matches := func(c Credential) bool { return c.Key == string(key) && c.Hash.Verify(text) }
 		for _, e := range s.index.holders(string(key)) {
-			if slices.ContainsFunc(e.fields().credentials, matches) {
+			if slices.ContainsFunc(e.Credentials(), matches) {
 				entries = append(entries, s.withConflict(e))
 			}
 		}
@@ -310,22 +313,22 @@ func (s *Snapshot) apply(edits map[string]*Entry) (*Snapshot, error) {
 	list := chunkList{chunks: make([]*chunk, 0, len(s.chunks)+1)}
 	add := func(e *Entry) {
 		if e != nil {
-			list.lines = append(list.lines, e.line()...)
+			list.lines = append(list.lines, e.line...)
 			list.cutLong()
 		}
 	}
 	ids := slices.Sorted(maps.Keys(edits))
-	for _, r := range s.chunks {
-		if len(ids) == 0 || r.lastID() < ids[0] {
-			list.keep(r)
+	for _, ch := range s.chunks {
+		if len(ids) == 0 || ch.lastID() < ids[0] {
+			list.keep(ch)
 			continue
 		}
-		for i := range r.entries {
-			e := &r.entries[i]
-			for ; len(ids) > 0 && ids[0] <= e.id; ids = ids[1:] {
+		for i := range ch.entries {
+			e := &ch.entries[i]
+			for ; len(ids) > 0 && ids[0] <= e.ID(); ids = ids[1:] {
 				add(edits[ids[0]])
 			}
-			if _, edited := edits[e.id]; !edited {
+			if _, edited := edits[e.ID()]; !edited {
 				add(e)
 			}
 		}

@@ -29,7 +29,7 @@ func (c Change) onlyLayout() bool { return c.Old != nil && c.New != nil && len(c
 
 // onlyEndsConflict reports whether the entry means the same, and is no longer locked by another.
 func (c Change) onlyEndsConflict() bool {
-	return c.Old != nil && c.New != nil && c.Old.conflict != nil && c.Old.fields().fault == nil &&
+	return c.Old != nil && c.New != nil && c.Old.inConflict && c.Old.fields().fault == nil &&
 		slices.Equal(c.Fields(), []string{"locked"})
 }
 
@@ -55,15 +55,15 @@ func textChanges(before, after *Snapshot) (list []Change) {
 	old, new := before.entriesOf(removed), after.entriesOf(added)
 	for len(old) > 0 || len(new) > 0 {
 		switch {
-		case len(new) == 0 || len(old) > 0 && old[0].id < new[0].id:
-			list = append(list, Change{ID: old[0].id, Old: old[0]})
+		case len(new) == 0 || len(old) > 0 && old[0].ID() < new[0].ID():
+			list = append(list, Change{ID: old[0].ID(), Old: old[0]})
 			old = old[1:]
-		case len(old) == 0 || new[0].id < old[0].id:
-			list = append(list, Change{ID: new[0].id, New: new[0]})
+		case len(old) == 0 || new[0].ID() < old[0].ID():
+			list = append(list, Change{ID: new[0].ID(), New: new[0]})
 			new = new[1:]
 		default:
-			if old[0].line() != new[0].line() {
-				list = append(list, Change{ID: old[0].id, Old: old[0], New: new[0]})
+			if old[0].line != new[0].line {
+				list = append(list, Change{ID: old[0].ID(), Old: old[0], New: new[0]})
 			}
 			old, new = old[1:], new[1:]
 		}
@@ -72,9 +72,9 @@ func textChanges(before, after *Snapshot) (list []Change) {
 }
 
 func (s *Snapshot) entriesOf(chunks []*chunk) (entries []*Entry) {
-	for _, r := range chunks {
-		for i := range r.entries {
-			entries = append(entries, s.withConflict(&r.entries[i]))
+	for _, ch := range chunks {
+		for i := range ch.entries {
+			entries = append(entries, s.withConflict(&ch.entries[i]))
 		}
 	}
 	return entries

@@ -34,27 +34,26 @@ func appendLine(dst []byte, name, value string) []byte {
 // once it is parsed.
 type chunk struct {
 	text    string
-	entries []Entry                  // sorted by id; nil until the chunk is parsed
-	lookups []lookup                 // what the chunk adds to a snapshot's index
-	foreign uint8                    // a bit for each crypt.ForeignDigest that it has a token of
-	decoded []atomic.Pointer[fields] // for each entry, once it has been asked about
+	entries []Entry     // sorted by id; nil until the chunk is parsed
+	lookups []reference // what the chunk adds to a snapshot's index
+	foreign uint8       // a bit for each crypt.ForeignDigest that it has a token of
 
 	tokens   int         // how many of the entries are tokens
 	prefixes []string    // of its issuers and kept prefixes
-	owned    []ownership // for each entry that names an owner
+	owned    []reference // by the id of the owner, to each entry that names one
 
 	summarized sync.Once
 	summary    summary
 }
 
-// An ownership holds the hash of an owner's id, and the index of an entry that names it.
-type ownership struct {
-	owner uint32
+// A reference leads from the hash of a name to an entry of the chunk.
+type reference struct {
+	hash  uint32
 	entry int32
 }
 
-func (r *chunk) firstID() string { return r.entries[0].id }
-func (r *chunk) lastID() string  { return r.entries[len(r.entries)-1].id }
+func (ch *chunk) firstID() string { return ch.entries[0].ID() }
+func (ch *chunk) lastID() string  { return ch.entries[len(ch.entries)-1].ID() }
 
 // A chunkParser holds the buffers that parsing a chunk needs.
 type chunkParser struct {
@@ -68,14 +67,14 @@ var chunkParsers = sync.Pool{New: func() any { return new(chunkParser) }}
 // parse checks the syntax of the chunk's text and finds its entries. It reports
 // false unless the text is exactly what tokend would write: one entry a line, in
 // the order of their ids.
-func (r *chunk) parse() bool {
+func (ch *chunk) parse() bool {
 	p := chunkParsers.Get().(*chunkParser)
 	defer chunkParsers.Put(p)
 	// The limit on nesting counts from the top of the file, so the lines are put as deep as they are there.
 	const opening = `{"":{`
 	p.json.Reset()
 	p.json.WriteString(opening)
-	p.json.WriteString(r.text)
+	p.json.WriteString(ch.text)
 	p.dec.Reset(&p.json, lenient...)
 	for range len(`{"{`) {
 		if _, err := p.dec.ReadToken(); err != nil {
@@ -89,57 +88,57 @@ func (r *chunk) parse() bool {
 		value, err := p.dec.ReadValue()
 		end = int(p.dec.InputOffset()) - len(opening)
 		start = end - len(value)
-		return start, err == nil && r.text[gapStart:start] == gap
+		return start, err == nil && ch.text[gapStart:start] == gap
 	}
 
-	lines := strings.Count(r.text, "\n")
-	r.entries, r.lookups = make([]Entry, lines), make([]lookup, 0, lines)
-	r.decoded = make([]atomic.Pointer[fields], lines)
+	lines := strings.Count(ch.text, "\n")
+	ch.entries, ch.lookups = make([]Entry, lines), make([]reference, 0, lines)
 	gap := lineStart
-	for i := range r.entries {
+	for i := range ch.entries {
 		nameAt, isName := next(gap)
 		valueAt, isValue := next(afterName)
-		if !isName || !isValue {
+		if !isName || !isValue || !strings.HasPrefix(ch.text[end:], lineEnd) {
 			return false
 		}
-		e := &r.entries[i]
-		*e = Entry{chunk: r, index: int32(i), nameAt: uint32(nameAt), valueAt: uint32(valueAt), end: uint32(end)}
-		_ = decodeString(e.name(), &e.id) // a name that is not UTF-8 locks its entry
-		e.id = strings.Clone(e.id)        // callers keep ids, which must not keep the chunk in memory
-		if i > 0 && r.entries[i-1].id >= e.id {
+		e := &ch.entries[i]
+		lineAt := nameAt - len(lineStart)
+		e.line, e.valueAt = ch.text[lineAt:end+len(lineEnd)], uint32(valueAt-lineAt)
+		e.escaped = strings.Contains(e.name(), `\`)
+		if i > 0 && ch.entries[i-1].ID() >= e.ID() {
 			return false
 		}
 		o := outline{names: p.names[:0]}
 		o.read(e.JSON(), false)
-		r.index(e, o)
+		ch.index(int32(i), o)
 		p.names = o.names
 		gap = lineEnd + lineStart
 	}
 	// There are as many entries as line ends, so no value spans two lines.
-	return r.text[end:] == lineEnd && !strings.Contains(r.text, "\r")
+	return ch.text[end:] == lineEnd && !strings.Contains(ch.text, "\r")
 }
 
-// index records what the snapshot needs in order to find e.
-func (r *chunk) index(e *Entry, o outline) {
+// index records what the snapshot needs in order to find an entry.
+func (ch *chunk) index(i int32, o outline) {
+	e := &ch.entries[i]
 	slices.Sort(o.names)
 	for _, name := range slices.Compact(o.names) {
-		r.lookups = append(r.lookups, lookup{hashName(name), e})
+		ch.lookups = append(ch.lookups, reference{hashName(name), i})
 		if digest, ok := crypt.ForeignDigestOf(name); ok {
-			r.foreign |= 1 << digest
+			ch.foreign |= 1 << digest
 		}
 	}
-	r.prefixes = append(r.prefixes, o.prefixes...)
+	ch.prefixes = append(ch.prefixes, o.prefixes...)
 	switch e.kind = o.kind; e.kind {
 	case KindToken:
-		r.tokens++
+		ch.tokens++
 	case KindOwner:
-		r.lookups = append(r.lookups, lookup{hashName(e.id) + ownerSalt, e})
+		ch.lookups = append(ch.lookups, reference{hashName(e.ID()) + ownerSalt, i})
 	}
-	if prefix, kept := strings.CutPrefix(e.id, keptPrefixID); kept {
-		r.prefixes = append(r.prefixes, prefix)
+	if prefix, kept := strings.CutPrefix(e.ID(), keptPrefixID); kept {
+		ch.prefixes = append(ch.prefixes, prefix)
 	}
 	if o.owner != "" {
-		r.owned = append(r.owned, ownership{uint32(hashName(o.owner)), e.index})
+		ch.owned = append(ch.owned, reference{hashName(o.owner), i})
 	}
 }
 
@@ -240,20 +239,25 @@ type chunkList struct {
 
 // keep appends a chunk of an earlier snapshot. It joins a short chunk to the new lines
 // before it, or many edits would leave many tiny chunks.
-func (l *chunkList) keep(r *chunk) {
-	if len(l.lines) > 0 && min(len(l.lines), len(r.text)) < chunkSize/4 {
-		l.lines = append(l.lines, r.text...)
+func (l *chunkList) keep(ch *chunk) {
+	if len(l.lines) > 0 && min(len(l.lines), len(ch.text)) < chunkSize/4 {
+		l.lines = append(l.lines, ch.text...)
 		l.cutLong()
 		return
 	}
 	l.cut(len(l.lines))
-	l.chunks = append(l.chunks, r)
+	l.chunks = append(l.chunks, ch)
 }
 
 // cutLong must be called after appending to l.lines, which must end with a whole line.
 func (l *chunkList) cutLong() {
 	for len(l.lines) >= 2*chunkSize {
-		l.cut(chunkSize + bytes.IndexByte(l.lines[chunkSize:], '\n') + 1)
+		// One byte over chunkSize would round the allocation up by an eighth.
+		end := bytes.LastIndexByte(l.lines[:chunkSize], '\n') + 1
+		if end < chunkSize/2 {
+			end = chunkSize + bytes.IndexByte(l.lines[chunkSize:], '\n') + 1
+		}
+		l.cut(end)
 	}
 }
 
@@ -274,9 +278,9 @@ func (l *chunkList) finish() ([]*chunk, bool) {
 	l.cut(len(l.lines))
 
 	var failed atomic.Bool
-	unparsed := slices.DeleteFunc(slices.Clone(l.chunks), func(r *chunk) bool { return r.entries != nil })
-	forEachChunk(unparsed, func(r *chunk) {
-		if !failed.Load() && !r.parse() {
+	unparsed := slices.DeleteFunc(slices.Clone(l.chunks), func(ch *chunk) bool { return ch.entries != nil })
+	forEachChunk(unparsed, func(ch *chunk) {
+		if !failed.Load() && !ch.parse() {
 			failed.Store(true)
 		}
 	})
@@ -298,8 +302,8 @@ func readChunks(lines io.Reader, earlier []*chunk) ([]*chunk, bool) {
 	defer lineReaders.Put(buffer)
 	defer buffer.Reset(nil)
 	longest := 0
-	for _, r := range earlier {
-		longest = max(longest, len(r.text))
+	for _, ch := range earlier {
+		longest = max(longest, len(ch.text))
 	}
 	in := bufio.NewReaderSize(buffer, longest) // buffer itself, unless a very long line needs more
 

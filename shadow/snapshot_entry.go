@@ -1,9 +1,9 @@
 package shadow
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"net/netip"
 	"slices"
 	"strings"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/tokend/tokend/shadow/internal/crypt"
 	"github.com/tokend/tokend/shadow/secret"
 )
 
@@ -19,91 +20,161 @@ var errTwoSecrets = errors.New("more than one of its live secrets is not a gener
 
 // An Entry is one id of a snapshot. It never changes.
 //
-// It is a line of a chunk, and is decoded when first asked about, so that a large
-// store costs little more than its bytes.
+// It is a line of the file, and is decoded when first asked about. A large store
+// costs little more than its bytes, because the strings that an entry returns are
+// parts of that line. Clone one to keep it for long, or 16 KiB of the file stay with it.
 type Entry struct {
-	id    string
-	chunk *chunk
-	index int32 // in chunk.entries
-	// The name starts at chunk.text[nameAt], and the value is chunk.text[valueAt:end].
-	nameAt, valueAt, end uint32
-	kind                 Kind
-	// conflict is set on a copy of the entry, in a snapshot where another entry
+	line    string
+	decoded atomic.Pointer[fields]
+	expires atomic.Uint32 // as Unix time, if that fits; set before decoded
+	hint    atomic.Uint32
+	valueAt uint32 // in line
+	kind    Kind
+	escaped bool // whether the id is spelled with a backslash
+	// inConflict is set on a copy of the entry, in a snapshot where another entry
 	// has one of its KEYs or foreign tokens.
-	conflict *error
+	inConflict bool
 }
 
-// fields are what a verdict needs of an entry.
+// A span is where a text stands in an entry's value.
+type span struct{ start, end uint32 }
+
+// A pattern is what a verdict needs of an ordinary entry. It gives the place of
+// each text that is the entry's own, so that entries which are alike can share it.
+type pattern struct {
+	key, hashText, owner, meta span
+	hash                       Hash   // without its text
+	scopes                     string // joined by spaces
+	disabled                   bool
+	rate                       Rate
+	quota                      Quota
+}
+
+// fields are a pattern, and what only some entries have.
 type fields struct {
-	fault       error        // a fault that time cannot remove
-	credentials []Credential // the current one first
-	scopes      string       // joined by spaces
-	expires     time.Time
-	disabled    bool
-	hint        atomic.Uint32
-	cidrs       []netip.Prefix
-	rate        Rate
-	quota       Quota
-	owner       string
-	meta        string
-	issuer      *Issuer
+	pattern
+	fault, conflict error        // faults that time cannot remove
+	credentials     []Credential // the current one first; nil if there is only the pattern's
+	expires         time.Time    // if it does not fit in the Entry
+	escapedOwner    string
+	cidrs           []netip.Prefix
+	issuer          *Issuer
 
 	// lookupNames is set only where a locked entry has too many credentials to search one by one.
 	lookupNames map[string]bool
 }
 
-func (e *Entry) name() string { return e.chunk.text[e.nameAt : e.valueAt-uint32(len(afterName))] }
+// sharedFields holds the fields of entries that have only a pattern, each at the
+// hash of that pattern. A newer one overwrites an older one.
+var sharedFields [4096]atomic.Pointer[fields]
 
-func (e *Entry) line() string {
-	return e.chunk.text[e.nameAt-uint32(len(lineStart)) : e.end+uint32(len(lineEnd))]
-}
+func (e *Entry) name() string { return e.line[len(lineStart) : int(e.valueAt)-len(afterName)] }
+
+func (e *Entry) text(s span) string { return e.line[e.valueAt+s.start : e.valueAt+s.end] }
 
 // JSON returns the entry's value as it is stored, hashes included. Writing it
 // back leaves the entry as it is, even one that is locked.
-func (e *Entry) JSON() string { return e.chunk.text[e.valueAt:e.end] }
+func (e *Entry) JSON() string { return e.line[e.valueAt : len(e.line)-len(lineEnd)] }
 
-// fields decodes the entry once. It works on a copy of the text, so that a hash
-// which a cache holds on to does not keep the whole chunk in memory.
+// fields decodes the entry once.
 func (e *Entry) fields() *fields {
-	decoded := &e.chunk.decoded[e.index]
-	f := decoded.Load()
+	f := e.decoded.Load()
 	if f == nil {
-		f = decodeFields(e.name(), strings.Clone(e.JSON()))
-		if !decoded.CompareAndSwap(nil, f) {
-			f = decoded.Load()
-		}
+		f, _ = e.decode()
+		e.decoded.Store(f)
 	}
 	return f
 }
 
-func decodeFields(name, value string) *fields {
-	t, fault := decodeToken(name, value)
-	f := &fields{
-		fault: fault, credentials: append([]Credential{t.Current}, t.Previous...), scopes: strings.Join(t.Scopes, " "),
-		expires: t.Expires, disabled: t.Disabled, cidrs: t.CIDRs, rate: t.Rate, issuer: t.Issues,
-		quota: t.Quota, owner: t.Owner, meta: string(t.Meta),
+// decode also reports whether the fields are another entry's, and so cost nothing to keep.
+func (e *Entry) decode() (f *fields, shared bool) {
+	value := e.JSON()
+	t, fault := decodeToken(e.name(), value)
+	// locate fails for a text that is spelled with escapes.
+	locate := func(text string) (span, bool) {
+		i := strings.Index(value, text)
+		return span{uint32(max(i, 0)), uint32(max(i, 0) + len(text))}, i >= 0
+	}
+	own := fields{
+		pattern: pattern{scopes: strings.Join(t.Scopes, " "), disabled: t.Disabled, rate: t.Rate, quota: t.Quota},
+		fault:   fault, cidrs: t.CIDRs, issuer: t.Issues,
+	}
+	var hasKey, hasHash, hasOwner bool
+	own.meta, _ = locate(string(t.Meta))
+	own.key, hasKey = locate(t.Current.Key)
+	own.hashText, hasHash = locate(t.Current.Hash.Text())
+	own.hash = crypt.WithText(t.Current.Hash, "")
+	if own.owner, hasOwner = locate(t.Owner); !hasOwner {
+		own.escapedOwner = t.Owner
+	}
+	if !hasKey || !hasHash || len(t.Previous) > 0 {
+		own.credentials = append([]Credential{t.Current}, t.Previous...)
 	}
 	if len(t.Previous) > maxPrevious {
-		f.lookupNames = make(map[string]bool)
-		for _, c := range f.credentials {
-			f.lookupNames[c.lookupName()] = true
+		own.lookupNames = make(map[string]bool)
+		for _, c := range own.credentials {
+			own.lookupNames[c.lookupName()] = true
 		}
 	}
-	return f
+	if seconds := uint32(t.Expires.Unix()); seconds > 0 && t.Expires == time.Unix(int64(seconds), 0).UTC() {
+		e.expires.Store(seconds)
+	} else {
+		own.expires = t.Expires
+	}
+
+	const manyScopes = 4 << 10 // bytes; more are not worth keeping when their entry has gone
+	if fault != nil || own.credentials != nil || !own.expires.IsZero() || !hasOwner ||
+		own.cidrs != nil || own.issuer != nil || len(own.scopes) > manyScopes {
+		return new(own), false
+	}
+	slot := &sharedFields[maphash.Comparable(indexSeed, own.pattern)%uint64(len(sharedFields))]
+	if f = slot.Load(); f != nil && f.pattern == own.pattern {
+		return f, true
+	}
+	f = &fields{pattern: own.pattern}
+	f.scopes = strings.Clone(f.scopes)
+	slot.Store(f)
+	return f, false
+}
+
+// credentials returns the entry's secrets, the current one first. It puts a lone one in room.
+func (e *Entry) credentials(f *fields, room *[1]Credential) []Credential {
+	if f.credentials != nil {
+		return f.credentials
+	}
+	room[0] = Credential{Key: e.text(f.key), Hash: crypt.WithText(f.hash, e.text(f.hashText))}
+	return room[:]
+}
+
+// lockedBy returns a copy of e that is locked, because another entry has one of its tokens.
+func (e *Entry) lockedBy(conflict error) *Entry {
+	f := *e.fields()
+	f.conflict = conflict
+	locked := &Entry{line: e.line, valueAt: e.valueAt, kind: e.kind, escaped: e.escaped, inConflict: true}
+	locked.expires.Store(e.expires.Load())
+	locked.decoded.Store(&f)
+	return locked
 }
 
 // ID returns the entry's id.
-func (e *Entry) ID() string { return e.id }
+func (e *Entry) ID() string {
+	name := e.name()
+	id := name[1 : len(name)-1]
+	if e.escaped {
+		_ = decodeString(name, &id) // a name that is not UTF-8 locks its entry
+	}
+	return id
+}
 
 // Hint returns a word in which the daemon notes where it counts the entry's uses. It
 // starts at zero whenever the entry is parsed, and means nothing to this package.
-func (e *Entry) Hint() *atomic.Uint32 { return &e.fields().hint }
+func (e *Entry) Hint() *atomic.Uint32 { return &e.hint }
 
 // Kind says whether the entry is a token, an owner or a kept prefix.
 func (e *Entry) Kind() Kind { return e.kind }
 
 // Format prints the id alone, whatever the verb, so that hashes cannot reach a log by accident.
-func (e Entry) Format(f fmt.State, _ rune) { fmt.Fprint(f, "entry ", secret.Quote(e.id)) }
+func (e *Entry) Format(f fmt.State, _ rune) { fmt.Fprint(f, "entry ", secret.Quote(e.ID())) }
 
 // Fault says why the entry is locked at now, or returns nil. A locked entry
 // accepts no secret.
@@ -116,10 +187,11 @@ func (e *Entry) Fault(now time.Time) error {
 
 // lastingFault returns a fault that only an edit can remove.
 func (e *Entry) lastingFault() error {
-	if e.conflict != nil {
-		return cmp.Or(e.fields().fault, *e.conflict)
+	f := e.fields()
+	if f.fault != nil {
+		return f.fault
 	}
-	return e.fields().fault
+	return f.conflict
 }
 
 // checkLiveSecrets makes sure that a presented secret needs at most one hash. Otherwise
@@ -141,7 +213,14 @@ func (f *fields) checkLiveSecrets(now time.Time) error {
 func (e *Entry) Disabled() bool { return e.fields().disabled }
 
 // Expires returns when the token expires, or the zero time for never.
-func (e *Entry) Expires() time.Time { return e.fields().expires }
+func (e *Entry) Expires() time.Time { return e.expiry(e.fields()) }
+
+func (e *Entry) expiry(f *fields) time.Time {
+	if seconds := e.expires.Load(); seconds > 0 {
+		return time.Unix(int64(seconds), 0).UTC()
+	}
+	return f.expires
+}
 
 // Expired reports whether the token has expired at now.
 func (e *Entry) Expired(now time.Time) bool {
@@ -186,11 +265,17 @@ func (e *Entry) Rate() Rate { return e.fields().rate }
 func (e *Entry) Quota() Quota { return e.fields().quota }
 
 // Owner returns the id of the token's owner, or "". [Snapshot.OwnerOf] finds its entry.
-func (e *Entry) Owner() string { return e.fields().owner }
+func (e *Entry) Owner() string {
+	f := e.fields()
+	if f.escapedOwner != "" {
+		return f.escapedOwner
+	}
+	return e.text(f.owner)
+}
 
 // Meta returns the JSON text that the entry's "meta" holds for key, or "" if it has none.
 func (e *Entry) Meta(key string) (value string) {
-	if meta := e.fields().meta; meta != "" {
+	if meta := e.text(e.fields().meta); meta != "" {
 		_ = decodeObject(meta, func(field, text string) error { // a repeated key is no fault here
 			if field == key {
 				value = text
@@ -224,7 +309,7 @@ func (e *Entry) Issuer() (Issuer, bool) {
 // Credential returns the live secret with the given KEY or, for an empty key,
 // the live secret that is not a generated token. A locked entry has none.
 func (e *Entry) Credential(key string, now time.Time) (Credential, bool) {
-	for _, c := range e.fields().credentials {
+	for _, c := range e.credentials(e.fields(), new([1]Credential)) {
 		if e.kind == KindToken && c.Key == key && c.Live(now) && e.Fault(now) == nil {
 			return c, true
 		}
@@ -238,7 +323,7 @@ func (e *Entry) Credentials() []Credential {
 	if e == nil {
 		return nil
 	}
-	list := e.fields().credentials
+	list := e.credentials(e.fields(), new([1]Credential))
 	if unreadable := func(c Credential) bool { return c == Credential{} }; slices.ContainsFunc(list, unreadable) {
 		return slices.DeleteFunc(slices.Clone(list), unreadable)
 	}
@@ -247,7 +332,7 @@ func (e *Entry) Credentials() []Credential {
 
 // IssuedPrefix returns the prefix of an issuer or of a kept prefix, and "" for any other entry.
 func (e *Entry) IssuedPrefix() string {
-	if prefix, kept := strings.CutPrefix(e.id, keptPrefixID); kept {
+	if prefix, kept := strings.CutPrefix(e.ID(), keptPrefixID); kept {
 		return prefix
 	}
 	issuer, _ := e.Issuer()
@@ -260,14 +345,15 @@ func (e *Entry) lists(name string) bool {
 	if f.lookupNames != nil {
 		return f.lookupNames[name]
 	}
-	return slices.ContainsFunc(f.credentials, func(c Credential) bool { return c.lookupName() == name })
+	named := func(c Credential) bool { return c.lookupName() == name }
+	return slices.ContainsFunc(e.credentials(f, new([1]Credential)), named)
 }
 
 // Token returns a copy of the entry's content. Of a locked entry, it returns
 // what could be understood.
 func (e *Entry) Token() Token {
 	t, _ := decodeToken(e.name(), strings.Clone(e.JSON())) // Fault reports the error
-	t.ID = e.id
+	t.ID = strings.Clone(e.ID())
 	return t
 }
 

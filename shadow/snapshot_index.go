@@ -5,7 +5,6 @@ import (
 	"errors"
 	"hash/maphash"
 	"slices"
-	"sort"
 
 	"github.com/tokend/tokend/shadow/secret"
 )
@@ -17,17 +16,17 @@ var indexSeed = maphash.MakeSeed()
 // ownerSalt keeps an owner's id apart from a KEY of the same text.
 const ownerSalt = 1
 
-func hashName(name string) uint64 { return maphash.String(indexSeed, name) }
+func hashName(name string) uint32 { return uint32(maphash.String(indexSeed, name)) }
 
 // A lookup leads from the hash of a KEY, a foreign token's stored hash or an owner's id to an entry.
 type lookup struct {
-	hash  uint64
+	hash  uint32
 	entry *Entry
 }
 
 // An index finds entries by their tokens. It is split into shards so that a new
 // snapshot copies only those that an edit touches. The nil index is empty.
-type index [indexShards]*shard
+type index [indexShards]shard
 
 // A shard never changes once its index is in a snapshot.
 type shard struct {
@@ -37,12 +36,20 @@ type shard struct {
 
 // find returns the lookups with that hash. Different names can have one hash,
 // so the caller must check each entry.
-func (x *index) find(hash uint64) []lookup {
-	if x == nil || x[hash%indexShards] == nil {
+func (x *index) find(hash uint32) []lookup {
+	if x == nil {
 		return nil
 	}
+	// Hashes are spread evenly, so this guess is within a few places, and costs
+	// one miss in the processor's cache where a binary search costs several.
 	lookups := x[hash%indexShards].lookups
-	start := sort.Search(len(lookups), func(i int) bool { return lookups[i].hash >= hash })
+	start := int(uint64(hash) * uint64(len(lookups)) >> 32)
+	for start > 0 && lookups[start-1].hash >= hash {
+		start--
+	}
+	for start < len(lookups) && lookups[start].hash < hash {
+		start++
+	}
 	end := start
 	for end < len(lookups) && lookups[end].hash == hash {
 		end++
@@ -59,9 +66,9 @@ func (x *index) update(removed, added []*chunk) *index {
 	if x != nil {
 		*next = *x
 	}
-	for i, old := range next {
+	for i := range next {
 		if len(gone[i])+len(fresh[i]) > 0 {
-			next[i] = cmp.Or(old, &shard{}).update(gone[i], fresh[i])
+			next[i] = next[i].update(gone[i], fresh[i])
 		}
 	}
 	return next
@@ -70,17 +77,17 @@ func (x *index) update(removed, added []*chunk) *index {
 // groupByShard fills each group with its lookups, sorted by hash.
 func groupByShard(groups *[indexShards][]lookup, chunks []*chunk) {
 	var sizes [indexShards]int
-	for _, r := range chunks {
-		for _, l := range r.lookups {
+	for _, ch := range chunks {
+		for _, l := range ch.lookups {
 			sizes[l.hash%indexShards]++
 		}
 	}
 	for i, size := range sizes {
 		groups[i] = make([]lookup, 0, size)
 	}
-	for _, r := range chunks {
-		for _, l := range r.lookups {
-			groups[l.hash%indexShards] = append(groups[l.hash%indexShards], l)
+	for _, ch := range chunks {
+		for _, l := range ch.lookups {
+			groups[l.hash%indexShards] = append(groups[l.hash%indexShards], lookup{l.hash, &ch.entries[l.entry]})
 		}
 	}
 	for _, group := range groups {
@@ -89,8 +96,8 @@ func groupByShard(groups *[indexShards][]lookup, chunks []*chunk) {
 }
 
 // update merges sorted lists: all of s but gone, and fresh.
-func (s *shard) update(gone, fresh []lookup) *shard {
-	next := &shard{lookups: fresh}
+func (s *shard) update(gone, fresh []lookup) shard {
+	next := shard{lookups: fresh}
 	if len(s.lookups) > 0 {
 		isGone := make(map[lookup]bool, len(gone))
 		for _, l := range gone {
@@ -129,7 +136,7 @@ func (x *index) holders(name string) (entries []*Entry) {
 }
 
 func sortedByID(entries []*Entry) []*Entry {
-	slices.SortFunc(entries, func(a, b *Entry) int { return cmp.Compare(a.id, b.id) })
+	slices.SortFunc(entries, func(a, b *Entry) int { return cmp.Compare(a.ID(), b.ID()) })
 	return slices.Compact(entries)
 }
 
@@ -137,16 +144,13 @@ func sortedByID(entries []*Entry) []*Entry {
 func (x *index) conflicts() map[string]*Entry {
 	locked := make(map[string]*Entry)
 	holders := memoize(x.holders)
-	for _, s := range x {
-		if s == nil {
-			continue
-		}
-		for _, e := range s.shared {
-			if locked[e.id] != nil {
+	for i := range x {
+		for _, e := range x[i].shared {
+			if locked[e.ID()] != nil {
 				continue
 			}
 			if copied := withConflict(e, holders); copied != e {
-				locked[e.id] = copied
+				locked[e.ID()] = copied
 			}
 		}
 	}
@@ -167,21 +171,19 @@ func memoize(holders func(name string) []*Entry) func(name string) []*Entry {
 // withConflict returns a locked copy of e if another entry holds one of its
 // tokens, and otherwise e. A token must lead to one id.
 func withConflict(e *Entry, holders func(name string) []*Entry) *Entry {
-	for _, c := range e.fields().credentials {
+	for _, c := range e.Credentials() {
 		if c.lookupName() == "" {
 			continue
 		}
 		for _, other := range holders(c.lookupName()) {
-			if other.id == e.id {
+			if other.ID() == e.ID() {
 				continue
 			}
 			shared := "a KEY"
 			if c.Key == "" {
 				shared = "a foreign token"
 			}
-			conflict, locked := errors.New("it shares "+shared+" with "+secret.Quote(other.id)), *e
-			locked.conflict = &conflict
-			return &locked
+			return e.lockedBy(errors.New("it shares " + shared + " with " + secret.Quote(other.ID())))
 		}
 	}
 	return e

@@ -25,19 +25,22 @@ type dummy struct {
 	entry, credential int32
 }
 
-func (r *chunk) summarize() *summary {
-	r.summarized.Do(func() {
-		s := &r.summary
-		for i := range r.entries {
-			e := &r.entries[i]
-			f := decodeFields(e.name(), e.JSON()) // not kept, since most entries are never asked about
-			switch {
+func (ch *chunk) summarize() *summary {
+	ch.summarized.Do(func() {
+		s := &ch.summary
+		for i := range ch.entries {
+			e := &ch.entries[i]
+			f, shared := e.decode()
+			if shared { // others are not kept, since most entries are never asked about
+				e.decoded.Store(f)
+			}
+			switch expires := e.expiry(f); {
 			case f.fault != nil || f.checkLiveSecrets(time.Time{}) != nil:
 				s.maybeLocked = append(s.maybeLocked, e)
-			case e.kind == KindToken && !f.disabled && !f.expires.IsZero():
-				s.expiries = append(s.expiries, f.expires.UnixMicro())
+			case e.kind == KindToken && !f.disabled && !expires.IsZero():
+				s.expiries = append(s.expiries, expires.UnixMicro())
 			}
-			for j, c := range f.credentials {
+			for j, c := range e.credentials(f, new([1]Credential)) {
 				if c.lookupName() != "" || f.fault != nil || e.kind != KindToken {
 					continue
 				}
@@ -51,7 +54,7 @@ func (r *chunk) summarize() *summary {
 		slices.Sort(s.expiries)
 		slices.SortStableFunc(s.dummies, func(a, b dummy) int { return cmp.Compare(b.until, a.until) })
 	})
-	return &r.summary
+	return &ch.summary
 }
 
 // Census counts the entries that are locked at now, and the others that are
@@ -65,8 +68,8 @@ func (s *Snapshot) Census(now time.Time, span time.Duration) (locked, expiring i
 			expiring += weight
 		}
 	}
-	for _, r := range s.chunks {
-		summary := r.summarize()
+	for _, ch := range s.chunks {
+		summary := ch.summarize()
 		for _, e := range summary.maybeLocked {
 			count(e, 1)
 		}
@@ -93,8 +96,8 @@ func (s *Snapshot) dummyTableAt(now int64) *dummyTable {
 	}
 	t := &dummyTable{from: math.MinInt64, until: math.MaxInt64, totals: make([]int, len(s.chunks))}
 	total := 0
-	for i, r := range s.chunks {
-		dummies := r.summarize().dummies
+	for i, ch := range s.chunks {
+		dummies := ch.summarize().dummies
 		live := sort.Search(len(dummies), func(i int) bool { return dummies[i].until <= now })
 		if live > 0 {
 			t.until = min(t.until, dummies[live-1].until)
@@ -126,5 +129,5 @@ func (s *Snapshot) DummyHash(pick uint64, now time.Time) (Hash, bool) {
 		n -= totals[i-1]
 	}
 	d := s.chunks[i].summary.dummies[n]
-	return s.chunks[i].entries[d.entry].fields().credentials[d.credential].Hash, true
+	return s.chunks[i].entries[d.entry].Credentials()[d.credential].Hash, true
 }

@@ -300,9 +300,9 @@ func (s *Store) logLocked(earlier, snapshot *Snapshot, added []*chunk) {
 	}
 	now := time.Now()
 	for _, e := range sortedByID(maybeLocked) {
-		fault, old := e.Fault(now), earlier.ByID(e.id)
+		fault, old := e.Fault(now), earlier.ByID(e.ID())
 		if fault != nil && (old == nil || old.JSON() != e.JSON() || old.lastingFault() == nil && e.lastingFault() != nil) {
-			s.log.Warn("entry locked", "id", secret.Shorten(e.id), "cause", fault.Error())
+			s.log.Warn("entry locked", "id", secret.Shorten(e.ID()), "cause", fault.Error())
 		}
 	}
 }
