@@ -1,6 +1,7 @@
 package verifycache
 
 import (
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -18,8 +19,9 @@ type cacheEntry struct {
 	index    int32       // in acceptedSecrets.clock; guarded by acceptedSecrets.mu
 }
 
+// newCacheEntry copies the texts, which would otherwise keep a part of an old snapshot in memory.
 func newCacheEntry(s secretID, hash shadow.Hash, t tag) *cacheEntry {
-	return &cacheEntry{secretID: s, hash: hash, tag: t}
+	return &cacheEntry{secretID: secretID{strings.Clone(s.id), strings.Clone(s.key)}, hash: hash.Clone(), tag: t}
 }
 
 // touch marks the entry as used. It writes only when it must, so that cores

@@ -2,6 +2,7 @@ package verifycache
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -92,7 +93,7 @@ func (l *limiter) meters(c *charge, now time.Time) (meters [2]meter) {
 			b := l.buckets[e.ID()]
 			if b == nil {
 				b = &rateBucket{rate: rate}
-				l.buckets[e.ID()] = b
+				l.buckets[strings.Clone(e.ID())] = b
 				l.sweepIfDue(now)
 			}
 			if !c.time.Before(b.edited) { // or a request that waited for its hash would undo the edit

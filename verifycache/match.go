@@ -150,7 +150,7 @@ func (v *Verifier) startHash(
 // tryRemember caches a result, and reports false if that would wait for the lock.
 func (v *Verifier) tryRemember(c *cache, s secretID, a attempt, correct bool) bool {
 	if !correct {
-		wrong := a
+		wrong := attempt{a.tag, a.hash.Clone(), a.dummy}
 		c.wrongEntry(a).Store(&wrong)
 		return true
 	}

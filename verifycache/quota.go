@@ -3,6 +3,7 @@ package verifycache
 import (
 	"context"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
@@ -118,6 +119,7 @@ func (l *limiter) account(id string, quota shadow.Quota, now time.Time) *account
 	a := l.accounts[key]
 	switch {
 	case a == nil:
+		key = AccountOf(strings.Clone(id), quota.Period, now)
 		a = &account{Holding: Holding{Account: key, Holder: rand.Int64()}}
 		l.accounts[key] = a
 		l.sweepIfDue(now)

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
-	"os"
-	"runtime/debug"
 	"strconv"
 	"strings"
 
@@ -135,16 +133,9 @@ func logHandler(c *cli.Context) (slog.Handler, error) {
 	return service.LogHandler(c.String("log-format"))
 }
 
-// gcPercent is lower than Go's 100. The heap is mostly the store, which stays,
-// and a cache hit leaves almost no garbage, so room to double would be wasted.
-const gcPercent = 40
-
 // runDaemon verifies against the store at path until the process is told to stop.
 // With warmRestart it takes its cache from systemd, and leaves it there at the end.
 func runDaemon(ctx context.Context, path string, options shadow.Options, config api.Config, warmRestart bool) error {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
-	}
 	return service.Run(ctx, config.Logger, version, func() (service.Service, error) {
 		store, err := shadow.Open(path, options)
 		if err != nil {

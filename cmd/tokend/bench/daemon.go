@@ -94,14 +94,14 @@ func (d *daemon) awaitSave(ctx context.Context, since time.Time) error {
 	return fmt.Errorf("waiting for last use to be saved: %w", ctx.Err())
 }
 
-// peakMemory reports the most that the daemon has had resident since it started.
-func (d *daemon) peakMemory(what string) (row, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.process.Pid()))
+// peakMemory reports the most that a process has had resident since it started.
+func peakMemory(process *rig.Process, what string, atMost float64) (row, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Pid()))
 	if err != nil {
 		return row{}, err
 	}
 	var kib float64
 	_, peak, _ := strings.Cut(string(status), "VmHWM:")
 	_, err = fmt.Sscan(peak, &kib)
-	return row{what: what, value: kib / 1024, unit: "MiB", atMost: 200}, err
+	return row{what: what, value: kib / 1024, unit: "MiB", atMost: atMost}, err
 }

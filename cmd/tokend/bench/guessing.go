@@ -62,7 +62,7 @@ func (b *bench) guessing(ctx context.Context) ([]row, error) {
 	if int(status.Hashes) <= len(ours.accounts) {
 		return nil, errors.New("the guesses cost no hash, so they were no load")
 	}
-	memory, err := ours.peakMemory("peak memory")
+	memory, err := peakMemory(ours.process, "peak memory", 200)
 	return append(rows, row{
 		what: "longest wait of a cold generated token", value: slices.Max(ours.coldWaits), unit: "s", atMost: 1,
 		detail: fmt.Sprintf("of %d", len(ours.coldWaits)),

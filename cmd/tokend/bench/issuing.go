@@ -18,20 +18,20 @@ import (
 const issuedPrefix = "cust-"
 
 // startAdmin serves the management API for the daemon's store, and returns a client with an issuer.
-func (b *bench) startAdmin(d *daemon) (*client.Admin, error) {
+func (b *bench) startAdmin(d *daemon) (*client.Admin, *rig.Process, error) {
 	token, err := d.Run("", "create", "shop", "--issue-prefix", issuedPrefix, "--issue-scope", "read")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	socket := filepath.Join(d.Dir, "admin.sock")
 	process, err := rig.Start(d.Command("admin", "--admin-socket", socket), filepath.Join(d.Dir, "admin.log"))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	b.stopLater(process)
 	c := client.New(socket)
 	b.cleanups = append(b.cleanups, c.Close)
-	return client.NewAdmin(c, token), process.WaitListening("unix", socket)
+	return client.NewAdmin(c, token), process, process.WaitListening("unix", socket)
 }
 
 func (b *bench) apiCreates(ctx context.Context) ([]row, error) {
@@ -40,7 +40,7 @@ func (b *bench) apiCreates(ctx context.Context) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	admin, err := b.startAdmin(d)
+	admin, _, err := b.startAdmin(d)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func (b *bench) apiEdits(ctx context.Context) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	admin, err := b.startAdmin(d)
+	admin, _, err := b.startAdmin(d)
 	if err != nil {
 		return nil, err
 	}

@@ -1,25 +1,21 @@
 package main
 
-// The large stores use --scheme sha256: 100,000 argon2id hashes would take an
-// hour to make, and a hit costs the same whatever the scheme.
+// The large stores use --scheme sha256, so that making them and their first use take little time.
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"slices"
 	"time"
 
+	"github.com/tokend/tokend/api/client"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
 
-const tokensInUse = 100_000
-
-// startLarge serves that many tokens, and returns a load that goes through
-// 100,000 of them, each of which has been used once.
+// startLarge serves that many tokens, and returns a load that goes through all of
+// them, each of which has been used once.
 func (b *bench) startLarge(ctx context.Context, tokens int) (*daemon, load, error) {
 	d, err := b.startDaemon(ctx, tokens, shadow.NewSHA256Credential)
 	if err != nil {
@@ -27,14 +23,13 @@ func (b *bench) startLarge(ctx context.Context, tokens int) (*daemon, load, erro
 	}
 	// In the order of the file, neighbours would be near in memory too.
 	rand.Shuffle(tokens, func(i, j int) { d.accounts[i], d.accounts[j] = d.accounts[j], d.accounts[i] })
-	d.accounts = slices.Clone(d.accounts[:tokensInUse])
 	l := httpLoad(d.Socket, authPath, 32, d.accounts...)
 
 	warm, done := context.WithTimeout(ctx, 5*time.Minute)
 	defer done()
 	counted, replies := l, 0
 	counted.observe = func(time.Duration) {
-		if replies++; replies == tokensInUse {
+		if replies++; replies == tokens {
 			done()
 		}
 	}
@@ -110,18 +105,27 @@ func (b *bench) million(ctx context.Context) ([]row, error) {
 	if err := d.awaitSave(ctx, warmed); err != nil { // the peak must include one
 		return nil, err
 	}
-	peak, err := d.peakMemory("")
-	file, statErr := os.Stat(d.File)
-	if err := errors.Join(err, statErr, d.process.Stop()); err != nil {
+	memory, err := peakMemory(d.process, "the daemon's peak memory, through ten edits", 450)
+	if err := errors.Join(err, d.process.Stop()); err != nil {
 		return nil, err
 	}
-	fileMiB := float64(file.Size()) / (1 << 20)
-	memory := row{
-		what: "peak memory through ten edits, against the file's size", value: peak.value / fileMiB, unit: "x", atMost: 3.5,
-		detail: fmt.Sprintf("%.0f MiB and %.0f MiB", peak.value, fileMiB),
-	}
 	startUp, err := b.startUpRow(d)
-	return []row{stall, memory, startUp}, err
+	if err != nil {
+		return nil, err
+	}
+	adminMemory, err := b.adminMemoryRow(ctx, d)
+	return []row{stall, memory, startUp, adminMemory}, err
+}
+
+func (b *bench) adminMemoryRow(ctx context.Context, d *daemon) (row, error) {
+	admin, process, err := b.startAdmin(d)
+	for edits := 0; edits < 100 && err == nil; edits++ {
+		_, err = admin.Create(ctx, "", client.TokenFields{})
+	}
+	if err != nil {
+		return row{}, err
+	}
+	return peakMemory(process, "tokend admin's peak memory, through 100 edits", 600)
 }
 
 // startUpRow times a restart of a stopped daemon until its first verdict.

@@ -11,6 +11,9 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
 	"sync"
 	"syscall"
 	"time"
@@ -19,6 +22,19 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 )
+
+// startGCPercent holds while the store is first read, when pacing would cost many collections.
+const startGCPercent = 40
+
+// paceGC lets the heap grow by 16 MiB between collections, but by no less than a tenth and
+// no more than Go's usual double. A large heap is mostly the store, which stays, so room
+// for it to double would be wasted. It runs again after each collection.
+func paceGC() {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	debug.SetGCPercent(int(min(max(100*(16<<20)/(live[0].Value.Uint64()+1), 10), 100)))
+	runtime.AddCleanup(new(*byte), func(struct{}) { paceGC() }, struct{}{})
+}
 
 // A Service is what a long-running verb does once it has started.
 type Service struct {
@@ -44,9 +60,16 @@ func Run(ctx context.Context, log *slog.Logger, version string, start func() (Se
 	if err := hideMemory(); err != nil {
 		log.Warn("cannot turn off core dumps and tracing", "error", err.Error())
 	}
+	paced := os.Getenv("GOGC") == ""
+	if paced {
+		debug.SetGCPercent(startGCPercent)
+	}
 	s, err := start()
 	if err != nil {
 		return err
+	}
+	if paced {
+		paceGC()
 	}
 
 	served := make(chan error, 1)
