@@ -100,7 +100,7 @@ func parseRow(cells row) (record, error) {
 		if field.Kind == manage.List {
 			texts = splitList(cell)
 		}
-		if err := r.Parse(field.Name, texts...); err != nil {
+		if err := r.set(field.Name, texts...); err != nil {
 			return r, fmt.Errorf("%s: %w", field.Name, err)
 		}
 	}

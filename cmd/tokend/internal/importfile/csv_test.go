@@ -159,12 +159,12 @@ func TestCSVMeaningOfRows(t *testing.T) {
 		"id,hash\na," + foreignPrefix + keyHex: "a foreign",
 		"id,hash\na,!\na,!":                    "a is unsupported, a is repeated",
 
-		"id;hash;scopes\na;" + shaHash + ";w,r r":                      "a sha1 [r w]",
-		"id;hash;scopes\na;" + shaHash + ";{w,r,NULL}":                 "a sha1 [r w]",
-		"id;hash;scopes\na;" + shaHash + `;"[""w"", ""r""]"`:           "a sha1 [r w]",
-		"id;hash;scopes;disabled\na;" + shaHash + ";{};t":              "a sha1 disabled",
-		"id;hash;comment\na;" + shaHash + ";\"x\r\n\"\"y\"\"\"":        "a sha1 (x\n\"y\")",
-		"id;hash;rate;cidrs\na;" + shaHash + ";100/M;{::1,10.0.0.0/8}": "a sha1 at 100/m from [::1/128 10.0.0.0/8]",
+		"id;hash;scopes\na;" + shaHash + ";w,r r":                          "a sha1 [r w]",
+		"id;hash;scopes\na;" + shaHash + ";{w,r,NULL}":                     "a sha1 [r w]",
+		"id;hash;scopes\na;" + shaHash + `;"[""w"", ""r""]"`:               "a sha1 [r w]",
+		"id;hash;scopes;disabled\na;" + shaHash + ";{};t":                  "a sha1 disabled",
+		"id;hash;comment\na;" + shaHash + ";\"x\r\n\"\"y\"\"\"":            "a sha1 (x\n\"y\")",
+		"id;hash;rate;cidrs\na;" + shaHash + ";100/M;{::1,10.0.0.0/8,::1}": "a sha1 at 100/m from [::1/128 10.0.0.0/8]",
 	} {
 		if got := strings.Join(outline(t, CSV, text), ", "); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)

@@ -80,7 +80,7 @@ func (r *record) applyDovecotField(field string) error {
 		if len(ranges) == 0 || len(r.CIDRs) > 0 {
 			return errors.New("allow_nets is repeated, or names no range")
 		}
-		if err := r.Parse("cidrs", ranges...); err != nil {
+		if err := r.set("cidrs", ranges...); err != nil {
 			return fmt.Errorf("allow_nets: %w", err)
 		}
 	default:

@@ -11,6 +11,7 @@ package importfile
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tokend/tokend/shadow"
@@ -59,6 +60,15 @@ func (r *record) checkID() error {
 		r.fault = err // other systems allow a colon
 	}
 	return nil
+}
+
+// set parses one of the account's fields. It drops a list's repeated items, which would only take memory.
+func (r *record) set(field string, texts ...string) error {
+	seen := make(map[string]bool)
+	return r.Parse(field, slices.DeleteFunc(texts, func(text string) (repeated bool) {
+		repeated, seen[text] = seen[text], true
+		return repeated
+	})...)
 }
 
 func (r record) remark(reason string) manage.Remark {
