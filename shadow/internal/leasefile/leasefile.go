@@ -3,7 +3,9 @@
 package leasefile
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"strings"
@@ -32,19 +34,41 @@ type Stored struct {
 }
 
 // BootTime returns the time since the machine started. Unlike Go's monotonic
-// clock it counts a suspend, and unlike the wall clock it cannot be set.
+// clock it counts a suspend, and unlike the wall clock it cannot be set. It is
+// the same in every time namespace, since sync and the daemon need not share one.
 func BootTime() time.Duration {
 	var now unix.Timespec
 	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
 		panic("cannot read CLOCK_BOOTTIME: " + err.Error()) // every kernel that Go supports has it
 	}
-	return time.Duration(now.Nano())
+	offset, _ := bootOffset() // if that fails so does BootID, and no lease is written or valid
+	return time.Duration(now.Nano()) - offset
 }
 
-// BootID returns the kernel's random id for this boot.
+// bootOffset returns how far this process's time namespace moves CLOCK_BOOTTIME.
+var bootOffset = sync.OnceValues(func() (time.Duration, error) {
+	const file = "/proc/self/timens_offsets"
+	text, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) { // the kernel has no time namespaces
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	// The second line is that of the boot clock. Early kernels number the clocks, and later ones name them.
+	var clock string
+	var seconds, nanoseconds time.Duration
+	if _, err := fmt.Sscan(string(text), &clock, &seconds, &nanoseconds, &clock, &seconds, &nanoseconds); err != nil {
+		return 0, fmt.Errorf("%s: %w", file, err)
+	}
+	return seconds*time.Second + nanoseconds, nil
+})
+
+// BootID returns the kernel's random id for this boot. It fails if BootTime cannot be trusted.
 var BootID = sync.OnceValues(func() (string, error) {
 	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id)), err
+	_, offsetErr := bootOffset()
+	return strings.TrimSpace(string(id)), cmp.Or(err, offsetErr)
 })
 
 // Write replaces the lease of the store at path. Only one caller at a time
