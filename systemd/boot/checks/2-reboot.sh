@@ -77,6 +77,25 @@ check_a_fleet_works_inside_the_sandboxes() {
 	is "$(service NRestarts tokend-sync)" 0
 }
 
+# NetworkManager replaces its file by a rename, and keeps passwords beside it.
+check_the_sandboxes_follow_the_resolv_conf_of_network_manager() {
+	local unit pid dir=/run/NetworkManager
+	install -D /dev/null $dir/system-connections/wifi
+	echo 'nameserver 127.0.0.1' >$dir/resolv.conf
+	ln -sf $dir/resolv.conf /etc/resolv.conf
+	systemctl restart tokend-sync tokend-admin
+	echo 'nameserver 127.0.0.2' >$dir/resolv.conf.new
+	mv $dir/resolv.conf.new $dir/resolv.conf
+	for unit in tokend-sync tokend-admin; do
+		pid=$(service MainPID $unit.service)
+		is "$(nsenter --mount --target "$pid" cat /etc/resolv.conf)" 'nameserver 127.0.0.2'
+		exits 1 nsenter --mount --target "$pid" test -e $dir/system-connections/wifi
+	done
+	rm /etc/resolv.conf
+	: >/etc/resolv.conf
+	eventually tokend fleet status --wait 1s
+}
+
 check_removing_stops_every_service_and_installing_again_keeps_every_token() {
 	local before
 	before=$(sha256sum "$store") # sync writes the mirror again as it starts
