@@ -24,6 +24,8 @@ func etcdFlags(others ...cli.Flag) []cli.Flag {
 		&cli.StringFlag{Name: "etcd-cacert", Usage: "the authority of etcd's certificates, a PEM file at `PATH`", TakesFile: true},
 		&cli.StringFlag{Name: "etcd-cert", Usage: "this host's certificate, a PEM file at `PATH`", TakesFile: true},
 		&cli.StringFlag{Name: "etcd-key", Usage: "its private key, at a `PATH` that the daemon cannot read", TakesFile: true},
+		&cli.StringFlag{Name: "etcd-user", Usage: "this host's `USER`, if etcd wants a password"},
+		&cli.StringFlag{Name: "etcd-password-file", Usage: "its password, at a `PATH` that the daemon cannot read", TakesFile: true},
 		&cli.StringFlag{Name: "host", Usage: "this host's `NAME` in the fleet, if not its host name"},
 	)
 }
@@ -32,6 +34,7 @@ func fleetConfig(c *cli.Context) (fleet.Config, error) {
 	config := fleet.Config{
 		Prefix: strings.TrimRight(c.String("etcd-prefix"), "/"), Host: c.String("host"),
 		CACert: c.String("etcd-cacert"), Cert: c.String("etcd-cert"), Key: c.String("etcd-key"),
+		User: c.String("etcd-user"), PasswordFile: c.String("etcd-password-file"),
 	}
 	for _, url := range c.StringSlice("etcd") {
 		if url = strings.TrimRight(strings.TrimSpace(url), "/"); url != "" {
@@ -55,13 +58,15 @@ func fleetConfig(c *cli.Context) (fleet.Config, error) {
 
 func fleetInitVerb() *cli.Command {
 	return &cli.Command{
-		Name:        "fleet init",
-		Usage:       "copy the store into a new fleet, and join it",
-		Description: "From then on the store is a mirror, and every editing verb edits the fleet.",
-		UsageText:   "tokend fleet init --etcd https://etcd1:2379 --lease 30s",
-		Flags: etcdFlags(&cli.StringFlag{
-			Name: "lease", Usage: "a host stops answering this `DURATION` after it loses etcd; at least 5s",
-		}),
+		Name:  "fleet init",
+		Usage: "copy the store into a new fleet, and join it",
+		Description: "From then on the store is a mirror, and every editing verb edits the fleet. " +
+			"On a host that is in a fleet already, it closes that one and takes over its tokens and hosts.",
+		UsageText: "tokend fleet init --etcd https://etcd1:2379 --lease 30s",
+		Flags: etcdFlags(
+			&cli.StringFlag{Name: "lease", Usage: "a host stops answering this `DURATION` after it loses etcd; at least 5s"},
+			switchFlag("force", "start from this host's mirror if its fleet cannot be closed"),
+		),
 		Action: func(c *cli.Context) error {
 			config, err := fleetConfig(c)
 			if err != nil {
@@ -74,7 +79,8 @@ func fleetInitVerb() *cli.Command {
 			if c.IsSet("lease") && lease < fleet.MinLease {
 				return misused(c.Command, fmt.Errorf("--lease must be at least %v; leave it out for no lease", fleet.MinLease))
 			}
-			warnings, err := fleet.Init(c.Context, c.String("file"), config, fleet.InitOptions{Lease: lease})
+			options := fleet.InitOptions{Lease: lease, Force: c.Bool("force")}
+			warnings, err := fleet.Init(c.Context, c.String("file"), config, options)
 			return afterJoining(c, config, warnings, err)
 		},
 	}
@@ -153,6 +159,10 @@ func fleetForgetVerb() *cli.Command {
 
 func explainFleet(err error) error {
 	switch {
+	case errors.Is(err, fleet.ErrLocalTokens):
+		return hinted{refusal{err}, "--discard-local replaces it anyway"}
+	case errors.Is(err, fleet.ErrNotClosed):
+		return hinted{refusal{err}, "if that etcd is gone for good, run this with --force on the host with the newest mirror"}
 	case errors.Is(err, fleet.ErrRefused):
 		return refusal{err}
 	case errors.Is(err, fleet.ErrNotJoined):
@@ -191,7 +201,16 @@ func fleetStatus(c *cli.Context) error {
 	}
 	r := fleetReport{Fleet: status.Fleet, Sequence: status.Sequence, LeaseSeconds: status.Lease.Seconds(), Warnings: status.Warnings}
 	for _, h := range status.Hosts {
-		r.Hosts = append(r.Hosts, hostReport{h.Name, h.Sequence, h.Sequence >= status.Sequence})
+		state := "current"
+		switch {
+		case h.Ahead:
+			state = "ahead"
+		case h.Expected:
+			state = "expected"
+		case h.Sequence < status.Sequence:
+			state = "behind"
+		}
+		r.Hosts = append(r.Hosts, hostReport{h.Name, h.Sequence, state == "current", state})
 	}
 	for _, warning := range status.Warnings {
 		warn(warning)
@@ -214,6 +233,7 @@ type hostReport struct {
 	Name     string `json:"name"`
 	Sequence uint64 `json:"sequence"`
 	Current  bool   `json:"current"`
+	State    string `json:"state"`
 }
 
 func (r fleetReport) rows() [][]string {
@@ -223,11 +243,7 @@ func (r fleetReport) rows() [][]string {
 	}
 	rows := [][]string{{fmt.Sprintf("fleet %s, sequence number %d, %s", r.Fleet, r.Sequence, lease)}, {"HOST", "SEQUENCE", "STATE"}}
 	for _, h := range r.Hosts {
-		state := "behind"
-		if h.Current {
-			state = "current"
-		}
-		rows = append(rows, []string{h.Name, strconv.FormatUint(h.Sequence, 10), state})
+		rows = append(rows, []string{h.Name, strconv.FormatUint(h.Sequence, 10), h.State})
 	}
 	return rows
 }

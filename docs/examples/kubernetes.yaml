@@ -1,10 +1,12 @@
 # tokend as a sidecar of a service, with its tokens in a fleet (see fleet.md).
 # No cluster has run this example. It needs Kubernetes 1.29 or later, the image
 # from "make image" in your registry, and a Secret "tokend-etcd" with ca.crt,
-# tls.crt and tls.key.
+# tls.crt and tls.key: the certificate of fleet.md's role "service". That role
+# covers the host names that start with "service_". No pod's own name has an
+# underscore, so it covers no other service's pods.
 #
 # A pod that stops cleanly unregisters itself. One that is killed or lost stays
-# registered until "tokend fleet forget POD", so start the fleet with --lease.
+# registered until "tokend fleet forget service_POD", so give the fleet a lease.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -34,7 +36,7 @@ spec:
             - --etcd-cacert=/etc/etcd/ca.crt
             - --etcd-cert=/etc/etcd/tls.crt
             - --etcd-key=/etc/etcd/tls.key
-            - --host=$(POD)
+            - --host=service_$(POD)
           env:
             - name: POD
               valueFrom: {fieldRef: {fieldPath: metadata.name}}

@@ -4,18 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
 
-// contentionLimit is how long an edit starts again while others get in first.
+// contentionLimit is how long an edit waits for its turn, or starts again while others get in first.
 const contentionLimit = time.Minute
 
 // Options are the optional settings of [Open].
@@ -34,20 +34,18 @@ type Backend struct {
 	file   manage.Backend
 	editor *shadow.Editor
 
-	mu      sync.Mutex
-	current *session
-}
+	limits limits
 
-// A session is a Backend's connection for one version of the settings.
-type session struct {
-	*cluster
-	settings settings
-	latest   state // guarded by the Backend's mu
+	mu      sync.Mutex
+	current session // its cluster is nil until the first call
+	newest  state   // the newest that this Backend has read or stored
 }
 
 // Open returns the Backend of the store at path. It reads nothing yet.
 func Open(path string, o Options) *Backend {
-	return &Backend{path: path, wait: o.Wait, file: manage.File(path), editor: shadow.NewEditor(path)}
+	b := &Backend{path: path, wait: o.Wait, file: manage.File(path), editor: shadow.NewEditor(path)}
+	b.limits.paidAt = make(map[string]time.Time)
+	return b
 }
 
 // Close ends the connection to etcd, if there is one.
@@ -59,49 +57,54 @@ func (b *Backend) Close() error {
 }
 
 func (b *Backend) disconnect() {
-	if b.current != nil {
+	if b.current.cluster != nil {
 		b.current.close()
-		b.current = nil
 	}
+	b.current, b.newest = session{}, state{}
 }
 
 // connect fails with ErrNotJoined for an ordinary store. The settings decide
 // that and not the store, which may be missing or an old copy.
-func (b *Backend) connect() (*session, error) {
+func (b *Backend) connect() (session, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s, err := loadSettings(b.path)
 	if err != nil {
-		return nil, err
+		return session{}, err
 	}
-	if b.current == nil || b.current.settings.Joined != s.Joined {
+	if b.current.cluster == nil || b.current.settings.Joined != s.Joined {
 		b.disconnect()
 		c, err := dial(s.Config)
 		if err != nil {
-			return nil, err
+			return session{}, err
 		}
-		b.current = &session{cluster: c, settings: s}
+		b.current = session{c, s}
 	}
 	return b.current, nil
 }
 
 // base returns the newest state that this host has. It only saves reading:
 // nothing is decided on it unless the head's digest agrees.
-func (b *Backend) base(s *session) state {
+func (b *Backend) base(s session) state {
 	file, _ := b.editor.Read() // a missing or bad file means a full read
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return newer(s.latest, stateOf(file, s.settings.Fleet))
+	if b.current.cluster != s.cluster {
+		return stateOf(file, s.settings.Fleet)
+	}
+	return newer(b.newest, stateOf(file, s.settings.Fleet))
 }
 
-func (b *Backend) remember(s *session, latest state) {
+func (b *Backend) remember(s session, latest state) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s.latest = newer(latest, s.latest)
+	if b.current.cluster == s.cluster {
+		b.newest = newer(latest, b.newest)
+	}
 }
 
-func (b *Backend) latest(ctx context.Context, s *session) (view, *shadow.Snapshot, error) {
-	v, latest, err := s.cluster.latest(ctx, s.settings.Fleet, b.base(s))
+func (b *Backend) latest(ctx context.Context, s session, extra ...clientv3.Op) (view, *shadow.Snapshot, error) {
+	v, latest, err := s.latest(ctx, s.settings.Fleet, b.base(s), extra...)
 	if err != nil {
 		return v, nil, err
 	}
@@ -134,56 +137,126 @@ func (b *Backend) Edit(ctx context.Context, o manage.EditOptions, change func(*s
 	if err != nil {
 		return err
 	}
-	began := time.Now()
-	r, addOnly, err := b.store(ctx, s, change)
-	for pause := 10 * time.Millisecond; errors.Is(err, errHeadMoved); pause = min(2*pause, time.Second/2) {
-		if time.Since(began) > contentionLimit || sleep(ctx, rand.N(pause)) != nil {
-			return fmt.Errorf("nothing was stored: %w; try again", err)
-		}
-		r, addOnly, err = b.store(ctx, s, change)
-	}
+	e := edit{backend: b, session: s, options: o, change: change, place: place{cluster: s.cluster}}
+	r, err := e.store(ctx)
 	if err != nil {
 		return err
 	}
 	if o.Stored != nil {
 		o.Stored()
 	}
-	if addOnly && o.AddOnly {
+	if e.addOnly && o.AddOnly {
 		// A retired instance never acknowledges, and where nobody revokes it does no harm.
-		r.instances = slices.DeleteFunc(r.instances, func(kv *mvccpb.KeyValue) bool { return decodeInstance(kv.Value).Retired })
+		isRetired := func(kv *mvccpb.KeyValue) bool { return decodeInstance(kv.Value).Retired }
+		r.instances = slices.DeleteFunc(r.instances, isRetired)
 	}
-	return b.confirm(ctx, s, r, addOnly)
+	return b.confirm(ctx, s, r, e.addOnly)
 }
 
-// store makes one attempt at an edit, on the current head.
-func (b *Backend) store(ctx context.Context, s *session, change func(*shadow.Draft) error) (r receipt, addOnly bool, err error) {
-	v, before, err := b.latest(ctx, s)
+// An edit is one call of [Backend.Edit] on a fleet, with what lasts from one attempt to the next.
+type edit struct {
+	backend *Backend
+	session session
+	options manage.EditOptions
+	change  func(*shadow.Draft) error
+
+	place    place
+	deadline time.Time // for getting its turn
+	staged   int       // bytes, by attempts that failed
+	addOnly  bool      // the last attempt changed no entry that existed
+}
+
+// store makes attempts until one is not overtaken by another edit.
+func (e *edit) store(ctx context.Context) (receipt, error) {
+	defer e.place.leave(ctx)
+	e.deadline = time.Now().Add(contentionLimit)
+	for {
+		r, err := e.attempt(ctx)
+		if !errors.Is(err, errHeadMoved) {
+			return r, err
+		}
+		if err := e.waitForTurn(ctx); err != nil {
+			return r, err
+		}
+	}
+}
+
+func (e *edit) waitForTurn(ctx context.Context) error {
+	ctx, cancel := context.WithDeadline(ctx, e.deadline)
+	defer cancel()
+	err := e.place.wait(ctx)
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("nothing was stored: %v; try again", errHeadMoved)
+	}
+	return err
+}
+
+// attempt makes the change to the current head, and tries to commit it.
+func (e *edit) attempt(ctx context.Context) (receipt, error) {
+	b, s := e.backend, e.session
+	v, before, err := b.latest(ctx, s, getAll(s.queue()))
 	if err != nil {
-		return r, false, err
+		return receipt{}, err
+	}
+	instances, queue := v.extra[0], v.extra[1]
+	a := b.limits.newAdmission(ctx, s.cluster, instances)
+	changes, err := e.runChange(before, a)
+	if err != nil {
+		return receipt{}, err
+	}
+	e.addOnly = len(changes) > 0 && !slices.ContainsFunc(changes, func(c shadow.Change) bool { return c.Old != nil })
+	if len(changes) == 0 {
+		return v.receipt(), nil
+	}
+	if e.place.revokes = a.revokes; len(e.place.ahead(queue)) > 0 {
+		return receipt{}, errHeadMoved
+	}
+	p, err := s.plan(v, before, changes)
+	if err != nil {
+		return receipt{}, err
+	}
+	if size := sizeOf(p.staged...); size > 0 {
+		// Revocations and older releases can still get in first, and each try takes room in etcd.
+		if e.staged > 2*size {
+			return receipt{}, fmt.Errorf("nothing was stored: %v; edit fewer tokens at a time", errHeadMoved)
+		}
+		if err := a.admitStaged(size); err != nil {
+			return receipt{}, err
+		}
+		if err := e.waitForTurn(ctx); err != nil {
+			return receipt{}, err
+		}
+	}
+	r, staged, err := s.commit(ctx, p)
+	if e.staged += staged; err == nil {
+		a.charge()
+		b.remember(s, state{p.next.mirror(), p.after})
+	}
+	return r, err
+}
+
+// runChange returns what the caller's function changes, once a has admitted it.
+func (e *edit) runChange(before *shadow.Snapshot, a *admission) ([]shadow.Change, error) {
+	if record := e.options.Record; record != nil {
+		record.Admit = a.admit // a Manager asks for each of the calls that share this edit
 	}
 	draft := before.Draft()
-	if err := change(draft); err != nil {
-		return r, false, err
+	if err := e.change(draft); err != nil {
+		return nil, err
 	}
 	after, err := draft.Snapshot()
 	if err != nil {
-		return r, false, err
+		return nil, err
 	}
 	changes := shadow.Changes(before, after)
-	if len(changes) == 0 {
-		r, err = s.receiptFor(ctx, v.head)
-		return r, false, err
+	if e.options.Record == nil && len(changes) > 0 {
+		err = a.admit("", changes)
 	}
-	addOnly = !slices.ContainsFunc(changes, func(c shadow.Change) bool { return c.Old != nil })
-	next, r, err := s.commit(ctx, v, before, changes)
-	if err == nil {
-		b.remember(s, next)
-	}
-	return r, addOnly, err
+	return changes, err
 }
 
-func (b *Backend) confirm(ctx context.Context, s *session, r receipt, addOnly bool) error {
-	if hosts := s.await(ctx, r, s.settings.Host, b.wait, addOnly); len(hosts) > 0 {
+func (b *Backend) confirm(ctx context.Context, s session, r receipt, addOnly bool) error {
+	if hosts := s.await(ctx, r, b.wait, addOnly); len(hosts) > 0 {
 		return &manage.UnconfirmedError{Hosts: hosts, AddOnly: addOnly}
 	}
 	return nil
@@ -195,13 +268,9 @@ func (b *Backend) Wait(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	v, err := s.observe(ctx, s.settings.Fleet, b.base(s))
+	v, err := s.observe(ctx, s.settings.Fleet, b.base(s), getAll(s.hosts()))
 	if err != nil {
 		return err
 	}
-	r, err := s.receiptFor(ctx, v.head)
-	if err != nil {
-		return err
-	}
-	return b.confirm(ctx, s, r, false)
+	return b.confirm(ctx, s, v.receipt(), false)
 }

@@ -9,6 +9,8 @@
 // The keys in etcd are:
 //
 //	PREFIX/data/head            fleet id, sequence number, generation, digest of all entries
+//	PREFIX/data/origin          the state of the fleet before, from which this one was started
+//	PREFIX/data/queue/RANDOM    an edit that waits for its turn to commit
 //	PREFIX/data/log/SEQUENCE    that edit's random nonce, and the ids it changed
 //	PREFIX/data/t/GENERATION/ID an entry's JSON
 //	PREFIX/hosts/NAME/INSTANCE  what one sync process has applied, and whether it is retired

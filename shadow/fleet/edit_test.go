@@ -9,12 +9,16 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
+
+// tooMany is more new tokens than one request holds.
+const tooMany = 7000
 
 func manyIDs(n int) (ids []string) {
 	for i := range n {
@@ -24,8 +28,8 @@ func manyIDs(n int) (ids []string) {
 }
 
 // interceptedBackend returns a backend of h, and the connection that it uses.
-func (h *host) interceptedBackend() (*Backend, *cluster) {
-	b := h.backend(patiently)
+func (h *host) interceptedBackend(wait time.Duration) (*Backend, *cluster) {
+	b := h.backend(wait)
 	s, err := b.connect()
 	must(h.t, err)
 	return b, s.cluster
@@ -70,7 +74,7 @@ func TestASmallEditReadsOnlyWhatChanged(t *testing.T) {
 		}
 		return send()
 	}
-	backend, c := b.interceptedBackend()
+	backend, c := b.interceptedBackend(patiently)
 	c.intercept(noFullRead)
 	_, err := backend.Read(t.Context())
 	must(t, err)
@@ -98,13 +102,13 @@ func TestAnEditStartsAgainIfTheHeadMoves(t *testing.T) {
 		at   func(request) bool
 	}{
 		"small":              {1, swapsHead},
-		"large, staging":     {maxWrites + 1, request.writes},
-		"large, at the swap": {maxWrites + 1, swapsHead},
+		"large, staging":     {tooMany, func(r request) bool { return r.writes() && r.touches("/data/t/") }},
+		"large, at the swap": {tooMany, swapsHead},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b := newFleet(t, 0)
 			must(t, Leave(t.Context(), b.file, LeaveOptions{}))
-			backend, connection := a.interceptedBackend()
+			backend, connection := a.interceptedBackend(patiently)
 			connection.interceptOnce(t, c.at, func(send func() error) error {
 				must(t, a.edit(patiently, revoke))
 				return send()
@@ -120,7 +124,7 @@ func TestAnEditStartsAgainIfTheHeadMoves(t *testing.T) {
 
 func TestTheLargestEditsThatFitOneRequest(t *testing.T) {
 	a, b := newFleet(t, 0)
-	a.put(add(manyIDs(maxWrites)...))
+	a.put(add(manyIDs(maxRequest / 200)...))
 	a.put(func(d *shadow.Draft) error {
 		for _, id := range manyIDs(maxLoggedIDs) {
 			token, _ := d.Get(id)
@@ -139,10 +143,10 @@ func TestTheLargestEditsThatFitOneRequest(t *testing.T) {
 
 func TestAnInterruptedLargeEditLeavesNothing(t *testing.T) {
 	a, _ := newFleet(t, 0)
-	backend, c := a.interceptedBackend()
+	backend, c := a.interceptedBackend(patiently)
 	c.interceptOnce(t, swapsHead, func(func() error) error { return errors.New("killed") })
-	wantError(t, backend.Edit(t.Context(), manage.EditOptions{}, add(manyIDs(maxWrites+1)...)), "may or may not")
-	if n := a.fleetTokens().Len(); n != 2 || a.countKeys(a.generations()) < maxWrites {
+	wantError(t, backend.Edit(t.Context(), manage.EditOptions{}, add(manyIDs(tooMany)...)), "may or may not")
+	if n := a.fleetTokens().Len(); n != 2 || a.countKeys(a.generations()) < tooMany {
 		t.Fatalf("%d tokens, or nothing was staged", n)
 	}
 	a.put(revoke)
@@ -154,7 +158,7 @@ func TestAnInterruptedLargeEditLeavesNothing(t *testing.T) {
 func TestAnEditWhoseReplyIsLostIsStoredOnce(t *testing.T) {
 	a, b := newFleet(t, 0)
 	must(t, Leave(t.Context(), b.file, LeaveOptions{}))
-	backend, c := a.interceptedBackend()
+	backend, c := a.interceptedBackend(patiently)
 	c.interceptOnce(t, swapsHead, func(send func() error) error {
 		must(t, send())
 		must(t, a.edit(patiently, revoke))

@@ -3,24 +3,21 @@
 package fleet
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
-	"net"
+	"log"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/tokend/tokend/cmd/tokend/e2e/etcdrig"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
@@ -30,53 +27,18 @@ import (
 var etcdURL string
 
 func TestMain(m *testing.M) {
-	stop, err := startEtcd()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	defer stop()
-	m.Run()
-}
-
-func startEtcd() (stop func(), err error) {
-	build := exec.Command("go", "tool", "-C", "../../cmd/tokend/e2e/etcd", "-n", "etcd")
-	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
-	binary, err := build.Output()
-	if err != nil {
-		return nil, fmt.Errorf("building etcd: %w", err)
-	}
-	// A loopback address of its own keeps other tests from taking the port.
-	l, err := net.Listen("tcp", fmt.Sprintf("127.%d.%d.1:0", 1+rand.N(250), rand.N(250)))
-	if err != nil {
-		return nil, err
-	}
-	l.Close()
-	etcdURL = "http://" + l.Addr().String()
 	dir, err := os.MkdirTemp("", "tokend-etcd")
 	if err != nil {
-		return nil, err
+		log.Fatal(err)
 	}
-	etcd := exec.Command(string(bytes.TrimSpace(binary)), "--log-level=error", "--unsafe-no-fsync", "--listen-peer-urls=unix://peer:0",
-		"--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL)
-	etcd.Dir, etcd.Stderr, etcd.SysProcAttr = dir, os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := etcd.Start(); err != nil {
-		return nil, err
-	}
-	stop = func() {
-		etcd.Process.Kill()
-		etcd.Wait()
-		os.RemoveAll(dir)
-	}
-	c, err := dial(Config{Endpoints: []string{etcdURL}})
-	if err == nil {
-		defer c.close()
-		_, err = c.do(context.Background(), largeRequest, clientv3.OpGet("ready"))
-	}
+	defer os.RemoveAll(dir)
+	etcd, err := etcdrig.Start(dir, 1, nil, "--unsafe-no-fsync")
 	if err != nil {
-		stop()
+		log.Fatal(err)
 	}
-	return stop, err
+	defer etcd.Kill()
+	etcdURL = etcd.URLs()
+	m.Run()
 }
 
 func must(t *testing.T, err error) {
@@ -108,6 +70,7 @@ type host struct {
 	config Config
 	file   string
 	store  *shadow.Store
+	client *clientv3.Client
 }
 
 func newHost(t *testing.T, prefix, name string) *host {
@@ -158,7 +121,7 @@ func (h *host) restart() {
 	c, err := dial(s.Config)
 	must(h.t, err)
 	h.t.Cleanup(c.close)
-	h.mirrorWriter = &mirrorWriter{cluster: c, settings: s, path: h.file, editor: shadow.NewEditor(h.file), machine: machineID(s.Member)}
+	h.mirrorWriter, h.client = newMirrorWriter(session{c, s}, h.file), c.members[0]
 }
 
 // settle leaves the host as it is one lease after its sync has started: current,
@@ -166,7 +129,7 @@ func (h *host) restart() {
 func (h *host) settle() {
 	h.restart()
 	must(h.t, h.step(h.t.Context()))
-	must(h.t, h.remove(h.t.Context(), h.predecessors))
+	must(h.t, h.remove(h.t.Context(), h.predecessors...))
 	rig.Eventually(h.t, "the host answers", func() bool {
 		must(h.t, h.step(h.t.Context()))
 		_, err := h.store.Snapshot(h.t.Context())
@@ -207,7 +170,7 @@ func (h *host) put(change func(*shadow.Draft) error) {
 	rig.Eventually(h.t, "the editing host is current", func() bool {
 		status, err := h.backend(0).Status(h.t.Context())
 		must(h.t, err)
-		return slices.Contains(status.Hosts, HostStatus{h.config.Host, status.Sequence})
+		return slices.Contains(status.Hosts, HostStatus{Name: h.config.Host, Sequence: status.Sequence})
 	})
 }
 
@@ -269,33 +232,27 @@ func requestOf(op clientv3.Op) request {
 // anything else, the process that made the request is as good as frozen.
 type interceptor func(r request, send func() error) error
 
-type interceptedKV struct {
-	clientv3.KV
-	intercept interceptor
+func (c *cluster) intercept(i interceptor) {
+	c.send = func(ctx context.Context, op clientv3.Op) (response clientv3.OpResponse, err error) {
+		err = i(requestOf(op), func() error {
+			response, err = c.sendToCurrent(context.WithoutCancel(ctx), op)
+			return err
+		})
+		return response, err
+	}
 }
-
-func (kv interceptedKV) Do(ctx context.Context, op clientv3.Op) (response clientv3.OpResponse, err error) {
-	err = kv.intercept(requestOf(op), func() error {
-		response, err = kv.KV.Do(context.WithoutCancel(ctx), op)
-		return err
-	})
-	return response, err
-}
-
-func (c *cluster) intercept(i interceptor) { c.kv = interceptedKV{c.client.KV, i} }
 
 // interceptOnce takes the first request that matches. The test fails if none does.
 func (c *cluster) interceptOnce(t *testing.T, matches func(request) bool, i func(send func() error) error) {
-	met := false
+	var met atomic.Bool
 	c.intercept(func(r request, send func() error) error {
-		if met || !matches(r) {
+		if !matches(r) || met.Swap(true) {
 			return send()
 		}
-		met = true
 		return i(send)
 	})
 	t.Cleanup(func() {
-		if !met {
+		if !met.Load() {
 			t.Error("the request to intercept was never made")
 		}
 	})

@@ -3,54 +3,31 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/internal/leasefile"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
-// MinLease is the shortest lease. A shorter one would end during an election in etcd.
-const MinLease = 5 * time.Second
-
-// ErrRefused reports a change of membership that would lose tokens or hosts, or
-// that names a host which the fleet does not have.
-var ErrRefused = errors.New("refused")
-
-// InitOptions are the optional settings of [Init].
-type InitOptions struct {
-	// Lease is how long a host goes on answering after it last reached etcd: zero
-	// for no limit, or at least MinLease.
-	Lease time.Duration
-}
-
-// Init copies the store at path into a new fleet, and joins it. The store may be
-// a mirror of a fleet that was lost.
-func Init(ctx context.Context, path string, config Config, o InitOptions) (warnings []string, err error) {
-	if o.Lease != 0 && o.Lease < MinLease {
-		return nil, fmt.Errorf("a lease must be at least %v", MinLease)
-	}
-	if _, err := os.Stat(path); err != nil {
-		return nil, err
-	}
-	err = enter(ctx, path, config, func(c *cluster, local *shadow.Snapshot) (state, error) {
-		if local == nil {
-			return state{}, whyUnusable(path)
-		}
-		if _, err := c.observe(ctx, "", state{}); err != nil && !errors.Is(err, errNoFleet) {
-			return state{}, err
-		}
-		if warnings, err = c.checkMembers(ctx, o.Lease); err != nil {
-			return state{}, err
-		}
-		return c.create(ctx, local, o.Lease)
-	})
-	return warnings, err
-}
+var (
+	// ErrRefused reports a change of membership that would lose tokens, revocations
+	// or hosts, or that names a host which the fleet does not have.
+	ErrRefused = errors.New("refused")
+	// ErrLocalTokens is the refusal that [JoinOptions.DiscardLocal] overrides.
+	ErrLocalTokens = fmt.Errorf("%w", ErrRefused)
+	// ErrNotClosed is the refusal that [InitOptions.Force] overrides.
+	ErrNotClosed = fmt.Errorf("%w: cannot close the fleet that this host is in", ErrRefused)
+)
 
 // JoinOptions are the optional settings of [Join].
 type JoinOptions struct {
@@ -67,26 +44,45 @@ func Join(ctx context.Context, path string, config Config, o JoinOptions) (warni
 		if err != nil {
 			return state{}, err
 		}
-		if warnings, err = c.checkMembers(ctx, v.Lease); err != nil {
+		// A host must be able to join while a member is down.
+		if warnings, err = c.checkMembers(ctx, v.Lease, 1); err != nil {
 			return state{}, err
 		}
-		if o.DiscardLocal {
-			_, s, err := c.latest(ctx, v.Fleet, state{})
-			return s, err
-		}
 		base := stateOf(local, v.Fleet)
-		_, s, err := c.latest(ctx, v.Fleet, base)
+		v, s, err := c.latest(ctx, v.Fleet, base, clientv3.OpGet(c.origin()))
 		if err != nil || base.entries != nil { // what an older mirror of this fleet loses, the fleet has revoked
 			return s, err
+		}
+		var from origin
+		if kvs := v.extra[1]; len(kvs) > 0 && json.Unmarshal(kvs[0].Value, &from) != nil {
+			return s, fmt.Errorf("%s holds something at %s that tokend did not write", c.name, c.origin())
+		}
+		if old := stateOf(local, from.Fleet); old.entries != nil {
+			return s, from.checkIncludes(old)
+		}
+		if o.DiscardLocal {
+			return s, nil
 		}
 		return s, checkNothingLost(path, local, s.entries)
 	})
 	return warnings, err
 }
 
+// checkIncludes refuses a mirror of the fleet before that has edits which came after o.
+func (o origin) checkIncludes(old state) error {
+	if old.Sequence < o.Sequence || old.Nonce == o.Nonce {
+		return nil
+	}
+	return fmt.Errorf("%w: that fleet was started from edit number %d of this host's fleet, and lacks this host's edit number %d, "+
+		"which may be a revocation; run `tokend fleet init` with a new prefix here, and join the other hosts to that",
+		ErrRefused, o.Sequence, old.Sequence)
+}
+
 // enter makes the store a mirror of the fleet whose state prepare returns. The
-// store stays under its file lock from before prepare, so no local edit is lost.
-func enter(ctx context.Context, path string, config Config, prepare func(c *cluster, local *shadow.Snapshot) (state, error)) error {
+// store stays under its flock from before prepare, so no local edit is lost.
+func enter(ctx context.Context, path string, config Config,
+	prepare func(c *cluster, local *shadow.Snapshot) (state, error),
+) error {
 	if err := config.Check(); err != nil {
 		return err
 	}
@@ -94,7 +90,8 @@ func enter(ctx context.Context, path string, config Config, prepare func(c *clus
 	if err != nil {
 		return err
 	}
-	if err := config.checkKeyAccess(path); err != nil {
+	err = cmp.Or(checkHidden("key", config.Key, path), checkHidden("password", config.PasswordFile, path))
+	if err != nil {
 		return err
 	}
 	c, err := dial(config)
@@ -102,9 +99,10 @@ func enter(ctx context.Context, path string, config Config, prepare func(c *clus
 		return err
 	}
 	defer c.close()
-	w := &mirrorWriter{cluster: c, path: path, editor: shadow.NewEditor(path)}
+	w := &mirrorWriter{session: session{cluster: c}, path: path, editor: shadow.NewEditor(path)}
 	w.settings = settings{Version: settingsVersion, Config: config, Joined: randomID()}
 	var v view
+	var own *mvccpb.KeyValue
 	var began time.Duration
 	err = lockSettings(ctx, path, func() (*settings, error) {
 		err := w.editor.Install(ctx, func(local *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
@@ -121,7 +119,7 @@ func enter(ctx context.Context, path string, config Config, prepare func(c *clus
 				return nil, nil, err
 			}
 			began = leasefile.BootTime()
-			if v, err = w.observeSelf(ctx, s); err != nil {
+			if v, own, err = w.observeSelf(ctx, s); err != nil {
 				return nil, nil, err
 			}
 			s, err = c.fetch(ctx, v)
@@ -135,7 +133,11 @@ func enter(ctx context.Context, path string, config Config, prepare func(c *clus
 	if err != nil {
 		return err
 	}
-	if err := w.acknowledge(ctx, v); err != nil {
+	if err := w.acknowledge(ctx, own, v.Sequence, 0); err != nil {
+		return err
+	}
+	// The sync of the fleet before can write no more, so no lease is left to wait for.
+	if err := w.remove(ctx, w.expected(config.Host, w.settings.Member)); err != nil {
 		return err
 	}
 	return w.removePredecessors(ctx)
@@ -150,12 +152,11 @@ func whyUnusable(path string) error {
 // checkNothingLost refuses to replace local if it has an entry that fleet does
 // not have in the same form. A nil local is a missing or a bad file.
 func checkNothingLost(path string, local, fleet *shadow.Snapshot) error {
-	const advice = "--discard-local replaces it anyway"
 	if local == nil {
 		if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
 			return nil
 		}
-		return fmt.Errorf("%w: %v; %s", ErrRefused, whyUnusable(path), advice)
+		return fmt.Errorf("%w: %v", ErrLocalTokens, whyUnusable(path))
 	}
 	var lost []string
 	for _, change := range shadow.Changes(local, fleet) {
@@ -164,8 +165,8 @@ func checkNothingLost(path string, local, fleet *shadow.Snapshot) error {
 		}
 	}
 	if len(lost) > 0 {
-		return fmt.Errorf("%w: the fleet lacks, or holds differently, %d of the tokens in %s, such as %s; %s",
-			ErrRefused, len(lost), path, shadow.Quote(lost[0]), advice)
+		return fmt.Errorf("%w: the fleet lacks, or holds differently, %d of the tokens in %s, such as %s",
+			ErrLocalTokens, len(lost), path, secret.Quote(lost[0]))
 	}
 	return nil
 }

@@ -14,15 +14,18 @@ import (
 // keys is a fleet's prefix in etcd. The package's comment shows the layout.
 type keys string
 
-func (k keys) head() string               { return string(k) + "/data/head" }
-func (k keys) logs() string               { return string(k) + "/data/log/" }
-func (k keys) log(sequence uint64) string { return fmt.Sprintf("%s%020d", k.logs(), sequence) }
-func (k keys) generations() string        { return string(k) + "/data/t/" }
-func (k keys) entries(generation string) string {
-	return k.generations() + generation + "/"
-}
-func (k keys) hosts() string           { return string(k) + "/hosts/" }
-func (k keys) host(name string) string { return k.hosts() + name + "/" }
+func (k keys) head() string                     { return string(k) + "/data/head" }
+func (k keys) origin() string                   { return string(k) + "/data/origin" }
+func (k keys) queue() string                    { return string(k) + "/data/queue/" }
+func (k keys) logs() string                     { return string(k) + "/data/log/" }
+func (k keys) log(sequence uint64) string       { return fmt.Sprintf("%s%020d", k.logs(), sequence) }
+func (k keys) generations() string              { return string(k) + "/data/t/" }
+func (k keys) entries(generation string) string { return k.generations() + generation + "/" }
+func (k keys) hosts() string                    { return string(k) + "/hosts/" }
+func (k keys) host(name string) string          { return k.hosts() + name + "/" }
+
+// expected is the key that stands for a host of the fleet before, until that host joins.
+func (k keys) expected(name, member string) string { return k.host(name) + "expected-" + member }
 
 // hostOf returns the host's name in an instance's key.
 func (k keys) hostOf(key string) string {
@@ -30,10 +33,16 @@ func (k keys) hostOf(key string) string {
 	return name
 }
 
-// layoutVersion is the version of the keys and their values.
-const layoutVersion = 1
+const (
+	// layoutVersion is the version of the keys and their values.
+	layoutVersion = 1
+	// closedVersion is in the head of a closed fleet. Releases that know nothing
+	// of closing refuse it too, as they do any version but their own.
+	closedVersion = 0
+)
 
-// A head names the fleet's current entries. Every edit replaces it.
+// A head names the fleet's current entries. Every edit replaces it, and an older
+// release drops the fields that it does not know when it does.
 type head struct {
 	Version    int           `json:"version"`
 	Fleet      string        `json:"fleet"`
@@ -42,10 +51,21 @@ type head struct {
 	Nonce      string        `json:"nonce"`
 	Generation string        `json:"generation"`
 	Digest     string        `json:"digest"`
+
+	// Once a new fleet has replaced this one: the host that started it, and its prefix.
+	ClosedBy  string `json:"closed_by,omitempty"`
+	ClosedFor string `json:"closed_for,omitempty"`
 }
 
 func (h head) mirror() shadow.Mirror {
 	return shadow.Mirror{Fleet: h.Fleet, Sequence: h.Sequence, Nonce: h.Nonce, Lease: h.Lease}
+}
+
+// An origin is the state of an earlier fleet from which this one was started.
+type origin struct {
+	Fleet    string `json:"fleet"`
+	Sequence uint64 `json:"sequence"`
+	Nonce    string `json:"nonce"`
 }
 
 // A logRecord describes one edit. Its nonce tells a history that was restored
@@ -61,6 +81,12 @@ type instance struct {
 	Machine string `json:"machine,omitempty"` // tells clones of one disk apart; empty for a join
 	Applied uint64 `json:"applied"`
 	Retired bool   `json:"retired,omitempty"`
+	Knows   int    `json:"knows,omitempty"` // the knownFeatures of its release
+
+	// Ahead is the sequence number of a mirror that has edits which etcd has lost.
+	Ahead uint64 `json:"ahead,omitempty"`
+	// Expected marks a host of the fleet before, which has not joined this one yet.
+	Expected bool `json:"expected,omitempty"`
 }
 
 // isOn reports whether the instance ran for that store on that machine.
@@ -78,7 +104,7 @@ func decodeInstance(value []byte) instance {
 	return i
 }
 
-func encode[T head | logRecord | instance](value T) string {
+func encode[T head | origin | logRecord | instance](value T) string {
 	text, _ := json.Marshal(value) // these types always encode
 	return string(text)
 }

@@ -28,22 +28,13 @@ func Leave(ctx context.Context, path string, o LeaveOptions) error {
 	if o.Force {
 		return leaveAlone(ctx, path)
 	}
-	s, err := loadSettings(path)
-	if err != nil {
-		return err
-	}
-	c, err := dial(s.Config)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	return c.leave(ctx, path, s)
+	return withSession(path, func(s session) error { return s.leave(ctx, path) })
 }
 
-func (c *cluster) leave(ctx context.Context, path string, s settings) error {
-	return s.whileCurrent(ctx, path, func() error {
+func (s session) leave(ctx context.Context, path string) error {
+	return s.settings.whileCurrent(ctx, path, func() error {
 		err := shadow.NewEditor(path).Install(ctx, func(local *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
-			_, latest, err := c.latest(ctx, s.Fleet, stateOf(local, s.Fleet))
+			_, latest, err := s.latest(ctx, s.settings.Fleet, stateOf(local, s.settings.Fleet))
 			return latest.entries, nil, err
 		})
 		if err != nil {
@@ -52,53 +43,43 @@ func (c *cluster) leave(ctx context.Context, path string, s settings) error {
 		if err := removeFleetFiles(path); err != nil {
 			return err
 		}
-		// Only now, since edits must wait for the host for as long as it has a
-		// mirror. And under the file lock, or it could unregister a later join.
-		if err := c.unregister(ctx, s); err != nil {
-			return fmt.Errorf("this host has left, but is still registered; on another, run `tokend fleet forget %s`: %w", s.Host, err)
+		// Edits must wait for the host for as long as it has a mirror, so this comes
+		// last. It needs the flock, or it could unregister a later join.
+		if err := s.unregister(ctx); err != nil {
+			return fmt.Errorf("this host has left, but is still registered; on another, run `tokend fleet forget %s`: %w",
+				s.settings.Host, err)
 		}
 		return nil
 	})
 }
 
 // unregister removes this machine's instances, which must no longer be able to
-// serve a mirror.
-func (c *cluster) unregister(ctx context.Context, s settings) error {
-	response, err := c.read(ctx, clientv3.OpGet(c.host(s.Host), clientv3.WithPrefix()))
+// serve a mirror. One that has found etcd restored stays, to warn the others.
+func (s session) unregister(ctx context.Context) error {
+	response, err := s.read(ctx, getAll(s.host(s.settings.Host)))
 	if err != nil {
 		return err
 	}
 	var own []string
 	for _, kv := range rangeAt(response, 0).Kvs {
-		if decodeInstance(kv.Value).isOn(s.Member, machineID(s.Member)) {
+		if i := decodeInstance(kv.Value); i.isOn(s.settings.Member, machineID(s.settings.Member)) && i.Ahead == 0 {
 			own = append(own, string(kv.Key))
 		}
 	}
-	return c.remove(ctx, own)
+	return s.remove(ctx, own...)
 }
 
 // withdraw stops the host from answering, until a sync runs again, and then
 // unregisters it.
-func withdraw(ctx context.Context, path string) error {
-	s, err := loadSettings(path)
-	if errors.Is(err, ErrNotJoined) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	c, err := dial(s.Config)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	return s.whileCurrent(ctx, path, func() error {
-		if err := leasefile.Write(path, leasefile.Lease{Fleet: s.Fleet}); err != nil { // one that has ended
+func (s session) withdraw(ctx context.Context, path string) error {
+	return s.settings.whileCurrent(ctx, path, func() error {
+		ended := leasefile.Lease{Fleet: s.settings.Fleet}
+		if err := leasefile.Write(path, ended); err != nil {
 			return err
 		}
 		// In a fleet without a lease, the daemon looks for a lease file only when it loads the store.
 		err := shadow.NewEditor(path).Install(ctx, func(local *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
-			if mirror := stateOf(local, s.Fleet); mirror.entries != nil {
+			if mirror := stateOf(local, s.settings.Fleet); mirror.entries != nil {
 				return local, &mirror.Mirror, nil
 			}
 			return local, nil, nil
@@ -106,7 +87,7 @@ func withdraw(ctx context.Context, path string) error {
 		if err != nil {
 			return err
 		}
-		return c.unregister(ctx, s)
+		return s.unregister(ctx)
 	})
 }
 
@@ -158,4 +139,48 @@ func removeDurably(file string) error {
 	}
 	defer dir.Close()
 	return dir.Sync()
+}
+
+// Forget removes a host that is gone, so that edits no longer wait for it. With
+// a lease, Forget first stops the host from renewing and waits the lease out.
+// Without one it takes the caller's word that the host answers no requests.
+func (b *Backend) Forget(ctx context.Context, host string) error {
+	s, err := b.connect()
+	if err != nil {
+		return err
+	}
+	if host == s.settings.Host {
+		return fmt.Errorf("%w: %s is this host; use `tokend fleet leave`", ErrRefused, host)
+	}
+	list := getAll(s.host(host))
+	v, err := s.observe(ctx, s.settings.Fleet, state{}, list)
+	if err != nil {
+		return err
+	}
+	if len(v.extra[0]) == 0 {
+		return fmt.Errorf("%w: the fleet has no host of that name", ErrRefused)
+	}
+	var retired []string
+	for _, kv := range v.extra[0] {
+		key, i := string(kv.Key), decodeInstance(kv.Value)
+		i.Retired = true
+		exists := clientv3.Compare(clientv3.CreateRevision(key), ">", 0)
+		if err := s.putIf(ctx, exists, key, encode(i)); err != nil {
+			return err
+		}
+		retired = append(retired, key)
+	}
+	if v.Lease > 0 {
+		if err := sleep(ctx, outlast(v.Lease)); err != nil {
+			return err
+		}
+	}
+	if err := s.remove(ctx, retired...); err != nil {
+		return err
+	}
+	response, err := s.read(ctx, list)
+	if err == nil && rangeAt(response, 0).Count > 0 {
+		err = fmt.Errorf("%w: %s is running, and has registered again; run `tokend fleet leave` there", ErrRefused, host)
+	}
+	return err
 }

@@ -21,6 +21,7 @@ func TestConfigCheck(t *testing.T) {
 		"all https or all http": func(c *Config) { c.Endpoints = append(c.Endpoints, "http://etcd:2379") },
 		"need an https URL":     func(c *Config) { c.Endpoints[0], c.CACert = "http://etcd:2379", "ca.pem" },
 		"go together":           func(c *Config) { c.Cert = "host.pem" },
+		"a password file":       func(c *Config) { c.User = "web1" },
 		"prefix":                func(c *Config) { c.Prefix = "" },
 		"host's name":           func(c *Config) { c.Host = "web1/../web2" },
 	} {
@@ -67,7 +68,7 @@ func TestTheDaemonMustNotReadTheKey(t *testing.T) {
 		if err := errors.Join(os.WriteFile(c.Key, nil, 0o600), os.Chmod(c.Key, mode)); err != nil {
 			t.Fatal(err)
 		}
-		if err := c.checkKeyAccess(store); (err == nil) != allowed {
+		if err := checkHidden("key", c.Key, store); (err == nil) != allowed {
 			t.Errorf("mode %o: %v", mode, err)
 		}
 	}

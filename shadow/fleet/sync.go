@@ -3,19 +3,22 @@ package fleet
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/leasefile"
 	"github.com/tokend/tokend/shadow/internal/sidefile"
 )
 
@@ -45,7 +48,8 @@ func Sync(ctx context.Context, path string, o SyncOptions) error {
 	if _, err := loadSettings(path); err != nil {
 		return err
 	}
-	lock := flock.New(sidefile.Path(path, sidefile.SyncLock), flock.SetFlag(os.O_CREATE|os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK))
+	const flags = os.O_CREATE | os.O_RDONLY | syscall.O_NOFOLLOW | syscall.O_NONBLOCK
+	lock := flock.New(sidefile.Path(path, sidefile.SyncLock), flock.SetFlag(flags))
 	if locked, err := lock.TryLock(); !locked {
 		return cmp.Or(err, fmt.Errorf("another sync is running for %s", path))
 	}
@@ -54,36 +58,29 @@ func Sync(ctx context.Context, path string, o SyncOptions) error {
 	p := progress{SyncOptions: o}
 	p.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	for ctx.Err() == nil {
-		if err := follow(ctx, path, &p); ctx.Err() == nil && !errors.Is(err, errSettingsChanged) {
+		err := withSession(path, func(s session) error { return newMirrorWriter(s, path).follow(ctx, &p) })
+		if ctx.Err() == nil && !errors.Is(err, errSettingsChanged) {
 			p.report(p.sequence, err)
 		}
 		_ = sleep(ctx, failurePause)
 	}
-	if o.UnregisterOnExit {
-		return withdraw(context.WithoutCancel(ctx), path)
+	if !o.UnregisterOnExit {
+		return nil
 	}
-	return nil
+	err := withSession(path, func(s session) error { return s.withdraw(context.WithoutCancel(ctx), path) })
+	if errors.Is(err, ErrNotJoined) {
+		return nil
+	}
+	return err
 }
 
-// follow runs one mirrorWriter until ctx ends or the settings change.
-func follow(ctx context.Context, path string, p *progress) error {
-	s, err := loadSettings(path)
-	if err != nil {
-		return err
-	}
-	c, err := dial(s.Config)
-	if err != nil {
-		return err
-	}
-	defer c.close()
+// follow repeats step until ctx ends or the settings change.
+func (w *mirrorWriter) follow(ctx context.Context, p *progress) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	moved := make(chan struct{}, 1)
-	go c.watchHead(ctx, moved)
-
-	w := &mirrorWriter{cluster: c, settings: s, path: path, editor: shadow.NewEditor(path), machine: machineID(s.Member)}
+	moved := w.watchHead(ctx)
 	for {
-		if err := s.checkCurrent(path); err != nil {
+		if err := w.settings.checkCurrent(w.path); err != nil {
 			return err
 		}
 		began := time.Now()
@@ -93,7 +90,7 @@ func follow(ctx context.Context, path string, p *progress) error {
 		case ctx.Err() != nil, errors.Is(err, errSettingsChanged):
 			return err
 		case errors.Is(err, errRetired):
-			p.Logger.Warn("this host was forgotten, or another sync has its name; registering again", "host", s.Host)
+			p.Logger.Warn("this host was forgotten, or another sync has its name; registering again", "host", w.settings.Host)
 			pause = failurePause
 		case errors.Is(err, rpctypes.ErrCompacted):
 			pause = 0
@@ -116,28 +113,27 @@ func follow(ctx context.Context, path string, p *progress) error {
 }
 
 // watchHead signals that the head may have moved. Nothing else is taken from a
-// watch, which can be late, silent or incomplete.
-func (c *cluster) watchHead(ctx context.Context, moved chan<- struct{}) {
-	for {
-		for response := range c.client.Watch(clientv3.WithRequireLeader(ctx), c.head(), clientv3.WithCreatedNotify()) {
-			if response.Err() == nil {
-				select {
-				case moved <- struct{}{}:
-				default:
+// watch, which can be late, silent or incomplete. It watches every member, so
+// that a frozen one delays no edit until the next poll.
+func (c *cluster) watchHead(ctx context.Context) <-chan struct{} {
+	moved := make(chan struct{}, 1)
+	var signalled atomic.Int64 // the revision of the last signal, which the other members need not repeat
+	for _, m := range c.members {
+		go func() {
+			for ; ctx.Err() == nil; _ = sleep(ctx, failurePause) {
+				for response := range m.Watch(clientv3.WithRequireLeader(ctx), c.head(), clientv3.WithCreatedNotify()) {
+					if response.Err() != nil || signalled.Swap(response.Header.Revision) == response.Header.Revision {
+						continue
+					}
+					select {
+					case moved <- struct{}{}:
+					default:
+					}
 				}
 			}
-		}
-		if sleep(ctx, failurePause) != nil {
-			return
-		}
+		}()
 	}
-}
-
-// machineID differs between machines that were cloned from one disk, provided
-// that each got its own /etc/machine-id. That id is confidential, so it is hashed.
-func machineID(member string) string {
-	id, _ := os.ReadFile("/etc/machine-id") // a container has none
-	return fmt.Sprintf("%.16x", sha256.Sum256(append(id, member...)))
+	return moved
 }
 
 // progress reports every attempt, and logs those that differ from the last.
@@ -162,4 +158,194 @@ func (p *progress) report(sequence uint64, err error) {
 	if p.Report != nil {
 		p.Report(sequence, err)
 	}
+}
+
+var errRetired = errors.New("this instance has been retired")
+
+// A mirrorWriter is the instance that writes this host's mirror. The order of its
+// steps is what makes a revocation safe; each step's comment says why.
+type mirrorWriter struct {
+	session
+	path    string
+	editor  *shadow.Editor
+	machine string // empty for a join
+
+	key       string    // in etcd; empty until it is registered
+	installed state     // what this process last made durable
+	listedAt  time.Time // when it last saw that no host is ahead of etcd
+
+	predecessors []string // keys of this host's earlier instances, which it has retired
+	removableAt  time.Time
+}
+
+func newMirrorWriter(s session, path string) *mirrorWriter {
+	return &mirrorWriter{session: s, path: path, editor: shadow.NewEditor(path), machine: machineID(s.settings.Member)}
+}
+
+// step brings the host to the current head, once.
+func (w *mirrorWriter) step(ctx context.Context) error {
+	if w.key == "" {
+		if err := w.register(ctx, w.whileJoined); err != nil {
+			return err
+		}
+	}
+	file, _ := w.editor.Read() // a missing or bad file is replaced
+	onDisk := stateOf(file, w.settings.Fleet)
+
+	// The lease counts from before the read. Counted from any later moment, it
+	// could outlast an edit's wait for a host that froze in between.
+	began := leasefile.BootTime()
+	v, own, err := w.observeSelf(ctx, newer(w.installed, onDisk))
+	if err != nil {
+		return err
+	}
+	next, err := w.fetch(ctx, v)
+	if err != nil {
+		return err
+	}
+	err = w.whileJoined(ctx, func() error {
+		// A file that looks current is written once all the same, since its
+		// writer may have died before it was durable.
+		if !onDisk.is(v.head) || w.installed.Mirror != next.Mirror {
+			err := w.editor.Install(ctx, func(*shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
+				return next.entries, &next.Mirror, nil
+			})
+			if err != nil {
+				return err
+			}
+			w.installed = next
+		}
+		return w.renew(v.head, began)
+	})
+	if err != nil {
+		return err
+	}
+	if err := w.acknowledge(ctx, own, v.Sequence, 0); err != nil {
+		return err
+	}
+	return w.removePredecessors(ctx)
+}
+
+func (w *mirrorWriter) whileJoined(ctx context.Context, f func() error) error {
+	return w.settings.whileCurrent(ctx, w.path, f)
+}
+
+// register adds a new instance and retires this machine's earlier ones. It comes
+// before the read that the mirror is built from, so that each edit either waits
+// for this instance or is seen by it. The write runs inside guard.
+func (w *mirrorWriter) register(ctx context.Context, guard func(context.Context, func() error) error) error {
+	host := w.host(w.settings.Host)
+	for w.key == "" {
+		v, err := w.observe(ctx, w.settings.Fleet, state{}, getAll(host))
+		if err != nil {
+			return err
+		}
+		key := host + randomID()
+		self := instance{Member: w.settings.Member, Machine: w.machine, Knows: knownFeatures}
+		writes := []clientv3.Op{clientv3.OpPut(key, encode(self))}
+		var earlier []string
+		for _, kv := range v.extra[0] {
+			i := decodeInstance(kv.Value)
+			if i.Member != w.settings.Member && w.machine == "" {
+				return fmt.Errorf("%w: another machine has the name %s; choose another, "+
+					"or if that machine is gone, run `tokend fleet forget %[2]s`", ErrRefused, w.settings.Host)
+			}
+			// Another machine under this name, such as a clone, stays listed, so edits wait for both.
+			if !i.isOn(w.settings.Member, w.machine) {
+				continue
+			}
+			earlier = append(earlier, string(kv.Key))
+			if !i.Retired {
+				i.Retired = true
+				writes = append(writes, clientv3.OpPut(string(kv.Key), encode(i)))
+			}
+		}
+		untouched := clientv3.Compare(clientv3.ModRevision(host), "<", v.revision+1).WithPrefix()
+		err = guard(ctx, func() error {
+			outcome := clientv3.OpGet(key)
+			response, err := w.txn(ctx, smallRequest, []clientv3.Cmp{untouched}, append(writes, outcome), outcome)
+			if err == nil && rangeAt(response, len(response.Responses)-1).Count > 0 {
+				w.key, w.predecessors, w.removableAt = key, earlier, time.Now()
+				if v.Lease > 0 {
+					w.removableAt = w.removableAt.Add(outlast(v.Lease))
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// observeSelf reads the head together with the instance's own key. Edits may
+// stop waiting for an instance that is retired, so it must not renew the lease.
+// Nor may it if any host is ahead of etcd. If this one is, it tells the others.
+func (w *mirrorWriter) observeSelf(ctx context.Context, base state) (v view, own *mvccpb.KeyValue, err error) {
+	// If every host listed all the others at every edit, a large fleet would be slow.
+	lease := w.installed.Lease
+	get, listing := clientv3.OpGet(w.key), w.listedAt.IsZero() || lease > 0 && time.Since(w.listedAt) > lease/4
+	if listing {
+		get = getAll(w.hosts())
+	}
+	if v, err = w.observe(ctx, w.settings.Fleet, base, get); err != nil && !errors.Is(err, errRestored) {
+		return v, nil, err
+	}
+	instances := v.extra[0]
+	at := slices.IndexFunc(instances, func(kv *mvccpb.KeyValue) bool { return string(kv.Key) == w.key })
+	if at < 0 || decodeInstance(instances[at].Value).Retired {
+		w.key = ""
+		return v, nil, errRetired
+	}
+	own = instances[at]
+	if err != nil {
+		i := decodeInstance(own.Value)
+		return v, own, errors.Join(err, w.acknowledge(ctx, own, i.Applied, max(i.Ahead, base.Sequence)))
+	}
+	// What this host said earlier no longer holds if etcd has caught up with the same mirror.
+	err = w.checkNoneAhead(slices.DeleteFunc(instances, func(kv *mvccpb.KeyValue) bool {
+		i := decodeInstance(kv.Value)
+		return i.isOn(w.settings.Member, w.machine) && i.Ahead <= base.Sequence
+	}))
+	if err == nil && listing {
+		w.listedAt = time.Now()
+	}
+	return v, own, err
+}
+
+// renew writes the lease file, once the mirror is at h. Its floor keeps the
+// daemon from answering out of an older mirror that somebody puts back.
+func (w *mirrorWriter) renew(h head, began time.Duration) error {
+	if h.Lease == 0 {
+		return leasefile.Remove(w.path) // an earlier fleet's, or the one that withdraw wrote
+	}
+	return leasefile.Write(w.path, leasefile.Lease{Fleet: h.Fleet, Floor: h.Sequence, Deadline: began + h.Lease})
+}
+
+// acknowledge lets edits up to applied succeed, and so comes after the mirror
+// and the lease file. An idle fleet writes nothing.
+func (w *mirrorWriter) acknowledge(ctx context.Context, own *mvccpb.KeyValue, applied, ahead uint64) error {
+	i := decodeInstance(own.Value)
+	if i.Applied == applied && i.Ahead == ahead {
+		return nil
+	}
+	i.Applied, i.Ahead = applied, ahead
+	// If the instance has been retired meanwhile, this does nothing and the next step finds out.
+	untouched := clientv3.Compare(clientv3.ModRevision(w.key), "=", own.ModRevision)
+	return w.putIf(ctx, untouched, w.key, encode(i))
+}
+
+// removePredecessors ends the wait of every edit that listed them. So it comes
+// only after this instance has applied those edits, and after any lease that
+// they wrote has ended.
+func (w *mirrorWriter) removePredecessors(ctx context.Context) error {
+	if time.Now().Before(w.removableAt) {
+		return nil
+	}
+	if err := w.remove(ctx, w.predecessors...); err != nil {
+		return err
+	}
+	w.predecessors = nil
+	return nil
 }

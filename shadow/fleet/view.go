@@ -8,10 +8,12 @@ import (
 	"maps"
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const (
@@ -54,20 +56,27 @@ type view struct {
 	unchanged clientv3.Cmp // holds while the head is still this one
 	revision  int64
 	base      state
-	log       []logRecord           // from base's own record on, if etcd still has that
-	extra     *clientv3.GetResponse // the result of observe's extra get
+	log       []logRecord          // from base's own record on, if etcd still has that
+	extra     [][]*mvccpb.KeyValue // the results of observe's extra gets
 }
 
-var errNoFleet = errors.New("holds no fleet")
+// The ways in which etcd can fail to hold the fleet that a host follows.
+var (
+	errNoFleet    = errors.New("holds no fleet")
+	errOtherFleet = errors.New("holds another fleet")
+	errRestored   = errors.New("was it restored from a snapshot?")
+	errClosed     = errors.New("was closed")
+)
 
 // observe reads the head, and fails unless it continues base's history. base
 // must date from before the call. An empty fleet id stands for any fleet.
+// With errRestored and errClosed, the view is complete all the same.
 func (c *cluster) observe(ctx context.Context, fleet string, base state, extra ...clientv3.Op) (view, error) {
-	gets := []clientv3.Op{clientv3.OpGet(c.head())}
-	if base.entries != nil {
+	gets := append([]clientv3.Op{clientv3.OpGet(c.head())}, extra...)
+	if base.Sequence > 0 {
 		gets = append(gets, clientv3.OpGet(c.log(base.Sequence), clientv3.WithRange(c.log(base.Sequence+maxCatchUp))))
 	}
-	response, err := c.read(ctx, append(gets, extra...)...)
+	response, err := c.read(ctx, gets...)
 	if err != nil {
 		return view{}, err
 	}
@@ -77,14 +86,15 @@ func (c *cluster) observe(ctx context.Context, fleet string, base state, extra .
 	}
 	v := view{base: base, revision: response.Header.Revision}
 	v.unchanged = clientv3.Compare(clientv3.Value(c.head()), "=", string(heads[0].Value))
-	if json.Unmarshal(heads[0].Value, &v.head) != nil || v.Version != layoutVersion || v.Fleet == "" {
+	err = json.Unmarshal(heads[0].Value, &v.head)
+	if err != nil || v.Fleet == "" || v.Version != layoutVersion && v.ClosedBy == "" {
 		return view{}, fmt.Errorf("%s holds something at %s that this release of tokend did not write", c.name, c.head())
 	}
-	if len(extra) > 0 {
-		v.extra = rangeAt(response, len(gets))
+	for i := range extra {
+		v.extra = append(v.extra, rangeAt(response, 1+i).Kvs)
 	}
-	if base.entries != nil {
-		for i, kv := range rangeAt(response, 1).Kvs {
+	if base.Sequence > 0 {
+		for i, kv := range rangeAt(response, len(gets)-1).Kvs {
 			var record logRecord
 			if string(kv.Key) != c.log(base.Sequence+uint64(i)) || json.Unmarshal(kv.Value, &record) != nil {
 				break
@@ -93,16 +103,44 @@ func (c *cluster) observe(ctx context.Context, fleet string, base state, extra .
 		}
 	}
 
-	const restored = "was it restored from a snapshot? Then run `tokend fleet init` with a new prefix on the newest mirror"
 	switch {
 	case fleet != "" && v.Fleet != fleet:
-		return view{}, fmt.Errorf("%s holds another fleet under %s than the one this host joined", c.name, c.keys)
+		return view{}, fmt.Errorf("%s %w under %s than the one this host joined", c.name, errOtherFleet, c.keys)
 	case v.Sequence < base.Sequence:
-		return view{}, fmt.Errorf("%s is at sequence number %d, behind this host's %d: %s", c.name, v.Sequence, base.Sequence, restored)
+		return v, c.restored(fmt.Sprintf("is at sequence number %d, behind this host's %d", v.Sequence, base.Sequence),
+			"the newest mirror")
 	case len(v.log) > 0 && v.log[0].Nonce != base.Nonce:
-		return view{}, fmt.Errorf("%s has another edit number %d than this host: %s", c.name, base.Sequence, restored)
+		return v, c.restored(fmt.Sprintf("has another edit number %d than this host", base.Sequence), "the newest mirror")
+	case v.ClosedBy != "":
+		return v, c.closed(v.head)
 	}
 	return v, nil
+}
+
+func (c *cluster) closed(h head) error {
+	return fmt.Errorf("the fleet under %s %w when %s started a new one under %s; join that one",
+		c.keys, errClosed, secret.Quote(h.ClosedBy), secret.Quote(h.ClosedFor))
+}
+
+func (c *cluster) restored(finding, newest string) error {
+	return fmt.Errorf("%s %s: %w Then run `tokend fleet init` with a new prefix on %s, and join the other hosts to that fleet",
+		c.name, finding, errRestored, newest)
+}
+
+// checkNoneAhead fails if one of the instances has found that etcd has lost
+// edits. Those may be revocations, so nobody may act on what etcd holds.
+func (c *cluster) checkNoneAhead(instances []*mvccpb.KeyValue) error {
+	var host string
+	var furthest uint64
+	for _, kv := range instances {
+		if i := decodeInstance(kv.Value); i.Ahead > furthest {
+			host, furthest = secret.Quote(c.hostOf(string(kv.Key))), i.Ahead
+		}
+	}
+	if furthest == 0 {
+		return nil
+	}
+	return c.restored(fmt.Sprintf("has lost edit number %d, which the host %s has", furthest, host), host)
 }
 
 // fetch returns the state that v's head names, reading no more than it must.
@@ -127,7 +165,8 @@ func (c *cluster) fetch(ctx context.Context, v view) (state, error) {
 	if s, ok := v.build(new(shadow.Snapshot), values); ok {
 		return s, nil
 	}
-	return state{}, fmt.Errorf("the entries in %s do not match their digest: something other than tokend changed %s", c.name, c.generations())
+	return state{}, fmt.Errorf("the entries in %s do not match their digest: something other than tokend changed %s",
+		c.name, c.generations())
 }
 
 // build returns from with those values, if that gives the entries which h names.
@@ -138,9 +177,14 @@ func (h head) build(from *shadow.Snapshot, values map[string]string) (state, boo
 }
 
 // latest is observe and then fetch, again if a compaction came between them.
-func (c *cluster) latest(ctx context.Context, fleet string, base state) (view, state, error) {
+// It fails while a host is ahead of etcd. The view's first extra is the
+// instances, and the results of the caller's own gets follow.
+func (c *cluster) latest(ctx context.Context, fleet string, base state, extra ...clientv3.Op) (view, state, error) {
 	for {
-		v, err := c.observe(ctx, fleet, base)
+		v, err := c.observe(ctx, fleet, base, append([]clientv3.Op{getAll(c.hosts())}, extra...)...)
+		if err == nil {
+			err = c.checkNoneAhead(v.extra[0])
+		}
 		if err != nil {
 			return v, state{}, err
 		}
@@ -191,9 +235,10 @@ func (c *cluster) readEntries(ctx context.Context, v view, ids []string) (map[st
 
 func (c *cluster) readAllEntries(ctx context.Context, v view) (map[string]string, error) {
 	values, prefix := make(map[string]string), c.entries(v.Generation)
+	toEnd := clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix))
 	for from, more := prefix, true; more; {
-		response, err := c.do(ctx, largeRequest, clientv3.OpGet(from,
-			clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithRev(v.revision), clientv3.WithLimit(pageSize)))
+		get := clientv3.OpGet(from, toEnd, clientv3.WithRev(v.revision), clientv3.WithLimit(pageSize))
+		response, err := c.do(ctx, largeRequest, get)
 		if err != nil {
 			return nil, err
 		}

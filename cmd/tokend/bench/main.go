@@ -53,6 +53,7 @@ var scenarios = []struct {
 	{"million", "1,000,000 tokens, all in use", (*bench).million},
 	{"restart", "Asking for every default argon2id token in use, after a SIGHUP or a restart", (*bench).restart},
 	{"fleet", "A fleet of 1,000 tokens, with one etcd member on the same machine", (*bench).fleet},
+	{"fleet-bulk", "Deleting 3,100 of a fleet's 100,000 tokens", (*bench).fleetBulk},
 	{"random", "Making salts and secrets, 10 goroutines", (*bench).random},
 }
 

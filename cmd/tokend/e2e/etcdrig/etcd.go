@@ -21,10 +21,18 @@ import (
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
-// Tool builds "etcd" or "etcdctl" into Go's cache, and returns its path. The
-// working directory must be inside tokend's module.
+// Old names the tool that is etcd 3.6.8, which is unfit for a lease.
+const Old = "old etcd"
+
+// Tool builds "etcd", "etcdctl" or [Old] into Go's cache, and returns its
+// path. The working directory must be inside tokend's module.
 func Tool(name string) (string, error) {
-	cmd := exec.Command("sh", "-c", `go tool -C "$(go list -m -f '{{.Dir}}')/cmd/tokend/e2e/etcd" -n "$1"`, "sh", name)
+	module := "etcd"
+	if name == Old {
+		module, name = "etcd/old", "old"
+	}
+	const script = `go tool -C "$(go list -m -f '{{.Dir}}')/cmd/tokend/e2e/$1" -n "$2"`
+	cmd := exec.Command("sh", "-c", script, "sh", module, name)
 	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	path, err := cmd.Output()
 	if err != nil {
@@ -64,7 +72,12 @@ type Cluster []*Member
 // leader. route, unless it is nil, gives the address by which the other members
 // reach one that listens at peerAddress.
 func Start(dir string, size int, route func(peerAddress string) string, flags ...string) (Cluster, error) {
-	binary, err := Tool("etcd")
+	return StartTool("etcd", dir, size, route, flags...)
+}
+
+// StartTool is [Start] with another server.
+func StartTool(tool, dir string, size int, route func(peerAddress string) string, flags ...string) (Cluster, error) {
+	binary, err := Tool(tool)
 	if err != nil {
 		return nil, err
 	}
@@ -72,23 +85,10 @@ func Start(dir string, size int, route func(peerAddress string) string, flags ..
 	var peers []string
 	for i := range size {
 		name := fmt.Sprint("etcd", i)
-		m := &Member{DataDir: filepath.Join(dir, name)}
-		var peerErr error
-		m.Address, err = FreeAddress()
-		m.PeerAddress, peerErr = FreeAddress()
-		if err := errors.Join(err, peerErr); err != nil {
+		m, advertised, err := newMember(binary, filepath.Join(dir, name), route, flags...)
+		if err != nil {
 			return nil, err
 		}
-		advertised := m.PeerAddress
-		if route != nil {
-			advertised = route(m.PeerAddress)
-		}
-		// The election timeout is generous, for a machine that is busy with other tests.
-		m.command = append([]string{
-			binary, "--name=" + name, "--data-dir=" + m.DataDir, "--log-level=warn", "--heartbeat-interval=200", "--election-timeout=2000",
-			"--listen-client-urls=http://" + m.Address, "--advertise-client-urls=http://" + m.Address,
-			"--listen-peer-urls=http://" + m.PeerAddress, "--initial-advertise-peer-urls=http://" + advertised,
-		}, flags...)
 		cluster, peers = append(cluster, m), append(peers, name+"=http://"+advertised)
 	}
 	for _, m := range cluster {
@@ -104,6 +104,63 @@ func Start(dir string, size int, route func(peerAddress string) string, flags ..
 		cluster.Kill()
 	}
 	return cluster, err
+}
+
+// newMember returns a member that has not started, and the address by which the others reach it.
+func newMember(binary, dataDir string, route func(string) string, flags ...string) (_ *Member, advertised string, err error) {
+	m := &Member{DataDir: dataDir}
+	var peerErr error
+	m.Address, err = FreeAddress()
+	m.PeerAddress, peerErr = FreeAddress()
+	if advertised = m.PeerAddress; route != nil {
+		advertised = route(m.PeerAddress)
+	}
+	// The election timeout is generous, for a machine that is busy with other tests.
+	m.command = append([]string{
+		binary, "--name=" + filepath.Base(dataDir), "--data-dir=" + dataDir, "--log-level=warn",
+		"--heartbeat-interval=200", "--election-timeout=2000",
+		"--listen-client-urls=http://" + m.Address, "--advertise-client-urls=http://" + m.Address,
+		"--listen-peer-urls=http://" + m.PeerAddress, "--initial-advertise-peer-urls=http://" + advertised,
+	}, flags...)
+	return m, advertised, errors.Join(err, peerErr)
+}
+
+// AddLearner starts a member that copies the cluster's data and has no vote. The caller kills it.
+func (c Cluster) AddLearner(ctx context.Context) (*Member, error) {
+	m, _, err := newMember(c[0].command[0], filepath.Join(filepath.Dir(c[0].DataDir), "learner"), nil)
+	if err != nil {
+		return nil, err
+	}
+	client, err := c.Client()
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	if _, err := client.MemberAddAsLearner(ctx, []string{"http://" + m.PeerAddress}); err != nil {
+		return nil, err
+	}
+	initialCluster := c[0].command[len(c[0].command)-1] + ",learner=http://" + m.PeerAddress
+	m.command = append(m.command, initialCluster, "--initial-cluster-state=existing")
+	if err := m.Start(); err != nil {
+		return nil, err
+	}
+	return m, m.WaitListening("tcp", m.Address)
+}
+
+// BackUp copies the data of a cluster, which it stops meanwhile. It returns a
+// function that stops the cluster again and puts that copy back.
+func (c Cluster) BackUp() (restore func() error, err error) {
+	whileStopped := func(script string) error {
+		c.Kill()
+		for _, m := range c {
+			if err := errors.Join(exec.Command("sh", "-ec", script, "sh", m.DataDir).Run(), m.Start()); err != nil {
+				return err
+			}
+		}
+		return c.WaitReady()
+	}
+	restore = func() error { return whileStopped(`rm -r "$1"; mv "$1.backup" "$1"`) }
+	return restore, whileStopped(`cp -a "$1" "$1.backup"`)
 }
 
 // Start runs a member that is not running.

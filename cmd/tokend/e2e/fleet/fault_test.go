@@ -24,8 +24,9 @@ import (
 )
 
 // TestNoStaleAcceptUnderFaults revokes tokens from three hosts while they and
-// three etcd members suffer faults. Whatever happens, no host may accept a token
-// in a request that starts after its revocation has exited 0.
+// three etcd members suffer faults, and while an operator follows the manual's
+// procedures. Whatever happens, no host may accept a token in a request that
+// starts after its revocation has exited 0.
 func TestNoStaleAcceptUnderFaults(t *testing.T) {
 	rounds, seed := 1, uint64(1)
 	if os.Getenv("TOKEND_PROOF") == "long" {
@@ -53,6 +54,7 @@ func TestNoStaleAcceptUnderFaults(t *testing.T) {
 			w.waitForRevocations()
 			for round := 0; round < rounds && !t.Failed(); round++ {
 				w.injectFaults(random)
+				w.followTheManual(random)
 			}
 			stop()
 			working.Wait()
@@ -72,6 +74,10 @@ type world struct {
 	memberCut [3]atomic.Bool
 	kept      string   // a token that is never revoked
 	oldFiles  []string // the store as it once was, from version 1 and the first mirror on
+
+	issuer string       // of the token "cust-1"
+	fleets int          // how many have been started
+	moving atomic.Int64 // odd from the start of a new fleet until all hosts have joined it
 
 	mu      sync.Mutex
 	live    []liveToken // which every host has accepted, or would have
@@ -114,24 +120,29 @@ func newWorld(t *testing.T, leased bool) *world {
 		for _, m := range w.etcd {
 			urls = append(urls, "http://"+startProxy(t, m.Address, func([]byte) bool { return w.hostCut[i].Load() }))
 		}
-		if i > 0 {
-			h.enter("join", strings.Join(urls, ","))
+		if h.urls = strings.Join(urls, ","); i > 0 {
+			h.enter("join", h.urls)
 			continue
 		}
-		w.kept = h.create("kept")
+		w.kept, w.issuer = h.create("kept"), h.create("issuer", "--issue-prefix", "cust-")
+		h.create("cust-1")
+		h.startAdmin(w.issuer, "0s")
 		for n := range 20 {
 			id := fmt.Sprint("first-", n)
 			w.live = append(w.live, liveToken{id, h.create(id)})
 		}
 		w.oldFiles = []string{h.text()}
-		var flags []string
-		if leased {
-			flags = []string{"--lease", "5s"}
-		}
-		h.enter("init", strings.Join(urls, ","), flags...)
+		h.enter("init", h.urls, w.leaseFlags()...)
 		w.oldFiles = append(w.oldFiles, h.text())
 	}
 	return w
+}
+
+func (w *world) leaseFlags() []string {
+	if w.leased {
+		return []string{"--lease", "5s"}
+	}
+	return nil
 }
 
 // A fault breaks the host or member with that index, and returns a function that repairs it.
@@ -218,7 +229,7 @@ func (w *world) confirmed() []string {
 func (w *world) keepRevoking(ctx context.Context, h *host, random *rand.Rand) {
 	for n := 0; ctx.Err() == nil; n++ {
 		id := fmt.Sprint(h.name, "-", n)
-		created := h.run("create", id, "--scheme", "sha256")
+		created := h.runAsMember("create", id, "--scheme", "sha256")
 		if created.Code != 0 {
 			if created.Code != 3 {
 				w.t.Errorf("create: %+v", created)
@@ -236,7 +247,8 @@ func (w *world) keepRevoking(ctx context.Context, h *host, random *rand.Rand) {
 			args = append(args, "--wait", "1s")
 		}
 		for code := -1; code != 0 && ctx.Err() == nil; {
-			o := h.run(args...)
+			moving := w.moving.Load()
+			o := h.runAsMember(args...)
 			w.mu.Lock()
 			w.exits[o.Code]++
 			if code = o.Code; code == 0 {
@@ -248,7 +260,8 @@ func (w *world) keepRevoking(ctx context.Context, h *host, random *rand.Rand) {
 				for _, other := range w.hosts {
 					w.ask(other, victim.secret)
 				}
-			case code != 3 && (code != 4 || args[len(args)-1] != "1s"):
+			case code == 4 && (args[len(args)-1] == "1s" || moving%2 == 1 || moving != w.moving.Load()):
+			case code != 3:
 				w.t.Errorf("%q: %+v", args, o)
 				return
 			}
@@ -268,6 +281,10 @@ func (w *world) keepAsking(ctx context.Context, h *host) {
 }
 
 func (w *world) ask(h *host, revoked string) {
+	if !h.member.TryRLock() {
+		return
+	}
+	defer h.member.RUnlock()
 	status := h.Verdict(revoked)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -276,15 +293,20 @@ func (w *world) ask(h *host, revoked string) {
 	}
 }
 
+func (w *world) waitForEqualMirrors() {
+	a, b, c := w.hosts[0], w.hosts[1], w.hosts[2]
+	rig.Eventually(w.t, "the mirrors are equal and current", func() bool {
+		return a.run("fleet", "status", "--wait").Code == 0 && a.text() == b.text() && a.text() == c.text()
+	})
+}
+
 // checkRecovery shows that the hosts were not simply refusing everything.
 func (w *world) checkRecovery() {
 	w.t.Logf("exit codes of revocations: %v; answers to revoked tokens: %v", w.exits, w.answers)
 	if w.t.Failed() {
 		return
 	}
-	rig.Eventually(w.t, "the mirrors are equal and current", func() bool {
-		return w.hosts[0].run("fleet", "status", "--wait").Code == 0 && w.hosts[0].text() == w.hosts[1].text() && w.hosts[0].text() == w.hosts[2].text()
-	})
+	w.waitForEqualMirrors()
 	for _, h := range w.hosts {
 		h.waitForVerdict(w.kept, http.StatusOK)
 		for _, token := range w.live {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -32,6 +33,10 @@ type host struct {
 	*rig.Host
 	name         string
 	daemon, sync *rig.Process
+
+	// For the fault test: how it reaches etcd, and a lock that is held while it is out of the fleet.
+	urls   string
+	member sync.RWMutex
 }
 
 func newHost(t *testing.T, name string) *host {

@@ -4,7 +4,6 @@ package fleet
 
 import (
 	"net/http"
-	"os"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -90,9 +89,7 @@ func TestAFullEtcd(t *testing.T) {
 	etcd := startEtcd(t, "--quota-backend-bytes=4000000")
 	a, b, leaked := newFleet(t, etcd)
 	before := b.text()
-	client, err := etcd.Client()
-	rig.Must(t, err)
-	defer client.Close()
+	client := connect(t, etcd)
 	rig.Eventually(t, "etcd is full", func() bool {
 		_, err := client.Put(t.Context(), "ballast", strings.Repeat("x", 200_000))
 		return err != nil
@@ -108,25 +105,21 @@ func TestARestoredEtcd(t *testing.T) {
 	t.Parallel()
 	etcd := startEtcd(t)
 	a, b, leaked := newFleet(t, etcd)
-	kept, member := a.create("kept"), etcd[0]
-	whileStopped := func(f func()) {
-		member.Kill()
-		f()
-		rig.Must(t, member.Start())
-		rig.Must(t, etcd.WaitReady())
-	}
-	whileStopped(func() { rig.Must(t, exec.Command("cp", "-a", member.DataDir, member.DataDir+".backup").Run()) })
+	kept := a.create("kept")
+	restore, err := etcd.BackUp()
+	rig.Must(t, err)
 	a.Must("delete", "leaked", "--wait", "1m")
 	before := b.text()
-	whileStopped(func() {
-		rig.Must(t, os.RemoveAll(member.DataDir))
-		rig.Must(t, os.Rename(member.DataDir+".backup", member.DataDir))
-	})
+	rig.Must(t, restore())
 	b.waitForLog("restored from a snapshot")
 	a.Want(3, "restored from a snapshot", "create", "new")
 	if b.WantVerdict(leaked, http.StatusUnauthorized); b.text() != before {
 		t.Error("the mirror was rolled back")
 	}
+
+	newcomer := newHost(t, "newcomer")
+	newcomer.Want(3, "has lost edit number 3, which the host", "fleet", "join", "--etcd", etcd.URLs())
+	newcomer.WantVerdict(leaked, http.StatusServiceUnavailable)
 
 	// The manual's way out, with both syncs left running.
 	a.Want(1, "holds a fleet under /tokend already", "fleet", "init", "--etcd", etcd.URLs(), "--host", "a")
@@ -136,4 +129,57 @@ func TestARestoredEtcd(t *testing.T) {
 	a.Must("delete", "kept", "--wait", "1m")
 	b.WantVerdict(kept, http.StatusUnauthorized)
 	b.WantVerdict(leaked, http.StatusUnauthorized)
+}
+
+func TestChangingTheLease(t *testing.T) {
+	t.Parallel()
+	etcd := startEtcd(t)
+	a, b, leaked := newFleet(t, etcd)
+	enter := func(verb string, h *host, flags ...string) []string {
+		return append([]string{"fleet", verb, "--etcd", etcd.URLs(), "--host", h.name, "--etcd-prefix", "/tokend/2"}, flags...)
+	}
+	a.Must(enter("init", a, "--lease", "1m")...)
+	b.Want(3, `was closed when "a" started a new one under "/tokend/2"`, "delete", "leaked")
+	if status := a.Must("fleet", "status"); !regexp.MustCompile(`\nb +0 +expected`).MatchString(status) {
+		t.Errorf("the status does not expect b:\n%s", status)
+	}
+	a.Want(4, "not confirmed", "delete", "leaked", "--wait", "100ms")
+	b.Must(enter("join", b)...)
+	b.WantVerdict(leaked, http.StatusUnauthorized)
+}
+
+func TestMovingToAnotherEtcdFromAnOlderMirror(t *testing.T) {
+	t.Parallel()
+	lost, etcd := startEtcd(t), startEtcd(t)
+	a, b, leaked := newFleet(t, lost)
+	kill(a.sync)
+	b.Want(4, "not confirmed", "delete", "leaked", "--wait", "0s")
+	b.waitForVerdict(leaked, http.StatusUnauthorized)
+	lost.Kill()
+	enter := func(verb string, h *host, flags ...string) []string {
+		return append([]string{"fleet", verb, "--etcd", etcd.URLs(), "--host", h.name}, flags...)
+	}
+	a.Want(0, "the old fleet is not closed", enter("init", a, "--force")...)
+	b.Want(1, "lacks this host's edit number 2", enter("join", b, "--discard-local")...)
+	b.Want(1, "run this with --force", enter("init", b, "--etcd-prefix", "/tokend/2")...)
+	b.WantVerdict(leaked, http.StatusUnauthorized)
+}
+
+func TestALeaseEndsInAnotherTimeNamespace(t *testing.T) {
+	t.Parallel()
+	inThePast := []string{"unshare", "--user", "--map-root-user", "--time", "--boottime=-20"}
+	if out, err := exec.Command(inThePast[0], append(inThePast[1:], "true")...).CombinedOutput(); err != nil {
+		t.Skipf("cannot make a time namespace: %v: %s", err, out)
+	}
+	h := newHost(t, "a")
+	leaked := h.create("leaked")
+	h.enter("init", startEtcd(t).URLs(), "--lease", "5s")
+	kill(h.daemon)
+	serve := exec.Command(inThePast[0], append(inThePast[1:], h.Binary, "serve")...)
+	serve.Env = h.Command().Env
+	h.StartListening("serve-in-the-past", serve, "unix", h.Socket)
+	h.waitForVerdict(leaked, http.StatusOK)
+	kill(h.sync)
+	h.Must("delete", "leaked")
+	h.WantVerdict(leaked, http.StatusServiceUnavailable)
 }

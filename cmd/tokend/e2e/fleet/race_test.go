@@ -52,9 +52,7 @@ func TestALargeImportIsAllOrNothing(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "keys.csv")
 	rig.Must(t, os.WriteFile(file, table, 0o600))
 	etcd := startEtcd(t)
-	client, err := etcd.Client()
-	rig.Must(t, err)
-	defer client.Close()
+	client := connect(t, etcd)
 	storedKeys := func() int {
 		response, err := client.Get(t.Context(), "/tokend/data/t/", clientv3.WithPrefix(), clientv3.WithCountOnly())
 		rig.Must(t, err)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -100,6 +101,21 @@ func TestTheManualsRecipeForTLSAndRoles(t *testing.T) {
 	stranger.Want(3, "unknown authority", "fleet", "join", "--etcd", url)
 	stranger.Want(3, "cannot reach", "fleet", "join", "--etcd", url, "--etcd-cacert", filepath.Join(r.dir, "ca.crt"))
 	r.want(3, "the daemon could read", stranger, strings.Replace(r.enter, "chmod 600", "chmod 644", 1), "VERB=join", "NAME=root")
+
+	// The pods of the Kubernetes example share a certificate, and can reach only their own kind.
+	example, err := os.ReadFile("../../../../docs/examples/kubernetes.yaml")
+	rig.Must(t, err)
+	podName := regexp.MustCompile(`--host=(.*)`).FindStringSubmatch(string(example))[1]
+	joinAsPod := func(name string) string { return strings.Replace(r.enter, "--host $NAME", "--host "+name, 1) }
+	pod := newHost(t, "pod")
+	r.want(3, denied, pod, joinAsPod("service-7d9f"), "VERB=join", "NAME=service")
+	r.want(0, "", pod, joinAsPod(strings.Replace(podName, "$(POD)", "service-7d9f", 1)), "VERB=join", "NAME=service")
+	pod.startSync("--unregister-on-exit")
+	pod.waitForLog("the mirror is current")
+	pod.WantVerdict(leaked, http.StatusOK)
+	pod.Want(3, denied, "fleet", "forget", "web1")
+	pod.Want(3, denied, "delete", "leaked")
+	rig.Must(t, pod.sync.Stop())
 
 	ops.Must("delete", "leaked", "--wait", "1m")
 	web.WantVerdict(leaked, http.StatusUnauthorized)

@@ -1,0 +1,173 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/tokend/tokend/shadow"
+)
+
+// MinLease is the shortest lease. A shorter one would end during an election in etcd.
+const MinLease = 5 * time.Second
+
+// InitOptions are the optional settings of [Init].
+type InitOptions struct {
+	// Lease is how long a host goes on answering after it last reached etcd: zero
+	// for no limit, or at least MinLease.
+	Lease time.Duration
+	// Force starts from the local mirror if this host's fleet cannot be closed.
+	// What is revoked in that fleet from then on is not revoked in the new one.
+	Force bool
+}
+
+// Init starts a new fleet with the tokens of the store at path, and joins it.
+// On a host that is in a fleet, it first closes that one, so that no revocation
+// goes there any more, and takes over its latest tokens and its hosts. Edits then
+// wait for each of those hosts until it has joined or is forgotten.
+func Init(ctx context.Context, path string, config Config, o InitOptions) (warnings []string, err error) {
+	if o.Lease != 0 && o.Lease < MinLease {
+		return nil, fmt.Errorf("a lease must be at least %v", MinLease)
+	}
+	if _, err := os.Stat(path); err != nil {
+		return nil, err
+	}
+	err = enter(ctx, path, config, func(c *cluster, local *shadow.Snapshot) (state, error) {
+		if local == nil {
+			return state{}, whyUnusable(path)
+		}
+		// Whatever can be checked comes first, so that no fleet is closed for one that cannot start.
+		if err := c.clear(ctx); err != nil {
+			return state{}, err
+		}
+		if warnings, err = c.checkMembers(ctx, o.Lease, len(c.members)); err != nil {
+			return state{}, err
+		}
+		from := seed{entries: local}
+		from.mirror, _ = local.Mirror()
+		err := withSession(path, func(old session) error { return old.closeFleet(ctx, config, &from) })
+		switch {
+		case err == nil, errors.Is(err, ErrNotJoined), errors.Is(err, errNoFleet), errors.Is(err, errOtherFleet):
+		case o.Force:
+			warnings = append(warnings, fmt.Sprintf("the old fleet is not closed, and the new one lacks what this mirror lacks: %v", err))
+		default:
+			return state{}, fmt.Errorf("%w: %v", ErrNotClosed, err)
+		}
+		s, err := c.create(ctx, from, o.Lease)
+		if err != nil && from.closed {
+			err = fmt.Errorf("%w; the old fleet is closed, so run this again", err)
+		}
+		return s, err
+	})
+	return warnings, err
+}
+
+// A seed is what a new fleet starts with.
+type seed struct {
+	entries *shadow.Snapshot
+	mirror  shadow.Mirror // of the fleet before, if there was one
+	closed  bool          // that fleet takes no more edits
+	hosts   []expectedHost
+}
+
+type expectedHost struct {
+	name string
+	instance
+}
+
+// closeFleet ends this host's fleet in favour of next, and puts its last state into from.
+func (s session) closeFleet(ctx context.Context, next Config, from *seed) error {
+	base := stateOf(from.entries, s.settings.Fleet)
+	for {
+		v, err := s.observe(ctx, s.settings.Fleet, base, getAll(s.hosts()))
+		ahead := errors.Is(err, errRestored) // then the local mirror is the better copy
+		if err != nil && !ahead && (!errors.Is(err, errClosed) || v.ClosedBy != s.settings.Host) {
+			return err
+		}
+		further := slices.DeleteFunc(slices.Clone(v.extra[0]), func(kv *mvccpb.KeyValue) bool {
+			return ahead && decodeInstance(kv.Value).Ahead <= base.Sequence
+		})
+		if err := s.checkNoneAhead(further); err != nil {
+			return err
+		}
+		if v.ClosedBy == "" {
+			closed := v.head
+			closed.Version, closed.ClosedBy, closed.ClosedFor = closedVersion, s.settings.Host, next.Prefix
+			if err := s.putIf(ctx, v.unchanged, s.head(), encode(closed)); err != nil {
+				return err
+			}
+			continue
+		}
+
+		from.closed = true
+		for _, kv := range v.extra[0] {
+			if i := decodeInstance(kv.Value); !i.isOn(s.settings.Member, machineID(s.settings.Member)) {
+				from.hosts = append(from.hosts, expectedHost{s.hostOf(string(kv.Key)), i})
+			}
+		}
+		if ahead {
+			return nil
+		}
+		last, err := s.fetch(ctx, v)
+		if err == nil {
+			from.entries, from.mirror = last.entries, last.Mirror
+		}
+		return err
+	}
+}
+
+func (c *cluster) noFleet() clientv3.Cmp {
+	return clientv3.Compare(clientv3.CreateRevision(c.head()), "=", 0)
+}
+
+func (c *cluster) explainTaken(err error) error {
+	if errors.Is(err, errHeadMoved) {
+		return fmt.Errorf("%w: %s holds a fleet under %s already; join it, or choose another prefix", ErrRefused, c.name, c.keys)
+	}
+	return err
+}
+
+// clear removes what an earlier fleet left under the prefix, which would pass
+// for acknowledgements and history.
+func (c *cluster) clear(ctx context.Context) error {
+	// This read fails much sooner than a write if etcd is out of reach.
+	if _, err := c.read(ctx, clientv3.OpGet(c.head())); err != nil {
+		return err
+	}
+	return c.explainTaken(c.writeIf(ctx, c.noFleet(),
+		clientv3.OpDelete(c.hosts(), clientv3.WithPrefix()), clientv3.OpDelete(c.logs(), clientv3.WithPrefix())))
+}
+
+// create stores a new fleet.
+func (c *cluster) create(ctx context.Context, from seed, lease time.Duration) (state, error) {
+	values := make(map[string]string, from.entries.Len())
+	for e := range from.entries.Entries("") {
+		values[e.ID()] = e.JSON()
+	}
+	entries, err := new(shadow.Snapshot).With(values) // as in plan
+	if err != nil {
+		return state{}, fmt.Errorf("cannot copy the entry %w; fix or delete it first", err)
+	}
+	p := plan{unchanged: c.noFleet(), after: entries, next: head{
+		Version: layoutVersion, Fleet: randomID(), Lease: lease,
+		Sequence: 1, Nonce: randomID(), Generation: randomID(), Digest: entries.EntriesDigest(),
+	}}
+	p.staged = c.putAll(p.next.Generation, entries)
+	p.writes = append(p.writes, clientv3.OpPut(c.origin(), encode(origin{from.mirror.Fleet, from.mirror.Sequence, from.mirror.Nonce})))
+	expected := make(map[string]instance) // a host may have had several instances
+	for _, h := range from.hosts {
+		key := c.expected(h.name, h.Member)
+		expected[key] = instance{Member: h.Member, Knows: max(h.Knows, expected[key].Knows), Expected: true}
+	}
+	for key, i := range expected {
+		p.writes = append(p.writes, clientv3.OpPut(key, encode(i)))
+	}
+	_, _, err = c.commit(ctx, p)
+	return state{p.next.mirror(), entries}, c.explainTaken(err)
+}
