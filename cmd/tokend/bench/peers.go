@@ -1,13 +1,14 @@
 package main
 
 import (
-	"crypto/sha1"
-	"encoding/base64"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"strings"
 
 	"golang.org/x/crypto/bcrypt"
 
@@ -28,12 +29,30 @@ http {
 	client_body_temp_path %[1]s; proxy_temp_path %[1]s; fastcgi_temp_path %[1]s; uwsgi_temp_path %[1]s; scgi_temp_path %[1]s;
 %[2]s}
 `
-	nginxBasic = `	server {
+	nginxMap = `	map_hash_max_size 1048576;
+	map_hash_bucket_size 512;
+	map $http_authorization $token_id {
+		default "";
+%[2]s	}
+	server {
 		listen unix:%[1]s/nginx.sock;
-		auth_basic bench;
-		auth_basic_user_file %[1]s/htpasswd;
-		location / { empty_gif; } # "return" would answer before the check
+		location / {
+			if ($token_id = "") { return 401; }
+			return 200;
+		}
 	}
+`
+	// As many threads as tokend has loops. More would only compete with the load generator.
+	haproxyConfig = `global
+	nbthread %[2]d
+	maxconn 256
+frontend bench
+	mode http
+	timeout client 1m
+	bind unix@%[1]s/haproxy.sock
+	http-request set-var(txn.id) http_auth_bearer,sha2(256),hex,map_str(%[1]s/digests.map)
+	http-request return status 200 if { var(txn.id) -m found }
+	http-request return status 401
 `
 	nginxAuthRequest = `	upstream checker%[1]d {
 		server unix:%[2]s;
@@ -91,13 +110,27 @@ func (b *bench) write(name, text string) error {
 	return os.WriteFile(filepath.Join(b.dir, name), []byte(text), 0o600)
 }
 
-// startNginx checks one {SHA} line with auth_basic.
-func (b *bench) startNginx(a account) (socket string, err error) {
-	digest := sha1.Sum([]byte(a.secret))
-	if err := b.write("htpasswd", a.id+":{SHA}"+base64.StdEncoding.EncodeToString(digest[:])+"\n"); err != nil {
+// startNginxMap looks the Authorization header up in a map of plaintext tokens.
+func (b *bench) startNginxMap(accounts []account) (socket string, err error) {
+	var lines strings.Builder
+	for i, a := range accounts {
+		fmt.Fprintf(&lines, "\t\t\"Bearer %s\" token-%d;\n", a.secret, i)
+	}
+	return b.runNginx(b.dir+"/nginx.sock", fmt.Sprintf(nginxMap, b.dir, &lines))
+}
+
+// startHAProxy looks a token's SHA-256 up in a map.
+func (b *bench) startHAProxy(accounts []account) (socket string, err error) {
+	var lines strings.Builder
+	for i, a := range accounts {
+		fmt.Fprintf(&lines, "%X token-%d\n", sha256.Sum256([]byte(a.secret)), i)
+	}
+	program, err := findPeer("haproxy", "Debian's haproxy")
+	config := fmt.Sprintf(haproxyConfig, b.dir, max(runtime.NumCPU()/2, 1))
+	if err = errors.Join(err, b.write("digests.map", lines.String()), b.write("haproxy.cfg", config)); err != nil {
 		return "", err
 	}
-	return b.runNginx(b.dir+"/nginx.sock", fmt.Sprintf(nginxBasic, b.dir))
+	return b.startPeer(b.dir+"/haproxy.sock", exec.Command(program, "-db", "-f", b.dir+"/haproxy.cfg"))
 }
 
 // startProxy runs one nginx with a socket for each of checkers, which it asks with auth_request.

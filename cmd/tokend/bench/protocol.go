@@ -60,12 +60,20 @@ func httpLoad(socket, path string, connections int, accounts ...account) load {
 	}}
 }
 
-// verifyLoad posts one account's secret to /v1/verify, and wants 200.
-func verifyLoad(socket string, connections int, a account) load {
-	request := rig.Post("/v1/verify", fmt.Sprintf(`{"secret": %q}`, a.secret), "Content-Type: application/json")
-	return load{socket: socket, connections: connections, check: httpStatus("200"), request: func(buf []byte, _ int) []byte {
-		return append(buf, request...)
-	}}
+// postLoad posts a body on 32 connections, and wants 200 with accepted in each reply.
+func postLoad(socket, path, body, accepted string) load {
+	request, wantStatus := rig.Post(path, body), httpStatus("200")
+	return load{
+		socket: socket, connections: 32,
+		request: func(buf []byte, _ int) []byte { return append(buf, request...) },
+		check: func(reply []byte) (bool, error) {
+			whole, err := wantStatus(reply)
+			if whole && !bytes.Contains(reply, []byte(accepted)) {
+				return false, fmt.Errorf("wanted %s, got %q", accepted, reply)
+			}
+			return whole, err
+		},
+	}
 }
 
 // httpStatus returns a check that wants one of the statuses.
@@ -79,7 +87,10 @@ func httpStatus(wanted ...string) func([]byte) (bool, error) {
 		if !isHTTP || !slices.Contains(wanted, string(status[:min(len(status), 3)])) {
 			return false, fmt.Errorf("wanted status %s, got %q", wanted, head)
 		}
-		_, length, _ := bytes.Cut(head, []byte("\r\nContent-Length: "))
+		_, length, found := bytes.Cut(head, []byte("Content-Length: "))
+		if !found { // HAProxy
+			_, length, _ = bytes.Cut(head, []byte("content-length: "))
+		}
 		length, _, _ = bytes.Cut(length, []byte("\r\n"))
 		size, err := strconv.Atoi(string(length))
 		if err != nil || len(body) > size {

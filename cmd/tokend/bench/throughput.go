@@ -3,53 +3,93 @@ package main
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
+	"github.com/tokend/tokend/shadow"
 )
 
 // bearer is the first account's token, sent alone.
 func (d *daemon) bearer() account { return account{secret: d.accounts[0].secret} }
 
+// cached gives each server the same 100,000 tokens, except Caddy, which hashes each of its own slowly.
 func (b *bench) cached(ctx context.Context) ([]row, error) {
-	const connections = 32
-	d, err := b.startDaemon(ctx, 1, defaultArgon2id)
+	const connections, tokens = 32, 100_000
+	d, err := b.startDaemon(ctx, tokens, shadow.NewSHA256Credential)
 	if err != nil {
 		return nil, err
 	}
-	a := d.accounts[0]
-	caddySocket, caddyErr := b.startCaddy(a)
-	nginxSocket, nginxErr := b.startNginx(a)
+	all, one := d.shuffled(), d.bearer()
+	mapSocket, mapErr := b.startNginxMap(all)
+	haproxySocket, haproxyErr := b.startHAProxy(all)
+	caddySocket, caddyErr := b.startCaddy(d.accounts[0])
 	floorSocket, floorErr := b.startFloor()
-	if err := errors.Join(caddyErr, nginxErr, floorErr); err != nil {
+	if err := errors.Join(mapErr, haproxyErr, caddyErr, floorErr); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(refusesWrongSecret(caddySocket, a), refusesWrongSecret(nginxSocket, a)); err != nil {
+	if err := errors.Join(
+		refusesWrongSecret(mapSocket, one), refusesWrongSecret(haproxySocket, one),
+		refusesWrongSecret(caddySocket, d.accounts[0]), d.warm(ctx, d.accounts),
+	); err != nil {
 		return nil, err
+	}
+	asking := func(socket string, accounts ...account) load {
+		return httpLoad(socket, authPath, connections, accounts...)
 	}
 	var (
-		ours  = d.under(httpLoad(d.Socket, authPath, connections, d.bearer()))
-		basic = d.under(httpLoad(d.Socket, authPath, connections, a))
-		nginx = &contender{load: httpLoad(nginxSocket, authPath, connections, a)}
-		caddy = &contender{load: httpLoad(caddySocket, authPath, connections, a)}
-		floor = &contender{load: httpLoad(floorSocket, authPath, connections, d.bearer())}
+		ours, oursOne   = d.under(asking(d.Socket, all...)), d.under(asking(d.Socket, one))
+		nginx, nginxOne = &contender{load: asking(mapSocket, all...)}, &contender{load: asking(mapSocket, one)}
+		haproxy         = &contender{load: asking(haproxySocket, all...)}
+		caddy           = &contender{load: asking(caddySocket, d.accounts[0])}
+		floor           = &contender{load: asking(floorSocket, all...)}
 	)
-	if err := b.compare(ctx, ours, basic, nginx, caddy, floor); err != nil {
+	if err := b.compare(ctx, ours, nginx, haproxy, floor, oursOne, nginxOne, caddy); err != nil {
 		return nil, err
 	}
 	if b.chart != "" {
 		err = writeChart(b.chart, []bar{
 			{label: "An epoll server that parses nothing", rate: floor.rate.median()},
-			{label: "tokend /v1/auth, argon2id", rate: ours.rate.median(), ours: true},
-			{label: "nginx auth_basic, one {SHA} line", rate: nginx.rate.median()},
-			{label: "Caddy basic_auth, cached", rate: caddy.rate.median()},
+			{label: "tokend, SHA-256", rate: ours.rate.median(), ours: true},
+			{label: "nginx map, plaintext", rate: nginx.rate.median()},
+			{label: "HAProxy map, SHA-256", rate: haproxy.rate.median()},
+			{label: "Caddy basic_auth, one token", rate: caddy.rate.median()},
 		})
 	}
 	return []row{
-		ours.against(nginx, "against nginx auth_basic, one {SHA} line", 1.5),
-		basic.against(nginx, "the same, with Basic for tokend too", 1.5),
-		ours.against(caddy, "against Caddy's cached basic_auth", 3),
-		ours.against(floor, "against the floor, which parses nothing", 0.45),
+		ours.against(nginx, "all tokens in random order, against nginx's map of plaintext", 1.05),
+		ours.against(haproxy, "the same, against HAProxy's sha2(256),map_str", 1.5),
+		ours.against(floor, "the same, against the floor, which parses nothing", 0.55),
+		oursOne.against(nginxOne, "one token, against nginx's map", 1.1),
+		oursOne.against(caddy, "one token, against Caddy's cached basic_auth", 3.3),
 	}, err
+}
+
+// shuffled returns every token, sent alone, in an order that has nothing to do with the store's.
+func (d *daemon) shuffled() []account {
+	accounts := make([]account, len(d.accounts))
+	for i, j := range rand.Perm(len(accounts)) {
+		accounts[i].secret = d.accounts[j].secret
+	}
+	return accounts
+}
+
+func (b *bench) schemes(ctx context.Context) ([]row, error) {
+	const connections, tokens = 32, 100_000
+	var both []*contender
+	for _, hash := range []hasher{defaultArgon2id, shadow.NewSHA256Credential} {
+		d, err := b.startDaemon(ctx, tokens, hash)
+		if err == nil {
+			err = d.warm(ctx, d.accounts)
+		}
+		if err != nil {
+			return nil, err
+		}
+		both = append(both, d.under(httpLoad(d.Socket, authPath, connections, d.shuffled()...)))
+	}
+	if err := b.compare(ctx, both...); err != nil {
+		return nil, err
+	}
+	return []row{both[0].against(both[1], "the default scheme, against sha256", 0.95)}, nil
 }
 
 func (b *bench) proxy(ctx context.Context) ([]row, error) {
@@ -93,18 +133,20 @@ func (b *bench) otherClients(ctx context.Context) ([]row, error) {
 		return nil, err
 	}
 	var (
-		auth   = d.under(httpLoad(d.Socket, authPath, 32, d.bearer()))
-		single = d.under(httpLoad(d.Socket, authPath, 1, d.bearer()))
-		verify = d.under(verifyLoad(d.Socket, 32, d.bearer()))
-		secure = d.under(httpLoad(address, authPath, 32, d.bearer()))
+		auth       = d.under(httpLoad(d.Socket, authPath, 32, d.bearer()))
+		single     = d.under(httpLoad(d.Socket, authPath, 1, d.bearer()))
+		verify     = d.under(postLoad(d.Socket, "/v1/verify", `{"secret": "`+d.bearer().secret+`"}`, `"valid":true`))
+		introspect = d.under(postLoad(d.Socket, "/v1/introspect", "token="+d.bearer().secret, `"active":true`))
+		secure     = d.under(httpLoad(address, authPath, 32, d.bearer()))
 	)
 	secure.load.tls = trust
-	if err := b.compare(ctx, auth, single, verify, secure); err != nil {
+	if err := b.compare(ctx, auth, single, verify, introspect, secure); err != nil {
 		return nil, err
 	}
 	return []row{
 		single.against(auth, "one connection", 0),
 		verify.against(auth, "/v1/verify on 32", 0),
+		introspect.against(verify, "/v1/introspect, against /v1/verify", 0.8),
 		secure.against(auth, "TLS on 32", 0),
 	}, nil
 }
