@@ -8,18 +8,19 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // floods are the kinds of wrong secret. The last costs no hash and gets a prompt
 // 401, so it weighs what 200 more valid callers would.
 var floods = []struct {
-	name  string
-	guess func(n string) account
+	name    string
+	atLeast float64
+	guess   func(n string) account
 }{
-	{"each guess at another id", func(n string) account { return account{"user-" + n, "guess-" + n} }},
-	{"all guesses at one id", func(n string) account { return account{chosenID, "guess-" + n} }},
-	{"made-up generated tokens", func(string) account { return account{secret: string(shadow.GenerateToken())} }},
+	{"each guess at another id", 0.7, func(n string) account { return account{"user-" + n, "guess-" + n} }},
+	{"all guesses at one id", 0.7, func(n string) account { return account{chosenID, "guess-" + n} }},
+	{"made-up generated tokens", 0, func(string) account { return account{secret: string(secret.Generate())} }},
 }
 
 const chosenID = "legacy"
@@ -51,7 +52,7 @@ func (b *bench) guessing(ctx context.Context) ([]row, error) {
 	}
 	var rows []row
 	for i, flood := range floods {
-		against := ours.flooded[i].against(ours.quiet, flood.name+", against no flood", 0)
+		against := ours.flooded[i].against(ours.quiet, flood.name+", against no flood", flood.atLeast)
 		against.detail += fmt.Sprintf(", under %.0f guesses/s", ours.sent[i].median())
 		rows = append(rows, against)
 	}

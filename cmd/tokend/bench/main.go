@@ -37,7 +37,8 @@ var scenarios = []struct {
 	name, title string
 	run         func(*bench, context.Context) ([]row, error)
 }{
-	{"cached", "Cached /v1/auth, 32 connections", (*bench).cached},
+	{"cached", "/v1/auth with 100,000 tokens, 32 connections", (*bench).cached},
+	{"schemes", "100,000 cached tokens in random order, 32 connections", (*bench).schemes},
 	{"proxy", "Through nginx auth_request, 32 connections", (*bench).proxy},
 	{"clients", "Other kinds of client, against /v1/auth on 32 connections", (*bench).otherClients},
 	{"stalls", "32 connections while one waits for a hash, one never reads and one trickles", (*bench).stalls},
