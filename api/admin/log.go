@@ -9,8 +9,8 @@ import (
 
 	"github.com/tokend/tokend/api/internal/refusals"
 	"github.com/tokend/tokend/api/internal/transport"
-	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // logEdit writes the audit line of an edit that has changed the store. That line
@@ -19,12 +19,15 @@ func (s *Server) logEdit(c *call, verb string, result manage.Result, err error) 
 	if len(result.Changed) == 0 {
 		return
 	}
-	attrs := []slog.Attr{slog.String("verb", verb), idList("ids", result.Changed), slog.String("actor", shadow.Redact(c.actor))}
+	attrs := []slog.Attr{slog.String("verb", verb), idList("ids", result.Changed), slog.String("actor", secret.Redact(c.actor))}
 	if len(result.Disabled) > 0 {
 		attrs = append(attrs, idList("disabled", result.Disabled))
 	}
 	if hosts := unconfirmedHosts(err); hosts != nil {
 		attrs = append(attrs, slog.Any("unconfirmed", hosts))
+	}
+	if result.Warning != nil {
+		s.log.Error("the history is incomplete", "error", secret.Redact(result.Warning.Error()))
 	}
 	s.audit.LogAttrs(context.Background(), slog.LevelInfo, "edit", append(attrs, c.peer.Attrs()...)...)
 }
@@ -32,7 +35,7 @@ func (s *Server) logEdit(c *call, verb string, result manage.Result, err error) 
 func idList(key string, ids []string) slog.Attr {
 	redacted := make([]string, len(ids))
 	for i, id := range ids {
-		redacted[i] = shadow.Redact(id)
+		redacted[i] = secret.Redact(id)
 	}
 	return slog.Any(key, redacted)
 }
@@ -49,10 +52,10 @@ func (s *Server) logRefused(from transport.Peer, r reply) {
 			attrs = append(attrs, slog.String("reason", string(r.reason)))
 		}
 		if r.actor != "" {
-			attrs = append(attrs, slog.String("id", shadow.Redact(r.actor)))
+			attrs = append(attrs, slog.String("id", secret.Redact(r.actor)))
 		}
 		if r.cause != nil {
-			attrs = append(attrs, slog.String("error", shadow.Redact(r.cause.Error())))
+			attrs = append(attrs, slog.String("error", secret.Redact(r.cause.Error())))
 		}
 		return attrs
 	})
@@ -62,7 +65,7 @@ func (s *Server) logRefused(from transport.Peer, r reply) {
 type errorLog struct{ refusals *refusals.Log }
 
 func (l errorLog) Write(line []byte) (int, error) {
-	cause := shadow.Redact(strings.TrimSpace(string(line)))
+	cause := secret.Redact(strings.TrimSpace(string(line)))
 	if strings.Contains(cause, "TLS handshake") { // the rest may quote the client
 		cause = "the TLS handshake failed"
 	}

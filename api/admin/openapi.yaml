@@ -13,6 +13,8 @@ info:
     A reply to an edit is sent once the edit is on disk. After a status from 400
     to 499 nothing has changed. After a 503, or no reply, the edit may have been made.
 
+    On a fleet, an edit that uses an owner or a quota gets 409 until every host knows them.
+
     No path is cleaned or redirected. An unknown path gets 404, and a method that
     a path does not take gets 405. Headers over 8 KiB may get 431, with a text body.
     A listener with too many connections answers 503, with `Retry-After`, whatever the request.
@@ -23,6 +25,7 @@ paths:
     post:
       operationId: createToken
       summary: Create a token
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         content:
           application/json:
@@ -61,6 +64,7 @@ paths:
         "400": {$ref: "#/components/responses/Malformed"}
         "401": {$ref: "#/components/responses/Refused"}
         "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NoSuchToken"}
         "408": {$ref: "#/components/responses/TooSlow"}
         "409":
           description: The id is taken.
@@ -72,6 +76,7 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Problem"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "422": {$ref: "#/components/responses/KeyReused"}
         "429": {$ref: "#/components/responses/Wait"}
         "503": {$ref: "#/components/responses/UnavailableOrNotSynced"}
     get:
@@ -160,6 +165,7 @@ paths:
     post:
       operationId: rotateToken
       summary: Give a token a new secret
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         content:
           application/json:
@@ -189,6 +195,7 @@ paths:
           headers: *headers
           content: *problem
         "413": {$ref: "#/components/responses/TooLarge"}
+        "422": {$ref: "#/components/responses/KeyReused"}
         "429": {$ref: "#/components/responses/Wait"}
         "503": {$ref: "#/components/responses/UnavailableOrNotSynced"}
 
@@ -196,6 +203,7 @@ paths:
     post:
       operationId: createOwner
       summary: Create an owner
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -221,6 +229,7 @@ paths:
         "408": {$ref: "#/components/responses/TooSlow"}
         "409": {description: The id is taken., headers: *headers, content: *problem}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "422": {$ref: "#/components/responses/KeyReused"}
         "429": {$ref: "#/components/responses/Wait"}
         "503": {$ref: "#/components/responses/OwnerUnavailableOrNotSynced"}
     get:
@@ -304,6 +313,14 @@ components:
       required: true
       description: Percent-encoded, slashes included.
       schema: {type: string}
+    IdempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: |
+        For a day, on any host, a repeat by the same issuer makes no second token and no further grace. It
+        answers as the first did, with a fresh secret, and the earlier secret ends. If the token is no longer
+        in reach, the repeat gets 404, and if it has had another secret since, 409.
+      schema: {type: string, minLength: 1, maxLength: 255}
     Prefix: {name: prefix, in: query, description: Only ids that start with this., schema: {type: string}}
     After: {name: after, in: query, description: Only ids after this one., schema: {type: string}}
     Limit:
@@ -360,6 +377,10 @@ components:
       description: No owner within reach has that id. The error is `no such owner`.
       headers: *headers
       content: *problem
+    KeyReused:
+      description: The Idempotency-Key was used with another route, id or body.
+      headers: *headers
+      content: *problem
     TooSlow:
       description: The request took more than 10 seconds to arrive.
       headers: *headers
@@ -369,7 +390,7 @@ components:
       headers: *headers
       content: *problem
     Wait:
-      description: The issuer's rate is spent, or too many secrets wait to be hashed.
+      description: The issuer's rate is spent, it has written too much to a fleet, or too many secrets wait to be hashed.
       headers:
         <<: *headers
         Retry-After: {required: true, description: Seconds., schema: {type: integer, minimum: 1}}

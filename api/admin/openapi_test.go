@@ -62,6 +62,16 @@ func TestOpenAPI(t *testing.T) {
 	want(200, getOwner, f.token, "")
 	want(200, listOwners, f.token, "")
 	want(201, create, f.token, `{"id": "cust-1", `+fields+`}`)
+	keyed := func(status int, operation, body string) {
+		doc.check(status, operation, f.exchange(request(f.token, line(operation), body, "Idempotency-Key: a")))
+	}
+	keyed(201, create, `{"id": "cust-2"}`)
+	f.want(204, "DELETE /v1/tokens/cust-2", "")
+	keyed(404, create, `{"id": "cust-2"}`)
+	for _, operation := range []string{create, createOwner} {
+		keyed(422, operation, `{"id": "cust-3"}`)
+	}
+	keyed(422, rotate, "")
 	want(409, create, f.token, `{"id": "cust-1"}`)
 	for range 4 {
 		want(200, rotate, f.token, `{"grace": "1h", "expires": "1d"}`)

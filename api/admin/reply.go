@@ -19,9 +19,10 @@ import (
 
 // A reply is a response that is ready to send.
 type reply struct {
-	status   int
-	body     []byte // JSON, or nil
-	location string
+	status     int
+	body       []byte // JSON, or nil
+	location   string
+	retryAfter time.Duration
 
 	// The rest is for the log of refusals.
 	actor  string             // the id in the store that the request's token is about
@@ -62,6 +63,11 @@ func (c *call) failure(err error) reply {
 		}
 		return problem(http.StatusBadRequest, jsonbody.InField(invalid.Field, invalid).Error())
 	}
+	if budget, ok := errors.AsType[*manage.BudgetError](err); ok {
+		r := problem(http.StatusTooManyRequests, budget.Error())
+		r.retryAfter = budget.RetryAfter
+		return r
+	}
 	if _, ok := errors.AsType[*manage.GraceError](err); ok {
 		return problem(http.StatusConflict, "the token has too many earlier secrets; rotate without a grace, or wait until one ends")
 	}
@@ -70,8 +76,12 @@ func (c *call) failure(err error) reply {
 		return problem(http.StatusUnauthorized, err.Error())
 	case errors.Is(err, manage.ErrForbidden):
 		return problem(http.StatusForbidden, err.Error())
-	case errors.Is(err, manage.ErrExpired):
+	case errors.Is(err, manage.ErrExpired), errors.Is(err, manage.ErrSuperseded):
 		return problem(http.StatusConflict, err.Error())
+	case errors.Is(err, manage.ErrOlderHost): // the whole error names hosts, which are the operator's business
+		return problem(http.StatusConflict, manage.ErrOlderHost.Error()+", which knows no owners or quotas").causedBy(err)
+	case errors.Is(err, manage.ErrKeyReused):
+		return problem(http.StatusUnprocessableEntity, err.Error())
 	case errors.Is(err, shadow.ErrNoSuchID) && c.kind == shadow.KindOwner:
 		return problem(http.StatusNotFound, wire.NoSuchOwner)
 	case errors.Is(err, shadow.ErrNoSuchID):
@@ -99,6 +109,9 @@ func (r reply) send(w http.ResponseWriter) {
 	}
 	if r.location != "" {
 		h.Set("Location", r.location)
+	}
+	if r.retryAfter > 0 {
+		h.Set("Retry-After", wire.RetryAfter(r.retryAfter))
 	}
 	if r.body != nil {
 		h.Set("Content-Type", "application/json")

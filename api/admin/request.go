@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -25,6 +26,7 @@ import (
 const (
 	defaultLimit = 100
 	maxLimit     = 1000
+	maxKeyLen    = 255 // of an Idempotency-Key
 )
 
 // params are what a request's path, query and body say.
@@ -38,8 +40,7 @@ type params struct {
 // parseBody understands all of a body or none, so that a typo cannot drop a
 // limit. An empty body is an empty object.
 func (p *params) parseBody(body []byte, allowed []string) error {
-	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF")))
-	if len(body) == 0 {
+	if body = trimBody(body); len(body) == 0 {
 		return nil
 	}
 	if len(allowed) == 0 {
@@ -58,6 +59,15 @@ func (p *params) parseBody(body []byte, allowed []string) error {
 		}
 	}
 	return nil
+}
+
+func trimBody(body []byte) []byte { return bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF"))) }
+
+// canonical returns a valid body in a form that does not depend on its spacing or the order of its fields.
+func canonical(body []byte) string {
+	value := jsontext.Value(trimBody(body)).Clone()
+	_ = value.Format(jsontext.ReorderRawObjects(true), jsontext.PreserveRawStrings(false)) // only an empty one fails
+	return cmp.Or(string(value), "{}")
 }
 
 func (p *params) setField(name string, value jsontext.Value) error {

@@ -142,20 +142,21 @@ func (r response) field(name string) string {
 
 // request returns the text of a request. Its line is a method and a target,
 // which go out exactly as they are written.
-func request(token, line, body string) string {
-	return fmt.Sprintf("%s HTTP/1.1\r\nHost: tokend\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", line, token, len(body), body)
+func request(token, line, body string, headers ...string) string {
+	head := append([]string{line + " HTTP/1.1", "Host: tokend", "Authorization: Bearer " + token}, headers...)
+	return fmt.Sprintf("%s\r\nContent-Length: %d\r\n\r\n%s", strings.Join(head, "\r\n"), len(body), body)
 }
 
 // call makes a request as the issuer.
-func (f *fixture) call(line, body string) response {
+func (f *fixture) call(line, body string, headers ...string) response {
 	f.t.Helper()
-	return f.exchange(request(f.token, line, body))
+	return f.exchange(request(f.token, line, body, headers...))
 }
 
 // want is call for a reply that must have that status.
-func (f *fixture) want(status int, line, body string) response {
+func (f *fixture) want(status int, line, body string, headers ...string) response {
 	f.t.Helper()
-	r := f.call(line, body)
+	r := f.call(line, body, headers...)
 	if r.status != status {
 		f.t.Fatalf("%s %s: got %d %s, want %d", line, body, r.status, r.body, status)
 	}

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/tokend/tokend/api/internal/transport"
+	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -128,6 +129,12 @@ func (s *Server) answer(conn connection, w http.ResponseWriter, r *http.Request)
 	}
 	if err := cmp.Or(c.parseQuery(r.URL.RawQuery, op.query), c.parseBody(body, op.fields)); err != nil {
 		return problem(http.StatusBadRequest, err.Error()).to(c.actor)
+	}
+	if keys := r.Header.Values(wire.IdempotencyHeader); keys != nil && r.Method == http.MethodPost {
+		if len(keys) > 1 || keys[0] == "" || len(keys[0]) > maxKeyLen {
+			return problem(http.StatusBadRequest, fmt.Sprintf("send one Idempotency-Key, of 1 to %d bytes", maxKeyLen)).to(c.actor)
+		}
+		c.reach = c.reach.WithIdempotencyKey(keys[0], fmt.Sprintf("%s %q %s", pattern, id, canonical(body)))
 	}
 	return op.run(s, c).to(c.actor)
 }

@@ -42,11 +42,7 @@ func (s *Server) update(c *call) reply {
 }
 
 func (s *Server) delete(c *call) reply {
-	remove := c.reach.Delete
-	if c.kind == shadow.KindOwner {
-		remove = c.reach.DeleteOwner
-	}
-	result, err := remove(c.ctx, c.id)
+	result, err := c.reach.Delete(c.ctx, c.kind, c.id)
 	s.logEdit(c, "delete", result, err)
 	// This also holds for a missing id. Its 404 would end a caller's retries
 	// while a host still accepts the token.

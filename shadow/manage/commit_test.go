@@ -113,7 +113,7 @@ func TestEachCallHearsOfUnconfirmedHosts(t *testing.T) {
 	}
 	release, _ := s.holdNextWrite()
 	create := s.start(func() (Result, error) { return issuer.Create(t.Context(), "", Fields{}) })
-	repeated := s.start(func() (Result, error) { return issuer.Delete(t.Context(), "cust-gone") })
+	repeated := s.start(func() (Result, error) { return issuer.Delete(t.Context(), shadow.KindToken, "cust-gone") })
 	release()
 
 	r, err := create()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // CreateOptions describe a new token.
@@ -22,24 +23,24 @@ type CreateOptions struct {
 // Create adds a token, and makes a missing store. It fails with [ErrExists] if
 // the id is taken, and with [ErrEnded] for a token that was revoked.
 func (m *Manager) Create(ctx context.Context, o CreateOptions) (Result, error) {
-	secret, err := hashedSecret(o.Secret, o.Hashing)
+	next, err := hashedSecret(o.Secret, o.Hashing)
 	if err != nil {
 		return Result{}, err
 	}
-	if err := cmp.Or(checkNewID(o.ID, secret), o.Fields.check(secret)); err != nil {
+	if err := cmp.Or(checkNewID(o.ID, next), o.Fields.check(next)); err != nil {
 		return Result{}, err
 	}
 	a := action{verb: "create", create: true, addOnly: true, revive: o.Revive}
-	return m.editSecret(ctx, a, o.ID, o.Secret, withoutStoredKeys(o.ID, create(o.ID, secret, o.Fields)))
+	return m.editSecret(ctx, a, o.ID, o.Secret, withoutStoredKeys(o.ID, create(o.ID, next, o.Fields)))
 }
 
-func create(id string, secret *newSecret, f Fields) change {
+func create(id string, next *newSecret, f Fields) change {
 	return func(d *shadow.Draft, r *Result) error {
 		if d.Has(id) {
-			return fmt.Errorf("%s %w", shadow.Quote(id), ErrExists)
+			return fmt.Errorf("%s %w", secret.Quote(id), ErrExists)
 		}
 		t := newToken(id)
-		t.Current, r.Secret = secret.credential, secret.generatedSecret()
+		t.Current, r.Secret = next.credential, next.generatedSecret()
 		return setFields(d, r, t, f)
 	}
 }
@@ -63,32 +64,34 @@ type RotateOptions struct {
 // Rotate gives a token a new secret. It fails with [ErrSameSecret] if the secret
 // is not new, and with a [*GraceError] if the old one cannot stay valid.
 func (m *Manager) Rotate(ctx context.Context, o RotateOptions) (Result, error) {
-	c, err := rotate(o)
+	next, err := o.newSecret()
 	if err != nil {
 		return Result{}, err
 	}
-	return m.editSecret(ctx, action{verb: "rotate", revive: o.Revive}, o.ID, o.Secret, c)
+	return m.editSecret(ctx, action{verb: "rotate", revive: o.Revive}, o.ID, o.Secret, rotate(o, next))
 }
 
-func rotate(o RotateOptions) (change, error) {
-	secret, err := hashedSecret(o.Secret, o.Hashing)
-	if err = cmp.Or(err, checkGrace(o.Grace), Fields{Expires: o.Expires}.check(nil)); err != nil {
-		return nil, err
-	}
+// newSecret checks the options, and hashes their secret.
+func (o RotateOptions) newSecret() (*newSecret, error) {
+	next, err := hashedSecret(o.Secret, o.Hashing)
+	return next, cmp.Or(err, checkGrace(o.Grace), Fields{Expires: o.Expires}.check(nil))
+}
+
+func rotate(o RotateOptions, next *newSecret) change {
 	return func(d *shadow.Draft, r *Result) error {
 		t, err := getKind(d, shadow.KindToken, o.ID)
 		if err != nil {
 			return err
 		}
-		if same, err := secret.is(t.Current); same || err != nil {
+		if same, err := next.is(t.Current); same || err != nil {
 			return cmp.Or(err, ErrSameSecret)
 		}
 		now := time.Now()
-		t.Rotate(secret.credential, now, after(now, o.Grace))
+		t.Rotate(next.credential, now, after(now, o.Grace))
 		assign(&t.Expires, o.Expires)
-		r.Secret = secret.generatedSecret()
+		r.Secret = next.generatedSecret()
 		return explainGrace(t, put(d, t, r))
-	}, nil
+	}
 }
 
 func checkGrace(grace time.Duration) error {

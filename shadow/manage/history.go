@@ -10,7 +10,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
@@ -111,9 +110,9 @@ func (at *attempt) recordCall(a action, request history.Request, changes []shado
 	}
 	for _, l := range history.Describe(edit, changes) {
 		if len(l.Began) > 0 {
-			at.record.addsSecret, l.Request = true, request
+			at.record.addsSecret = true
 		}
-		if l.Request.Key != "" {
+		if l.Request = request; request.Key != "" {
 			at.requests[l.Request.Key] = l
 		}
 		at.record.Lines = l.Append(at.record.Lines)
@@ -175,79 +174,4 @@ func hasLive(e *shadow.Entry, fingerprints []string) bool {
 	return slices.ContainsFunc(e.Credentials(), func(c shadow.Credential) bool {
 		return c.Live(time.Now()) && slices.Contains(fingerprints, history.Fingerprint(e.ID(), c))
 	})
-}
-
-// requestLife is how long a request is remembered by its key.
-const requestLife = 24 * time.Hour
-
-// A requestIndex follows the history, and holds the recent lines that have a request.
-type requestIndex struct {
-	mu     sync.Mutex
-	reader history.Reader
-	begun  time.Time
-
-	byKey    map[string]*indexedRequest
-	bySecret map[string]*indexedRequest // by the fingerprint that the line began
-	lastLost int                        // the number of the latest line that stands for lost ones
-}
-
-type indexedRequest struct {
-	number           int
-	time             time.Time
-	id, secret, body string
-	ended            bool // a later line has ended the secret
-}
-
-func (x *requestIndex) start() {
-	x.byKey, x.bySecret, x.lastLost = make(map[string]*indexedRequest), make(map[string]*indexedRequest), 0
-}
-
-func (x *requestIndex) visit(n int, t history.Text) {
-	for fingerprint := range t.Ended() {
-		if r := x.bySecret[string(fingerprint)]; r != nil {
-			r.ended = true
-		}
-	}
-	if t.IsLost() {
-		x.lastLost = n
-	} else if t.HasRequest() {
-		if l := t.Decode(); time.Since(l.Time) < requestLife && len(l.Began) > 0 {
-			r := &indexedRequest{number: n, time: l.Time, id: l.ID, secret: l.Began[0], body: l.Request.Body}
-			x.byKey[l.Request.Key], x.bySecret[r.secret] = r, r
-		}
-	}
-}
-
-// earlier returns, within a change, the latest line of the last day whose request
-// has that key. Only its Time, ID, Request and Began are set.
-func (m *Manager) earlier(d *shadow.Draft, r *Result, key string) (line Line, found bool, err error) {
-	if line, found = r.attempt.requests[key]; found {
-		return line, true, nil
-	}
-	x := &m.requests
-	locked := func(step slowStep) slowStep {
-		return func(ctx context.Context) error {
-			x.mu.Lock()
-			defer x.mu.Unlock()
-			return step(ctx)
-		}
-	}
-	if !x.mu.TryLock() { // another call is reading the whole history
-		return line, false, locked(func(context.Context) error { return nil })
-	}
-	defer x.mu.Unlock()
-	if time.Since(x.begun) > requestLife { // reading afresh drops the requests that are too old
-		x.reader, x.begun = history.Reader{Start: x.start, Visit: x.visit}, time.Now()
-	}
-	err = r.attempt.follow(&x.reader)
-	if step, slow := errors.AsType[slowStep](err); slow {
-		err = locked(step)
-	}
-	got := x.byKey[key]
-	if err != nil || got == nil || time.Since(got.time) >= requestLife {
-		return line, false, err
-	}
-	// A writer that was killed after it wrote the line has made no such secret.
-	made := got.ended || x.lastLost > got.number || hasLive(d.Base().ByID(got.id), []string{got.secret})
-	return Line{Time: got.time, ID: got.id, Request: history.Request{Key: key, Body: got.body}, Began: []string{got.secret}}, made, nil
 }

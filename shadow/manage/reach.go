@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/history"
 	"github.com/tokend/tokend/shadow/secret"
 )
 
@@ -34,8 +35,9 @@ type Caller struct {
 // Every method checks the caller again, against the very entries that it reads or
 // changes, and fails with [ErrRevoked] or [ErrForbidden].
 type Reach struct {
-	m      *Manager
-	caller Caller
+	m       *Manager
+	caller  Caller
+	request history.Request // zero without an idempotency key
 }
 
 // As returns the Manager restricted to what caller may do.
@@ -48,7 +50,7 @@ func (i *Reach) Create(ctx context.Context, id string, f Fields) (Result, error)
 	if err = cmp.Or(err, f.check(next)); err != nil {
 		return Result{}, err
 	}
-	return i.edit(ctx, action{verb: "create", addOnly: true}, func(d *shadow.Draft, r *Result, may rights) error {
+	add := func(d *shadow.Draft, r *Result, may rights) error {
 		id := cmp.Or(id, may.Prefix+next.credential.Key)
 		if err := cmp.Or(checkNewID(id, next), i.mayAdd(d, id, may), may.give(d, f, "")); err != nil {
 			return err
@@ -57,7 +59,8 @@ func (i *Reach) Create(ctx context.Context, id string, f Fields) (Result, error)
 			return err
 		}
 		return checkSize(r.Entry, nil)
-	})
+	}
+	return i.edit(ctx, action{verb: "create", addOnly: true}, i.repeatable(next, add))
 }
 
 // CreateOwner adds an owner.
@@ -65,7 +68,7 @@ func (i *Reach) CreateOwner(ctx context.Context, id string, f Fields) (Result, e
 	if err := cmp.Or(checkNewID(id, nil), f.checkForOwner()); err != nil {
 		return Result{}, err
 	}
-	return i.edit(ctx, action{verb: "create", addOnly: true}, func(d *shadow.Draft, r *Result, may rights) error {
+	add := func(d *shadow.Draft, r *Result, may rights) error {
 		if err := cmp.Or(i.mayAdd(d, id, may), may.controlOwner(d, id)); err != nil {
 			return err
 		}
@@ -73,7 +76,8 @@ func (i *Reach) CreateOwner(ctx context.Context, id string, f Fields) (Result, e
 			return err
 		}
 		return checkSize(r.Entry, nil)
-	})
+	}
+	return i.edit(ctx, action{verb: "create", addOnly: true}, i.repeatable(nil, add))
 }
 
 func (i *Reach) mayAdd(d *shadow.Draft, id string, may rights) error {
@@ -97,7 +101,7 @@ func (i *Reach) Set(ctx context.Context, kind shadow.Kind, id string, f Fields) 
 	if err != nil {
 		return Result{}, err
 	}
-	return i.editOne(ctx, "set", kind, id, func(d *shadow.Draft, r *Result, may rights) error {
+	return i.edit(ctx, action{verb: "set"}, within(kind, id, func(d *shadow.Draft, r *Result, may rights) error {
 		before := d.Entry(id)
 		if err := may.give(d, f, before.Owner()); err != nil {
 			return err
@@ -107,49 +111,43 @@ func (i *Reach) Set(ctx context.Context, kind shadow.Kind, id string, f Fields) 
 			return err
 		}
 		return checkSize(r.Entry, before)
-	})
+	}))
 }
 
 // Rotate gives a token a new generated secret, as [Manager.Rotate] does. It fails
 // with [ErrExpired] if the token has expired and expires is nil.
 func (i *Reach) Rotate(ctx context.Context, id string, grace time.Duration, expires *time.Time) (Result, error) {
-	c, err := rotate(RotateOptions{ID: id, Hashing: Hashing{Scheme: SHA256}, Grace: grace, Expires: expires})
+	o := RotateOptions{ID: id, Hashing: Hashing{Scheme: SHA256}, Grace: grace, Expires: expires}
+	next, err := o.newSecret()
 	if err != nil {
 		return Result{}, err
 	}
-	return i.editOne(ctx, "rotate", shadow.KindToken, id, func(d *shadow.Draft, r *Result, _ rights) error {
+	replace := within(shadow.KindToken, id, func(d *shadow.Draft, r *Result, _ rights) error {
 		if expires == nil && d.Entry(id).Expired(time.Now()) {
 			return ErrExpired
 		}
-		return c(d, r)
+		return rotate(o, next)(d, r)
 	})
+	return i.edit(ctx, action{verb: "rotate"}, i.repeatable(next, replace))
 }
 
-// Delete removes a token.
-func (i *Reach) Delete(ctx context.Context, id string) (Result, error) {
-	return i.editOne(ctx, "delete", shadow.KindToken, id, func(d *shadow.Draft, r *Result, _ rights) error {
-		r.Changed = []string{id}
-		return d.Delete(id)
-	})
-}
-
-// DeleteOwner removes an owner and its tokens, as [Selection.WithTokens] does.
-func (i *Reach) DeleteOwner(ctx context.Context, id string) (Result, error) {
-	if disabled, err := i.Set(ctx, shadow.KindOwner, id, Fields{Disabled: new(true)}); !disabled.Stored {
-		return Result{}, err
+// Delete removes a token, or an owner and its tokens as [Selection.WithTokens] does.
+func (i *Reach) Delete(ctx context.Context, kind shadow.Kind, id string) (Result, error) {
+	if kind == shadow.KindOwner {
+		if disabled, err := i.Set(ctx, kind, id, Fields{Disabled: new(true)}); !disabled.Stored {
+			return Result{}, err
+		}
 	}
-	return i.editOne(ctx, "delete", shadow.KindOwner, id, func(d *shadow.Draft, r *Result, _ rights) error {
+	return i.edit(ctx, action{verb: "delete"}, within(kind, id, func(d *shadow.Draft, r *Result, _ rights) error {
 		r.Changed = []string{id}
 		return cmp.Or(d.Delete(id), settleTokens(d, r, true))
-	})
+	}))
 }
 
 type issuerChange func(*shadow.Draft, *Result, rights) error
 
 func (i *Reach) edit(ctx context.Context, a action, c issuerChange) (Result, error) {
-	if i.caller.Entry != nil {
-		a.issuer = i.caller.Entry.ID()
-	}
+	a.issuer = i.issuer()
 	return i.m.edit(ctx, a, func(d *shadow.Draft, r *Result) error {
 		may, err := i.recheck(d.Entry)
 		if err != nil {
@@ -159,9 +157,16 @@ func (i *Reach) edit(ctx context.Context, a action, c issuerChange) (Result, err
 	})
 }
 
-// editOne runs c only if the issuer may change the entry with that kind and id.
-func (i *Reach) editOne(ctx context.Context, verb string, kind shadow.Kind, id string, c issuerChange) (Result, error) {
-	return i.edit(ctx, action{verb: verb}, func(d *shadow.Draft, r *Result, may rights) error {
+func (i *Reach) issuer() string {
+	if i.caller.Entry == nil {
+		return "" // recheck refuses it
+	}
+	return i.caller.Entry.ID()
+}
+
+// within runs c only if the issuer may change the entry with that kind and id.
+func within(kind shadow.Kind, id string, c issuerChange) issuerChange {
+	return func(d *shadow.Draft, r *Result, may rights) error {
 		if e := d.Entry(id); !may.reach(e, time.Now()) || e.Kind() != kind {
 			return shadow.NoSuchID(id)
 		}
@@ -171,7 +176,7 @@ func (i *Reach) editOne(ctx context.Context, verb string, kind shadow.Kind, id s
 			}
 		}
 		return c(d, r, may)
-	})
+	}
 }
 
 // recheck returns the caller's rights as they are now. Its token may have been
@@ -206,65 +211,6 @@ func checkSize(e, before *shadow.Entry) error {
 		return invalid("entry", errors.New("the entry would be larger than 4 KiB; shorten its meta, comment or cidrs"))
 	}
 	return nil
-}
-
-// A View is a [Reach] at one moment.
-type View struct {
-	store *shadow.Snapshot
-	may   rights
-	now   time.Time
-}
-
-// Read returns what is within reach now.
-func (i *Reach) Read(ctx context.Context) (View, error) {
-	s, err := i.m.backend.Read(ctx)
-	if err != nil {
-		return View{}, err
-	}
-	may, err := i.recheck(s.ByID)
-	if err != nil {
-		return View{}, err
-	}
-	return View{s, may, time.Now()}, nil
-}
-
-// Get returns the token or owner with that id, or nil.
-func (v View) Get(kind shadow.Kind, id string) *shadow.Entry {
-	if e := v.store.ByID(id); v.may.reach(e, v.now) && e.Kind() == kind {
-		return e
-	}
-	return nil
-}
-
-// ListOptions choose one page of a list.
-type ListOptions struct {
-	Prefix string // only ids that start so
-	After  string // only ids that sort after this one
-	Owner  string // only the tokens of this owner
-	Limit  int    // at most this many; zero for all
-}
-
-// List returns tokens or owners in the order of their ids. If more follow, next
-// is the After of the next page.
-func (v View) List(kind shadow.Kind, o ListOptions) (entries []*shadow.Entry, next string) {
-	first := max(v.may.Prefix, o.Prefix, o.After)
-	candidates := v.store.Entries(first)
-	if o.Owner != "" {
-		candidates = v.store.OwnedBy(o.Owner)
-	}
-	for e := range candidates {
-		switch {
-		case e.ID() < first:
-		case !strings.HasPrefix(e.ID(), v.may.Prefix) || !strings.HasPrefix(e.ID(), o.Prefix):
-			return entries, ""
-		case e.ID() == o.After || e.Kind() != kind || !v.may.reach(e, v.now):
-		case o.Limit > 0 && len(entries) == o.Limit:
-			return entries, entries[o.Limit-1].ID()
-		default:
-			entries = append(entries, e)
-		}
-	}
-	return entries, ""
 }
 
 // rights decide what an issuer may do.

@@ -35,7 +35,7 @@ func TestAnIssuersTokenFromStartToEnd(t *testing.T) {
 	if got := must(i.Read(ctx)).Get(shadow.KindToken, id).Token(); !got.Disabled || !got.Current.Holds(rotated.Secret) || !got.Previous[0].Holds(created.Secret) {
 		t.Errorf("got %+v", got)
 	}
-	if must(i.Delete(ctx, id)); s.snapshot().ByID(id) != nil {
+	if must(i.Delete(ctx, shadow.KindToken, id)); s.snapshot().ByID(id) != nil {
 		t.Error("it is not deleted")
 	}
 }
@@ -55,7 +55,7 @@ func TestEntriesOutOfReachLookLikeNone(t *testing.T) {
 		}
 		_, setErr := i.Set(ctx, shadow.KindToken, id, Fields{Scopes: new([]string)})
 		_, rotateErr := i.Rotate(ctx, id, 0, nil)
-		_, deleteErr := i.Delete(ctx, id)
+		_, deleteErr := i.Delete(ctx, shadow.KindToken, id)
 		for _, err := range []error{setErr, rotateErr, deleteErr} {
 			if !errors.Is(err, shadow.ErrNoSuchID) || err.Error() != shadow.NoSuchID(id).Error() {
 				t.Errorf("%s: %v", id, err)
@@ -167,7 +167,7 @@ func TestMaxHoldsWithinOneWrite(t *testing.T) {
 	must(i.Create(t.Context(), "cust-old", Fields{}))
 	release, writes := s.holdNextWrite()
 	create := func() (Result, error) { return i.Create(t.Context(), "", Fields{}) }
-	remove := func() (Result, error) { return i.Delete(t.Context(), "cust-old") }
+	remove := func() (Result, error) { return i.Delete(t.Context(), shadow.KindToken, "cust-old") }
 	waits := []func() (Result, error){s.start(create), s.start(create), s.start(create), s.start(remove), s.start(create), s.start(create)}
 	release()
 	for n, want := range []error{nil, nil, ErrForbidden, nil, nil, ErrForbidden} {
