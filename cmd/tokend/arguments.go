@@ -136,7 +136,7 @@ func misused(verb *cli.Command, err error) error {
 // checkUsage does not repeat a stray argument, which may well be a secret.
 func checkUsage(c *cli.Context) error {
 	name, rule := c.Command.Name, c.Command.ArgsUsage
-	bySecret := c.Bool("secret-stdin") && slices.Contains([]string{"show", "disable", "delete"}, name)
+	bySecret := c.Bool("secret-stdin") && slices.Contains([]string{"show", "history", "disable", "delete"}, name)
 	switch {
 	case bySecret && c.NArg() > 0:
 		return misused(c.Command, fmt.Errorf("%s takes either an id or --secret-stdin", name))

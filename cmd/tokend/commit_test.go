@@ -22,6 +22,7 @@ func TestATokenIsPrintedThoughTheDirectorySyncFails(t *testing.T) {
 		t.Skip("strace is missing, or cannot trace here:", err)
 	}
 	dir := t.TempDir()
+	succeed(t, tokendIn(dir, "", "create", "first")) // a new history would need the sync too
 	for _, verb := range []string{"create", "rotate"} {
 		var stderr strings.Builder
 		cmd := exec.Command("strace", "-f", "-o", os.DevNull, "-P", dir, "-e", "inject=fsync:error=EIO", binary, verb, "ci", "--scheme", "sha256")

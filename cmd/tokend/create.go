@@ -29,13 +29,13 @@ func createVerb() *cli.Command {
 		UsageText: "tokend create ci --scope deploy --expires 90d --comment 'build server'\n" +
 			"tokend create partner --rate 100/m --cidr 192.0.2.0/24\n" +
 			"tokend create shop --secret-stdin --scheme foreign < key.txt",
-		Flags:  slices.Concat(fieldFlags(), []cli.Flag{expiresFlag(), secretStdinFlag(), jsonFlag()}, hashingFlags()),
+		Flags:  slices.Concat(fieldFlags(), []cli.Flag{expiresFlag(), secretStdinFlag(), reviveFlag(), jsonFlag()}, hashingFlags()),
 		Action: create,
 	}
 }
 
 func create(c *cli.Context) (err error) {
-	o := manage.CreateOptions{ID: c.Args().First()}
+	o := manage.CreateOptions{ID: c.Args().First(), Revive: c.Bool("revive")}
 	if o.Fields, err = fieldsOf(c); err != nil {
 		return err
 	}
@@ -61,13 +61,13 @@ func rotateVerb() *cli.Command {
 		ArgsUsage:   "ID",
 		Description: "Without --grace, every earlier secret ends now. Scopes and limits stay, and so does\nthe expiry unless --expires is given. A token can have four earlier secrets, and only\none live secret that is not a generated token. An expired secret gets no grace.",
 		UsageText:   "tokend rotate ci --grace 1h",
-		Flags:       append([]cli.Flag{graceFlag(), expiresFlag(), secretStdinFlag(), jsonFlag()}, hashingFlags()...),
+		Flags:       append([]cli.Flag{graceFlag(), expiresFlag(), secretStdinFlag(), reviveFlag(), jsonFlag()}, hashingFlags()...),
 		Action:      rotate,
 	}
 }
 
 func rotate(c *cli.Context) (err error) {
-	o := manage.RotateOptions{ID: c.Args().First()}
+	o := manage.RotateOptions{ID: c.Args().First(), Revive: c.Bool("revive")}
 	if o.Grace, err = durationOf(c, "grace"); err != nil {
 		return err
 	}

@@ -28,7 +28,8 @@ func importVerb() *cli.Command {
 		Usage:     "bring another system's secrets over",
 		ArgsUsage: "FILE",
 		Description: "Imports every account or, if one is refused, none. Hashes are copied as they are,\n" +
-			"and plaintext is hashed. Importing a file again changes nothing. A CSV file's header\n" +
+			"and plaintext is hashed. Of an id that exists, what the source has tightened is\n" +
+			"carried over. A secret that was revoked is skipped. A CSV file's header\n" +
 			"names id; one of sha256, sha512, token, plaintext and hash; and any of scopes, expires,\n" +
 			"disabled, comment, meta, owner, rate, quota, cidrs and created.\n" +
 			"FILE is - for stdin, and holds at most 64 MiB and 1,000,000 entries.",
@@ -40,9 +41,10 @@ func importVerb() *cli.Command {
 			&cli.StringFlag{Name: "from", Usage: "the file's `FORMAT`: " + formatNames},
 			&cli.StringFlag{Name: "user-cfg", Usage: "Proxmox's user.cfg, at `PATH`, if it is not next to FILE", TakesFile: true},
 			scopeFlag("a `SCOPE` for the ids that are added"),
-			switchFlag("dry-run", "say what would happen, and write nothing"),
+			dryRunFlag(),
 			switchFlag("skip-unsupported", "leave out the accounts that tokend cannot verify"),
 			switchFlag("overwrite", "replace the secrets of ids that exist, and end their earlier ones"),
+			reviveFlag(),
 			jsonFlag(),
 		}, costFlags()...),
 		Action: importFile,
@@ -54,6 +56,7 @@ type importReport struct {
 	Added       []string        `json:"added"`
 	Unchanged   []string        `json:"unchanged"`
 	Overwritten []string        `json:"overwritten"`
+	Tightened   []string        `json:"tightened,omitempty"`
 	Skipped     []manage.Remark `json:"skipped"`
 	Warnings    []manage.Remark `json:"warnings"`
 }
@@ -65,18 +68,21 @@ func (r importReport) rows() (rows [][]string) {
 	for _, id := range r.Overwritten {
 		rows = append(rows, []string{"overwritten: " + shadow.Quote(id)})
 	}
+	for _, id := range r.Tightened {
+		rows = append(rows, []string{"tightened: " + shadow.Quote(id)})
+	}
 	for _, remark := range r.Skipped {
 		rows = append(rows, []string{"skipped: " + remark.String()})
 	}
 	total := fmt.Sprintf("%d added, %d unchanged, %d overwritten, %d skipped", len(r.Added), len(r.Unchanged), len(r.Overwritten), len(r.Skipped))
-	if r.DryRun {
-		total += " (dry run: nothing was written)"
+	if len(r.Tightened) > 0 {
+		total += fmt.Sprintf(", %d tightened", len(r.Tightened))
 	}
-	return append(rows, []string{total})
+	return append(rows, []string{total + dryRunNote(r.DryRun)})
 }
 
 func importFile(c *cli.Context) (err error) {
-	o := manage.ImportOptions{Overwrite: c.Bool("overwrite"), DryRun: c.Bool("dry-run")}
+	o := manage.ImportOptions{Overwrite: c.Bool("overwrite"), Revive: c.Bool("revive"), DryRun: c.Bool("dry-run")}
 	if o.Cost, err = costOf(c); err != nil {
 		return err
 	}
@@ -103,24 +109,13 @@ func importFile(c *cli.Context) (err error) {
 		result, err = m.Import(ctx, source.Accounts, o)
 		return result.Result, explainImport(c, err)
 	}
-	if !o.DryRun {
-		return editStore(c, run, func(manage.Result) error { return printImport(c, source, result) })
-	}
-	backend, err := openBackend(c)
-	if err == nil {
-		defer closeBackend(backend)
-		_, err = run(c.Context, manage.New(backend))
-	}
-	if err != nil {
-		return explainEdit(err)
-	}
-	return printImport(c, source, result)
+	return editOrRehearse(c, run, func() error { return printImport(c, source, result) })
 }
 
 func printImport(c *cli.Context, source *importfile.Source, result manage.ImportResult) error {
 	r := importReport{
 		DryRun: c.Bool("dry-run"), Added: result.Added, Unchanged: result.Unchanged, Overwritten: result.Overwritten,
-		Skipped:  slices.Concat(source.Unsupported, source.Repeated),
+		Tightened: result.Tightened, Skipped: slices.Concat(source.Unsupported, source.Repeated, result.Skipped),
 		Warnings: slices.Concat(source.Unlisted, result.Warnings),
 	}
 	slices.SortStableFunc(r.Skipped, func(a, b manage.Remark) int { return a.Line - b.Line })
@@ -232,16 +227,18 @@ func proxmoxSource(c *cli.Context) (*importfile.Source, error) {
 	if err != nil {
 		return nil, malformed(cfgPath, err)
 	}
-	if cfg.Empty() {
-		// As when the command that was to fetch it has failed.
-		problem := inputName(cfgPath) + " lists no user and no token, so every token counts as disabled"
-		if c.Bool("overwrite") {
-			return nil, hinted{refusal{errors.New(problem)}, "with --overwrite that would disable the imported tokens in the store; fetch user.cfg again"}
-		}
-		warn(problem)
-	}
 	source, err := importfile.Proxmox(data, cfg)
-	return source, malformed(path, err)
+	if err != nil || !cfg.Empty() {
+		return source, malformed(path, err)
+	}
+	// As when the command that was to fetch it has failed.
+	problem := inputName(cfgPath) + " lists no user and no token, so every token counts as disabled"
+	store, _ := shadow.Read(c.String("file")) // the import itself reports a bad one
+	if store != nil && slices.ContainsFunc(source.Accounts, func(a manage.Account) bool { return store.ByID(a.ID) != nil }) {
+		return nil, hinted{refusal{errors.New(problem)}, "that would disable the imported tokens in the store; fetch user.cfg again"}
+	}
+	warn(problem)
+	return source, nil
 }
 
 func missingUserCfg(path string) error {

@@ -84,6 +84,7 @@ func exitCode(err error) int {
 		return exitUnconfirmed
 	case hasType[refusal](err), hasType[*manage.InvalidError](err), hasType[*manage.ConflictError](err),
 		errors.Is(err, manage.ErrExists), errors.Is(err, manage.ErrSameSecret),
+		errors.Is(err, manage.ErrEnded), errors.Is(err, manage.ErrNoHistory), errors.Is(err, shadow.ErrLost),
 		errors.Is(err, shadow.ErrNoSuchID), errors.Is(err, shadow.ErrLocked):
 		return exitRefused
 	}
@@ -125,6 +126,8 @@ func verbs() []*cli.Command {
 		checkVerb(),
 		withWait(editVerb()),
 		withWait(importVerb()),
+		historyVerb(),
+		withWait(restoreVerb()),
 		statusVerb(),
 		cacheVerb(),
 		reloadVerb(),

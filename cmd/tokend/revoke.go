@@ -45,7 +45,7 @@ func deleteVerb() *cli.Command {
 		UsageText:   "tokend delete --missing-ok old-ci old-mirror\ntokend delete --secret-stdin < leaked.txt",
 		Flags: []cli.Flag{
 			findBySecretFlag(),
-			switchFlag("missing-ok", "pass over tokens that are not in the store"),
+			switchFlag("missing-ok", "pass over ids that are not in the store, and a token that is known to be gone"),
 			switchFlag("with-tokens", "also remove an owner's tokens; without it, an owner that has any is refused"),
 		},
 		Action: func(c *cli.Context) error { return editSelection(c, (*manage.Manager).Delete, "deleted") },

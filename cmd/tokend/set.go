@@ -23,7 +23,7 @@ func setVerb() *cli.Command {
 		Flags: slices.Concat(fieldFlags(), []cli.Flag{
 			switchFlag("no-issue", "make an issuer an ordinary token"),
 			&cli.StringFlag{Name: "expires", Usage: "`WHEN` the token ends: a date, an RFC 3339 time or never"},
-			secretStdinFlag(), graceFlag(), switchFlag("end-grace", "end every earlier secret now"), jsonFlag(),
+			secretStdinFlag(), graceFlag(), switchFlag("end-grace", "end every earlier secret now"), reviveFlag(), jsonFlag(),
 		}, hashingFlags()),
 		Action: set,
 	}
@@ -64,7 +64,7 @@ func set(c *cli.Context) error {
 }
 
 func setOptionsOf(c *cli.Context) (o manage.SetOptions, err error) {
-	o = manage.SetOptions{ID: c.Args().First(), EndGrace: c.Bool("end-grace")}
+	o = manage.SetOptions{ID: c.Args().First(), EndGrace: c.Bool("end-grace"), Revive: c.Bool("revive")}
 	if o.Hashing, err = hashingOf(c); err != nil {
 		return o, err
 	}

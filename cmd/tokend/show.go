@@ -39,8 +39,10 @@ func show(c *cli.Context) error {
 	e := snapshot.ByID(c.Args().First())
 	if secret != nil {
 		found, err := manage.Find(snapshot, secret)
-		if err != nil {
-			return explainSearch(secret, err)
+		if errors.Is(err, shadow.ErrNoSuchID) {
+			return explainRevoked(c, "", secret, err)
+		} else if err != nil {
+			return err
 		}
 		e = found[0]
 		for _, other := range found[1:] {
@@ -48,7 +50,7 @@ func show(c *cli.Context) error {
 		}
 	}
 	if e == nil {
-		return explainStore(shadow.NoSuchID(c.Args().First()))
+		return explainRevoked(c, c.Args().First(), nil, shadow.NoSuchID(c.Args().First()))
 	}
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
@@ -56,10 +58,35 @@ func show(c *cli.Context) error {
 	readOne := func(stateDir string) (*api.LastUse, error) { return api.ReadLastUseOf(stateDir, e.ID()) }
 	history, _ := readHistory(c, readOne) // the report says "unknown"
 	d := admin.Describer{ByID: snapshot.ByID, History: history, Now: time.Now()}
+	creator := creator{createdBy(c, e)}
 	if e.Kind() == shadow.KindOwner {
-		return printReport(c, ownerReport(d.Owner(e)))
+		return printReport(c, shownOwner{ownerReport(d.Owner(e)), creator})
 	}
-	return printReport(c, tokenReport(d.Token(e)))
+	return printReport(c, shownToken{tokenReport(d.Token(e)), creator})
+}
+
+type (
+	creator struct {
+		CreatedBy string `json:"created_by,omitzero"`
+	}
+	shownToken struct {
+		tokenReport
+		creator
+	}
+	shownOwner struct {
+		ownerReport
+		creator
+	}
+)
+
+func (r shownToken) rows() [][]string { return r.addTo(r.tokenReport.rows()) }
+func (r shownOwner) rows() [][]string { return r.addTo(r.ownerReport.rows()) }
+
+func (r creator) addTo(rows [][]string) [][]string {
+	if r.CreatedBy == "" {
+		return rows
+	}
+	return append(rows, []string{"created by", r.CreatedBy})
 }
 
 func stateDirFlag() cli.Flag {

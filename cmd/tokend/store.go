@@ -63,6 +63,10 @@ func warnOfOtherStore(c *cli.Context, other, consequence string) {
 func explainStore(err error) error {
 	switch _, explained := errors.AsType[hinted](err); {
 	case explained:
+	case errors.Is(err, shadow.ErrLost):
+		return hinted{err, "`tokend restore BACKUP` brings it back; to start afresh instead, move the file that ends in .history away"}
+	case hasType[*manage.DamageError](err):
+		return hinted{err, `put that line back from a copy, or replace it with {"verb":"lost"}; revoking works meanwhile`}
 	case errors.Is(err, fs.ErrNotExist):
 		return hinted{err, "name the store with --file or TOKEND_FILE, or make one with `tokend init`"}
 	case errors.Is(err, fs.ErrPermission):
@@ -119,6 +123,22 @@ func editStore(c *cli.Context, edit editFunc, printResult func(manage.Result) er
 	return err
 }
 
+// editOrRehearse is editStore for a verb that has --dry-run.
+func editOrRehearse(c *cli.Context, edit editFunc, printResult func() error) error {
+	if !c.Bool("dry-run") {
+		return editStore(c, edit, func(manage.Result) error { return printResult() })
+	}
+	backend, err := openBackend(c)
+	if err == nil {
+		defer closeBackend(backend)
+		_, err = edit(c.Context, manage.New(backend))
+	}
+	if err != nil {
+		return explainEdit(err)
+	}
+	return printResult()
+}
+
 func closeBackend(backend manage.Backend) {
 	if closer, ok := backend.(io.Closer); ok {
 		closer.Close() // the edit's outcome is known by now
@@ -132,6 +152,9 @@ func finishEdit(c *cli.Context, result manage.Result, err error, printResult fun
 	}
 	warnIfNotLogged(cmp.Or(service.LogEdit(c.Command.Name, result.Changed), service.LogEdit("disable", result.Disabled)))
 	printErr := printResult(result)
+	if result.Warning != nil {
+		warn(result.Warning.Error())
+	}
 	for _, left := range result.Left {
 		text := fmt.Sprintf("this leaves %s under the prefix %s, still valid where a scope or prefix is asked for",
 			count(left.Tokens, "token"), secret.Quote(left.Prefix))
@@ -160,6 +183,10 @@ func explainEdit(err error) error {
 	switch {
 	case isInvalid && invalid.Field == "issues":
 		return hinted{err, "--issue-prefix makes an issuer, and `tokend set ID --no-issue` ends one"}
+	case errors.Is(err, manage.ErrEnded):
+		return hinted{err, "use a new token; --revive brings this one back, for whoever holds it"}
+	case errors.Is(err, manage.ErrNoHistory):
+		return hinted{err, "copy the history's backup beside the store; --revive restores without one, revoked tokens too"}
 	case errors.Is(err, manage.ErrNoSuchOwner):
 		return hinted{err, "`tokend owner list` shows the owners, and `tokend owner set ID` makes one"}
 	case errors.Is(err, manage.ErrHasTokens):

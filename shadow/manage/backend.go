@@ -8,7 +8,9 @@ import (
 	"os"
 	"strings"
 
+	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/history"
 )
 
 // A Backend keeps the tokens: in one file, or for a fleet of hosts.
@@ -36,6 +38,12 @@ type EditOptions struct {
 	// Record is nil for an edit that leaves no lines in the history.
 	Record *Record
 }
+
+// The values of a [Line]'s Change.
+const (
+	Added   = history.Added
+	Removed = history.Removed
+)
 
 // An UnconfirmedError reports an edit that is stored, but that some hosts of a
 // fleet have not confirmed. They may still answer as they did before it.
@@ -103,7 +111,7 @@ func (f file) Edit(ctx context.Context, o EditOptions, change func(*shadow.Draft
 	err := f.edit(ctx, o, recorded)
 	if errors.Is(err, errNoStore) {
 		// If the history came first, a killed writer would leave what looks like a lost store.
-		if _, err = shadow.Init(ctx, f.history.Store); err == nil {
+		if _, err = shadow.Init(ctx, f.history.Store); err == nil || errors.Is(err, lockfile.ErrNotSynced) {
 			err = f.edit(ctx, o, recorded)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 
 // A Filter chooses lines. The zero Filter chooses all.
 type Filter struct {
-	ID      string
+	IDs     []string
 	Prefix  string // of the id
 	Actor   string
 	Since   time.Time
@@ -25,7 +25,10 @@ type Filter struct {
 // Lines yields the lines that the filter chooses, oldest first. For a damaged line
 // it yields a [*DamageError], and goes on. A missing file has no lines.
 func (f File) Lines(filter Filter) iter.Seq2[Line, error] {
-	id, actor, prefix := quote(secret.RedactStored(filter.ID)), quote(filter.Actor), quote(filter.Prefix)
+	actor, prefix, ids := quote(filter.Actor), quote(filter.Prefix), make(map[string]bool)
+	for _, id := range filter.IDs {
+		ids[string(quote(secret.RedactStored(id)))] = true
+	}
 	var secrets [][]byte
 	for _, fingerprint := range FingerprintsOf(filter.Secret) {
 		secrets = append(secrets, quote(fingerprint))
@@ -36,7 +39,7 @@ func (f File) Lines(filter Filter) iter.Seq2[Line, error] {
 	}
 	chosen := func(t Text) bool {
 		return !t.isCheckpoint() &&
-			(filter.ID == "" || bytes.Equal(t.id(), id)) &&
+			(len(ids) == 0 || ids[string(t.id())]) &&
 			(filter.Actor == "" || bytes.Equal(t.Actor(), actor)) &&
 			(!filter.Removed || string(t.field(`change":`)) == `"`+Removed+`"`) &&
 			(filter.Prefix == "" || bytes.HasPrefix(t.id(), prefix[:len(prefix)-1])) &&
@@ -83,6 +86,11 @@ func (e End) String() string { return e.Text.Decode().WhenAndWho() }
 // WhenAndWho returns words such as `at 2030-01-31T12:00:00Z by uid 0 (delete "ci")`.
 func (l Line) WhenAndWho() string {
 	return fmt.Sprintf("at %s by %s (%s %s)", l.Time.Format(time.RFC3339), l.Actor, l.Verb, secret.Quote(l.ID))
+}
+
+// Ends reports whether the line ended this generated or foreign token.
+func (l Line) Ends(text []byte) bool {
+	return slices.ContainsFunc(FingerprintsOf(text), func(f string) bool { return slices.Contains(l.Ended, f) })
 }
 
 // NewEnds returns Ends that watch nothing yet.

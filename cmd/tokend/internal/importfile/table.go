@@ -209,6 +209,9 @@ func nameCells(cells, header []string) (row, error) {
 	for i, cell := range cells {
 		switch {
 		case cell == "" || isNull(cell):
+			if header[i] == "scopes" { // this takes a key's scopes away, where an empty limit lifts none
+				r[header[i]] = ""
+			}
 		case header[i] == "":
 			return nil, fmt.Errorf("column %d has a value but no name in the header; name it, or remove it", i+1)
 		default:

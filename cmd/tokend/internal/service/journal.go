@@ -6,12 +6,12 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/tokend/tokend/cmd/tokend/internal/display"
+	"github.com/tokend/tokend/shadow/manage"
 )
 
 const (
@@ -57,10 +57,7 @@ func auditRecords(verb string, ids []string) (records []string) {
 // lets journalctl find a token's history.
 func auditRecord(verb, detail string, ids []string) string {
 	verb = strings.ReplaceAll(verb, " ", "-")
-	actor := "uid " + strconv.Itoa(os.Getuid())
-	if user := os.Getenv("SUDO_USER"); user != "" {
-		actor += ", SUDO_USER " + user
-	}
+	actor := manage.Actor()
 	var record strings.Builder
 	field := func(name, value string) { fmt.Fprintf(&record, "%s=%s\n", name, display.Printable(value)) }
 	field("MESSAGE", fmt.Sprintf("edit verb=%s %s actor=%q", verb, detail, actor))
