@@ -115,7 +115,7 @@ func serveOneToken(t *testing.T) (h *pausingHandler, c net.Conn, request string)
 	token := shadow.GenerateToken()
 	credential, err := shadow.NewSHA256Credential(token)
 	check(err)
-	check(shadow.EditOrCreate(t.Context(), dir+"/token.shadow", func(d *shadow.Draft) error {
+	check(shadow.NewEditor(dir+"/token.shadow").EditOrCreate(t.Context(), func(d *shadow.Draft) error {
 		_, err := d.Put(shadow.Token{ID: "ci", Current: credential})
 		return err
 	}))

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 func TestRotate(t *testing.T) {
@@ -72,7 +73,7 @@ func TestQuote(t *testing.T) {
 		"ci:" + ciToken:          `"ci:tkd_…"`,
 		strings.Repeat("i", 999): `"` + strings.Repeat("i", 255) + `…"`,
 	} {
-		if got := shadow.Quote(name); got != want {
+		if got := secret.Quote(name); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 func TestWorkOfARefusal(t *testing.T) {
@@ -48,7 +49,7 @@ func TestWorkOfARefusal(t *testing.T) {
 
 func TestWhatCannotBeASecretCostsNoHash(t *testing.T) {
 	r := newRig(t, Options{})
-	longest := r.create("mail", strings.Repeat("x", shadow.MaxSecretLen))
+	longest := r.create("mail", strings.Repeat("x", secret.MaxLen))
 	for _, id := range []string{"mail", "nobody"} {
 		for _, secret := range []string{"", longest + "x", "x\x00"} {
 			r.expect(Invalid, noHash, id, secret)

@@ -115,7 +115,7 @@ func scratchStore() (path string, token []byte) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	err = shadow.EditOrCreate(context.Background(), path, func(d *shadow.Draft) error {
+	err = shadow.NewEditor(path).EditOrCreate(context.Background(), func(d *shadow.Draft) error {
 		_, err := d.Put(shadow.Token{ID: "ci", Current: credential, Scopes: []string{"deploy"}})
 		return err
 	})

@@ -92,7 +92,7 @@ func (r *rig) must(err error) {
 
 func (r *rig) edit(change func(*shadow.Draft) error) {
 	r.t.Helper()
-	r.must(shadow.EditOrCreate(r.t.Context(), r.path, change))
+	r.must(shadow.NewEditor(r.path).EditOrCreate(r.t.Context(), change))
 }
 
 func (r *rig) credential(secret string) shadow.Credential {

@@ -62,7 +62,7 @@ func scratchDaemon() (socket, token string, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	dir, secret := must(os.MkdirTemp("", "tokend")), shadow.GenerateToken()
 	credential := must(shadow.NewCredential(secret, shadow.Cost{MemoryKiB: 8, Passes: 1, Threads: 1}))
-	must(0, shadow.EditOrCreate(ctx, dir+"/token.shadow", func(d *shadow.Draft) error {
+	must(0, shadow.NewEditor(dir+"/token.shadow").EditOrCreate(ctx, func(d *shadow.Draft) error {
 		_, err := d.Put(shadow.Token{ID: "ci", Scopes: []string{"deploy"}, Current: credential})
 		return err
 	}))

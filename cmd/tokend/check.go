@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/cmd/tokend/internal/check"
-	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const proxmoxCaveat = check.ProxmoxCaveat
@@ -48,11 +48,11 @@ func (r checkReport) rows() (rows [][]string) {
 		return [][]string{{"bad file: " + r.Error}}
 	}
 	for _, f := range r.Locked {
-		rows = append(rows, []string{"locked: " + shadow.Quote(f.ID) + ": " + f.Message})
+		rows = append(rows, []string{"locked: " + secret.Quote(f.ID) + ": " + f.Message})
 	}
 	for _, f := range r.Warnings {
 		if f.ID != "" {
-			f.Message = shadow.Quote(f.ID) + ": " + f.Message
+			f.Message = secret.Quote(f.ID) + ": " + f.Message
 		}
 		rows = append(rows, []string{"warning: " + f.Message})
 	}

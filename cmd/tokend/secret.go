@@ -14,6 +14,7 @@ import (
 
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 func secretStdinFlag() cli.Flag {
@@ -66,7 +67,7 @@ func readSecret() ([]byte, error) {
 	if term.IsTerminal(syscall.Stdin) {
 		return promptForSecret()
 	}
-	secret, err := io.ReadAll(io.LimitReader(os.Stdin, int64(shadow.MaxSecretLen+len("\r\n")+1)))
+	secret, err := io.ReadAll(io.LimitReader(os.Stdin, int64(secret.MaxLen+len("\r\n")+1)))
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the secret: %w", err)
 	}

@@ -69,7 +69,7 @@ func storeAt(t *testing.T, path string) store {
 // edit changes the file as another program would.
 func (s store) edit(change func(*shadow.Draft) error) {
 	s.Helper()
-	if err := shadow.EditOrCreate(s.Context(), s.path, change); err != nil {
+	if err := shadow.NewEditor(s.path).EditOrCreate(s.Context(), change); err != nil {
 		s.Fatal(err)
 	}
 }

@@ -86,7 +86,7 @@ func (h *host) run(d time.Duration) {
 
 func (h *host) edit(change func(*shadow.Draft) error) {
 	h.t.Helper()
-	h.must(shadow.EditOrCreate(h.t.Context(), h.file, change))
+	h.must(shadow.NewEditor(h.file).EditOrCreate(h.t.Context(), change))
 	if h.store != nil {
 		h.store.Reload()
 	}

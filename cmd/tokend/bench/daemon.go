@@ -33,7 +33,7 @@ func (b *bench) startDaemon(ctx context.Context, tokens int, hash hasher, flags 
 	}
 	d := &daemon{Sandbox: rig.NewSandbox(b.binary, dir)}
 	now := time.Now().UTC().Truncate(time.Second)
-	err = shadow.EditOrCreate(ctx, d.File, func(draft *shadow.Draft) error {
+	err = shadow.NewEditor(d.File).EditOrCreate(ctx, func(draft *shadow.Draft) error {
 		for i := range tokens {
 			a := account{fmt.Sprintf("token-%d", i), string(shadow.GenerateToken())}
 			credential, err := hash([]byte(a.secret))

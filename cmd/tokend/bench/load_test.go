@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // serve answers with 200, but for the request numbered refuseAt.
@@ -69,7 +70,7 @@ func TestFigures(t *testing.T) {
 func TestAForgedTokenIsWellFormed(t *testing.T) {
 	a := account{"a", string(shadow.GenerateToken())}
 	forged := []byte(a.forged().secret)
-	if err := shadow.CheckSecret(forged); err != nil || !shadow.TokenShaped(forged) || a.forged() == a || string(forged[:17]) != a.secret[:17] {
+	if err := secret.Check(forged); err != nil || !secret.Shaped(forged) || a.forged() == a || string(forged[:17]) != a.secret[:17] {
 		t.Errorf("%s from %s: %v", forged, a.secret, err)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tokend/tokend/cmd/tokend/internal/display"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // Other verbs give these warnings too.
@@ -56,7 +57,7 @@ func (r *Report) checkEntries(snapshot *shadow.Snapshot, now time.Time) {
 	}
 	var cold coldStart
 	for e := range snapshot.Entries("") {
-		if shadow.ContainsToken(e.ID()) || shadow.ContainsToken(e.JSON()) {
+		if secret.ContainsToken(e.ID()) || secret.ContainsToken(e.JSON()) {
 			r.warnOf(e, "it holds a token in the clear; revoke that token, and take it out with `tokend edit`")
 		}
 		_, ownerFault := snapshot.OwnerOf(e)
@@ -96,8 +97,8 @@ func (r *Report) warnOf(e *shadow.Entry, message string) {
 
 // withoutToken leaves whole an id that only starts like a token, since programs act on it.
 func withoutToken(text string) string {
-	if shadow.ContainsToken(text) {
-		return shadow.Redact(text)
+	if secret.ContainsToken(text) {
+		return secret.Redact(text)
 	}
 	return text
 }

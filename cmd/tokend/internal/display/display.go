@@ -9,11 +9,11 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // Printable makes text safe for a message: it holds no token, and is escaped.
-func Printable(text string) string { return Escape(shadow.Redact(text)) }
+func Printable(text string) string { return Escape(secret.Redact(text)) }
 
 // Escape spells out whatever could move a terminal's cursor, start a line or
 // reorder text.
