@@ -267,6 +267,10 @@ func (s *Store) logLoaded(snapshot *Snapshot) {
 	}
 }
 
+// maxLinesPerLoad keeps a large edit from using up the journal's rate limit, which by
+// default drops all lines after the 10,000th in 30 seconds.
+const maxLinesPerLoad = 100
+
 // reportChanges tells the listeners and the log of the changes in meaning.
 func (s *Store) reportChanges(list []Change) {
 	if list = slices.DeleteFunc(list, Change.onlyLayout); len(list) == 0 {
@@ -274,6 +278,10 @@ func (s *Store) reportChanges(list []Change) {
 	}
 	for _, listener := range s.listeners {
 		listener(list)
+	}
+	if len(list) > maxLinesPerLoad {
+		s.logManyChanges(list)
+		return
 	}
 	for _, c := range list {
 		if c.New == nil {
@@ -285,7 +293,27 @@ func (s *Store) reportChanges(list []Change) {
 		if c.Old == nil {
 			s.log.Info("token added", "id", secret.Shorten(c.ID), "scopes", scopes)
 		} else {
-			s.log.Info("token changed", "id", secret.Shorten(c.ID), "fields", strings.Join(c.Fields(), ","), "scopes", scopes, "disabled", t.Disabled)
+			s.log.Info("token changed", "id", secret.Shorten(c.ID), "fields", strings.Join(c.Fields(), ","),
+				"scopes", scopes, "disabled", t.Disabled)
+		}
+	}
+}
+
+// logManyChanges logs only the ids, many to a line.
+func (s *Store) logManyChanges(list []Change) {
+	ids := make(map[string][]string)
+	for _, c := range list {
+		message := "tokens changed"
+		if c.New == nil {
+			message = "tokens removed"
+		} else if c.Old == nil {
+			message = "tokens added"
+		}
+		ids[message] = append(ids[message], secret.Shorten(c.ID))
+	}
+	for _, message := range slices.Sorted(maps.Keys(ids)) {
+		for some := range slices.Chunk(ids[message], 1000) {
+			s.log.Info(message, "ids", some)
 		}
 	}
 }
@@ -298,12 +326,17 @@ func (s *Store) logLocked(earlier, snapshot *Snapshot, added []*chunk) {
 			maybeLocked = append(maybeLocked, snapshot.withConflict(e))
 		}
 	}
-	now := time.Now()
+	now, count := time.Now(), 0
 	for _, e := range sortedByID(maybeLocked) {
 		fault, old := e.Fault(now), earlier.ByID(e.ID())
 		if fault != nil && (old == nil || old.JSON() != e.JSON() || old.lastingFault() == nil && e.lastingFault() != nil) {
-			s.log.Warn("entry locked", "id", secret.Shorten(e.ID()), "cause", fault.Error())
+			if count++; count <= maxLinesPerLoad {
+				s.log.Warn("entry locked", "id", secret.Shorten(e.ID()), "cause", fault.Error())
+			}
 		}
+	}
+	if count > maxLinesPerLoad {
+		s.log.Warn("more entries locked", "count", count-maxLinesPerLoad)
 	}
 }
 

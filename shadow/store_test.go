@@ -3,6 +3,7 @@ package shadow_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -110,6 +111,18 @@ func TestProxmoxFileNeedsItsOption(t *testing.T) {
 		replaceFile(t, path, "null")
 		wantVerdict(t, verifier, "root@pam!old", "password", verifycache.Invalid)
 	})
+}
+
+func TestManyLockedEntriesAreCounted(t *testing.T) {
+	var entries []string
+	want := []string{`level=INFO msg="file loaded" tokens=150`}
+	for i := 100; i < 250; i++ {
+		entries = append(entries, fmt.Sprintf(`"%d": {"hash": "SHA1", "x": 1}`, i))
+		want = append(want, fmt.Sprintf(`level=WARN msg="entry locked" id=%d cause="\"x\": unknown field"`, i))
+	}
+	var log logbook
+	openUnwatched(t, saved(t, file(entries...)), log.options())
+	wantLog(t, &log, append(want[:101], `level=WARN msg="more entries locked" count=50`)...)
 }
 
 func TestChangesAreAnnouncedAndLogged(t *testing.T) {

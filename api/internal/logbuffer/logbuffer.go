@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// maxBytes has room for the audit lines of an import of 100,000 tokens,
+	// maxBytes has room for the audit lines of an import of a million tokens,
 	// which are made much faster than any reader takes them.
 	maxBytes = 48 << 20
 	// flushTimeout bounds how long a blocked log can delay an exit.

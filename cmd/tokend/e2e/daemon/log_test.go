@@ -50,7 +50,7 @@ func TestUnreadStderrDelaysNoVerdictAndNoExit(t *testing.T) {
 	defer cmd.Process.Kill()
 	rig.Eventually(d.T, "the socket", func() bool { _, err := d.Ask(request("GET /healthz")); return err == nil })
 
-	addMany(d, 3000) // their audit lines are several times what a pipe holds
+	addMany(d, 15_000) // their audit lines are several times what a pipe holds
 	d.Expect(200, auth(token))
 	d.Expect(401, auth("wrong"))
 	d.Must("delete", "ci")
@@ -58,12 +58,13 @@ func TestUnreadStderrDelaysNoVerdictAndNoExit(t *testing.T) {
 
 	must(t, cmd.Process.Signal(syscall.SIGTERM))
 	must(t, cmd.Wait())
-	if text, _ := io.ReadAll(unread); strings.Count(string(text), "token added") >= 3000 {
+	if text, _ := io.ReadAll(unread); strings.Count(string(text), "imported-") >= 15_000 {
 		t.Error("the log was never blocked")
 	}
 }
 
-func TestALargeImportLosesNoAuditLine(t *testing.T) {
+// By default journald drops what a service logs after 10,000 lines in 30 seconds.
+func TestALargeImportLogsEveryIDInFewLines(t *testing.T) {
 	const count = 100_000
 	d := newDaemon(t)
 	p := d.StartDaemon()
@@ -71,11 +72,11 @@ func TestALargeImportLosesNoAuditLine(t *testing.T) {
 	d.Expect(200, request("GET /readyz"))
 	rig.Eventually(d.T, "the last line", func() bool {
 		time.Sleep(100 * time.Millisecond)
-		return strings.Contains(d.Log(), "id=imported-99999 ")
+		return strings.Contains(d.Log(), "imported-99999")
 	})
 	must(t, p.Stop())
-	if got := strings.Count(d.Log(), `msg="token added"`); got != count {
-		t.Errorf("%d of %d are logged", got, count)
+	if got := strings.Count(d.Log(), "imported-"); got != count || strings.Count(d.Log(), "\n") > 1000 {
+		t.Errorf("%d of %d are logged, in %d lines", got, count, strings.Count(d.Log(), "\n"))
 	}
 }
 
