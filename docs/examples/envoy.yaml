@@ -53,7 +53,10 @@ static_resources:
                         authorization_response: &identity
                           allowed_upstream_headers:
                             patterns:
-                              [{exact: x-token-id}, {exact: x-token-scopes}, {exact: x-token-owner}, {exact: x-token-meta}]
+                              - exact: x-token-id
+                              - exact: x-token-scopes
+                              - exact: x-token-owner
+                              - exact: x-token-meta
                           allowed_client_headers_on_success:
                             patterns: [{prefix: x-ratelimit-}]
                   - name: admin-token

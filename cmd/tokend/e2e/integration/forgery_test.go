@@ -31,7 +31,8 @@ func forgedIdentity(first, second rune) (headers []string) {
 
 func TestClientCannotChooseItsIdentity(t *testing.T) {
 	forgeries := [][]string{
-		{"x-token-id: forged", "X-TOKEN-ID: forged", "x-token-meta: forged", "X-TOKEN-META: forged", "x~token~id: forged"},
+		{"x-token-id: forged", "X-TOKEN-ID: forged", "x-token-meta: forged", "X-TOKEN-META: forged",
+			"x~token~id: forged"},
 		// A proxy removes the headers that Connection names.
 		{"Connection: X-Token-Id, X-Token-Scopes, X-Token-Owner"},
 		{"Connection: keep-alive", "Connection: x-token-id"},
@@ -63,7 +64,10 @@ func TestClientCannotChooseItsIdentity(t *testing.T) {
 func TestClientCannotChooseItsScopes(t *testing.T) {
 	through(t, pathConfigs, func(t *testing.T, s *stack) {
 		// tokend would refuse each of these queries or act on it, were it passed on.
-		for _, query := range []string{"?", "?scope=", "?scope=other", "?challenge=basic", "?header=Cookie", "?address=x", "?page=2&next=//a/../b;c%2f"} {
+		for _, query := range []string{
+			"?", "?scope=", "?scope=other", "?challenge=basic", "?header=Cookie", "?address=x",
+			"?page=2&next=//a/../b;c%2f",
+		} {
 			s.wantBlocked(s.proxy.get(t, "/admin"+query, bearer(s.plain)), 403)
 			s.wantForwarded(s.proxy.get(t, "/admin"+query, bearer(s.admin)), "root", "admin read")
 			s.wantForwarded(s.proxy.get(t, "/"+query, bearer(s.plain)), "plain", "-")
@@ -85,7 +89,8 @@ func TestClientCannotChooseItsScopes(t *testing.T) {
 // service reads it.
 func TestClientCannotDisguiseAPath(t *testing.T) {
 	targets := []string{
-		"/admin", "/admin/", "/admin.json", "/ADMIN/x", "/%61dmin/x", "/%41DMIN", "/%2561dmin", "/admin;x/y", "/admin%2fx", "/admin#/x",
+		"/admin", "/admin/", "/admin.json", "/ADMIN/x", "/%61dmin/x", "/%41DMIN", "/%2561dmin", "/admin;x/y",
+		"/admin%2fx", "/admin#/x",
 		"/PUBLIC/x", "/public", "/publicx", "/public%2fx", "/public;/x", "/x?/public/", "/x#/../public/",
 		"http://service.example/admin", "http://service.example/public/../admin", "http://service.example//admin",
 	}
@@ -94,7 +99,8 @@ func TestClientCannotDisguiseAPath(t *testing.T) {
 		for _, up := range []string{"..", "%2e%2e", ".%2E", "%252e%252e", "..;", "..%3b", "..%00", ".%09.", "..%20"} {
 			targets = append(targets,
 				"/public/"+up+slash+"admin", "/public"+slash+up+slash+"admin", "/public/"+up+slash+"x", "/public/"+up,
-				"/x"+slash+up+slash+"admin", "/admin"+slash+up+slash+"public/x", "/admin/"+up+slash+"x", `/public/"`+slash+up+slash+up+slash+"admin")
+				"/x"+slash+up+slash+"admin", "/admin"+slash+up+slash+"public/x", "/admin/"+up+slash+"x",
+				`/public/"`+slash+up+slash+up+slash+"admin")
 		}
 	}
 	through(t, pathConfigs, func(t *testing.T, s *stack) {
@@ -117,7 +123,10 @@ func TestClientCannotDisguiseAPath(t *testing.T) {
 			}
 		}
 
-		for _, ordinary := range []string{"/public/a%20b.tar.gz", "/public/.well-known/x", "/public/caf%C3%A9", "/public/ann%40example.org/", "/public/v1..v2"} {
+		for _, ordinary := range []string{
+			"/public/a%20b.tar.gz", "/public/.well-known/x", "/public/caf%C3%A9", "/public/ann%40example.org/",
+			"/public/v1..v2",
+		} {
 			if v := s.wantForwarded(s.proxy.get(t, ordinary), "", ""); v.target != ordinary {
 				t.Errorf("%s arrived as %s", ordinary, v.target)
 			}

@@ -12,7 +12,8 @@ import (
 )
 
 func (s sandbox) git(args ...string) *exec.Cmd {
-	cmd := s.command("git", append([]string{"-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "init.defaultBranch=main"}, args...)...)
+	cmd := s.command("git", append([]string{"-c", "user.name=test", "-c", "user.email=test@example.org", "-c",
+		"init.defaultBranch=main"}, args...)...)
 	cmd.Env = append(cmd.Env, "GIT_CONFIG_NOSYSTEM=1", "GIT_TERMINAL_PROMPT=0")
 	return cmd
 }
@@ -22,7 +23,8 @@ func (s sandbox) cloneWithEachURL(proxy endpoint, id, token string) {
 	s.T.Helper()
 	url := func(userinfo string) string { return "http://" + userinfo + "@" + proxy.address + "/app.git" }
 	for _, userinfo := range []string{
-		id + ":" + token, "oauth2:" + token, "x-access-token:" + token, "__token__:" + token, token + ":", token + ":x-oauth-basic", token,
+		id + ":" + token, "oauth2:" + token, "x-access-token:" + token, "__token__:" + token, token + ":",
+		token + ":x-oauth-basic", token,
 	} {
 		clone := s.T.TempDir()
 		s.succeeds(s.git("clone", url(userinfo), clone))
@@ -86,8 +88,8 @@ func TestNginxServesGit(t *testing.T) {
 	must(t, os.Chmod(hook, 0o700))
 	fcgi := endpoint{"unix", filepath.Join(s.Dir, "fcgiwrap.sock")}
 	s.start(s.command("fcgiwrap", "-s", "unix:"+fcgi.address), fcgi)
-	proxy := s.startNginx("nginx-git.conf", "/srv/git", filepath.Join(s.Dir, "repos"), "/run/fcgiwrap.socket", fcgi.address,
-		"/usr/lib/git-core", works("", "--exec-path"))
+	proxy := s.startNginx("nginx-git.conf", "/srv/git", filepath.Join(s.Dir, "repos"),
+		"/run/fcgiwrap.socket", fcgi.address, "/usr/lib/git-core", works("", "--exec-path"))
 	remote := "http://" + proxy.address + "/app.git"
 
 	// Past a megabyte, git sends its pack in chunks.
@@ -101,8 +103,11 @@ func TestNginxServesGit(t *testing.T) {
 
 	env, err := os.ReadFile(filepath.Join(s.Dir, "repos/app.git/pushed.env"))
 	must(t, err)
-	if text := string(env); !strings.Contains(text, "REMOTE_USER=writer\n") || !strings.Contains(text, "HTTP_X_TOKEN_SCOPES=git git-push\n") ||
-		!strings.Contains(text, "HTTP_X_TOKEN_OWNER=-\n") || strings.Contains(text, "AUTHORIZATION") || strings.Contains(text, "forged") {
+	text := string(env)
+	if !strings.Contains(text, "REMOTE_USER=writer\n") ||
+		!strings.Contains(text, "HTTP_X_TOKEN_SCOPES=git git-push\n") ||
+		!strings.Contains(text, "HTTP_X_TOKEN_OWNER=-\n") || strings.Contains(text, "AUTHORIZATION") ||
+		strings.Contains(text, "forged") {
 		t.Errorf("the hook's environment is:\n%s", text)
 	}
 
@@ -117,7 +122,10 @@ func TestNginxServesGit(t *testing.T) {
 	fails("Authentication failed", "stranger", "clone", remote, "third")
 	fails("error: 403", "outsider", "clone", remote, "third")
 
-	for _, target := range []string{"/app.git/git-receive%2dpack", "/app.git//git-receive-pack", "/app.git/x/../git-receive-pack?service=git-upload-pack"} {
+	for _, target := range []string{
+		"/app.git/git-receive%2dpack", "/app.git//git-receive-pack",
+		"/app.git/x/../git-receive-pack?service=git-upload-pack",
+	} {
 		proxy.send(t, "POST", target, "", basic("reader", passwords["reader"]), contentLength("")).want(t, 403)
 	}
 
@@ -125,7 +133,8 @@ func TestNginxServesGit(t *testing.T) {
 	proxy.get(t, "/app.git/HEAD", bearer(passwords["reader"])).want(t, 200).wantLimit(t, []string{"1"}, []string{"0"})
 	fails("error: 429", "reader", "-C", "second", "fetch")
 	s.Must("set", "reader", "--rate", "none", "--cidr", "127.0.0.2")
-	if r := proxy.get(t, "/app.git/HEAD", bearer(passwords["reader"]), "X-Forwarded-For: 127.0.0.2").want(t, 403); r.body != `{"error":"address"}`+"\n" {
+	r := proxy.get(t, "/app.git/HEAD", bearer(passwords["reader"]), "X-Forwarded-For: 127.0.0.2").want(t, 403)
+	if r.body != `{"error":"address"}`+"\n" {
 		t.Errorf("the refusal is %q", r.body)
 	}
 	s.Must("set", "reader", "--cidr", "127.0.0.1")
@@ -135,7 +144,9 @@ func TestNginxServesGit(t *testing.T) {
 	fails("Authentication failed", "reader", "-C", "second", "fetch")
 
 	// git forgets a stored password at a 401, so an outage must not look like one.
-	s.exhaustGuessBudget(func(id, secret string) bool { return proxy.get(t, "/app.git/HEAD", basic(id, secret)).status == 429 })
+	s.exhaustGuessBudget(func(id, secret string) bool {
+		return proxy.get(t, "/app.git/HEAD", basic(id, secret)).status == 429
+	})
 	s.breakStore()
 	fails("error: 503", "writer", "-C", "first", "fetch")
 	must(t, daemon.Stop())

@@ -31,7 +31,8 @@ func TestClientCannotChooseItsAddress(t *testing.T) {
 		office := bearer(s.Must("create", "office", "--scope", "admin", "--cidr", inside, "--scheme", "sha256"))
 		for _, path := range []string{"/", "/admin"} {
 			s.wantForwarded(s.getFrom(inside, path, office), "office", "admin")
-			s.wantForwarded(s.getFrom(inside, path+"?address="+outside, office, "X-Forwarded-For: "+outside), "office", "admin")
+			s.wantForwarded(s.getFrom(inside, path+"?address="+outside, office, "X-Forwarded-For: "+outside), "office",
+				"admin")
 
 			for _, query := range []string{"", "?address=" + inside, "?&address=" + inside} {
 				for _, forged := range [][]string{
@@ -47,7 +48,9 @@ func TestClientCannotChooseItsAddress(t *testing.T) {
 				}
 			}
 		}
-		rig.Eventually(t, "the daemon logs the client's address", func() bool { return strings.Contains(s.daemon.Log(), "client="+outside) })
+		rig.Eventually(t, "the daemon logs the client's address", func() bool {
+			return strings.Contains(s.daemon.Log(), "client="+outside)
+		})
 		if log := s.daemon.Log(); strings.Contains(log, "client="+inside) {
 			t.Errorf("the daemon logged a forged address:\n%s", log)
 		}

@@ -31,7 +31,8 @@ func TestTCPServesOnlyVerdictsAndProbes(t *testing.T) {
 	must(t, err)
 
 	for target, method := range map[string]string{
-		"/v1/status": "GET", "/metrics": "GET", "/v1/cache/flush": "POST", "/v1/cache/enable": "POST", "/v1/cache/disable": "POST",
+		"/v1/status": "GET", "/metrics": "GET", "/v1/cache/flush": "POST", "/v1/cache/enable": "POST",
+		"/v1/cache/disable": "POST",
 	} {
 		for _, prefix := range []string{"", "/", "/healthz/..", "http://localhost"} {
 			tcp.send(t, method, prefix+target, "", bearer(token), contentLength("")).want(t, 404)
@@ -92,7 +93,9 @@ func TestSIGHUPReloadsTheCertificate(t *testing.T) {
 	second := s.writeCertificate()
 	must(t, verify(client.NewTLS(address, first)))
 	must(t, daemon.Signal(syscall.SIGHUP))
-	rig.Eventually(t, "the new certificate is served", func() bool { return verify(client.NewTLS(address, second)) == nil })
+	rig.Eventually(t, "the new certificate is served", func() bool {
+		return verify(client.NewTLS(address, second)) == nil
+	})
 	if err := verify(client.NewTLS(address, first)); !errors.As(err, new(*tls.CertificateVerificationError)) {
 		t.Errorf("a client that trusts only the old certificate got %v", err)
 	}

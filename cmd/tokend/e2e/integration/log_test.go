@@ -28,7 +28,8 @@ func TestAccessLogHasTheIDAndNoCredential(t *testing.T) {
 		const id = "ci-{env.HOME}-$host"
 		token := s.Must("create", id, "--scheme", "sha256")
 		for path, credential := range map[string]string{
-			"/as-bearer": bearer(token), "/as-name": basic(token, ""), "/as-password": basic("oauth2", token), "/as-key": "X-Api-Key: " + token,
+			"/as-bearer": bearer(token), "/as-name": basic(token, ""), "/as-password": basic("oauth2", token),
+			"/as-key": "X-Api-Key: " + token,
 		} {
 			s.wantForwarded(s.proxy.get(t, path, credential, "X-Token-Id: forged"), id, "-")
 			if line := s.logLine(path); !strings.Contains(line, id) {
@@ -51,7 +52,9 @@ func TestAccessLogHasTheIDAndNoCredential(t *testing.T) {
 		must(t, s.daemon.Stop())
 		s.wantBlocked(s.proxy.get(t, "/down", basic(token, ""), "X-Api-Key: "+token), 500, 502, 503)
 		s.logLine("/down")
-		for _, text := range []string{token, strings.TrimPrefix(basic(token, ""), "Authorization: Basic "), "oauth2", "basic-name", "forged"} {
+		for _, text := range []string{
+			token, strings.TrimPrefix(basic(token, ""), "Authorization: Basic "), "oauth2", "basic-name", "forged",
+		} {
 			if logs := s.logs(); strings.Contains(logs, text) {
 				t.Errorf("%q is in the logs:\n%s", text, logs)
 			}

@@ -19,8 +19,10 @@ func TestAnotherModuleGuardsAHandler(t *testing.T) {
 	checkout, err := filepath.Abs("../../../..")
 	must(t, err)
 	web := endpoint{"tcp", freePort(t)}
-	s.WriteFile("main.go", example(t, "service/main.go", "/run/tokend/tokend.sock", s.Socket, "127.0.0.1:3000", web.address))
-	s.WriteFile("go.mod", fmt.Sprintf("module example.org/service\ngo 1.26.0\nrequire %s v0.0.0\nreplace %[1]s => %q\n", module, checkout))
+	s.WriteFile("main.go", example(t, "service/main.go", "/run/tokend/tokend.sock", s.Socket, "127.0.0.1:3000",
+		web.address))
+	s.WriteFile("go.mod", fmt.Sprintf("module example.org/service\ngo 1.26.0\nrequire %s v0.0.0\nreplace %[1]s => %q\n",
+		module, checkout))
 	build := exec.Command("go", "build", "-buildvcs=false", "-o", "service")
 	build.Dir = s.Dir
 	build.Env = append(os.Environ(), "GOPROXY=off", "GOWORK=off") // it must need no download

@@ -12,7 +12,8 @@ import (
 func TestProxyVerdicts(t *testing.T) {
 	through(t, allConfigs, func(t *testing.T, s *stack) {
 		for _, credential := range []string{
-			bearer(s.plain), basic("plain", s.plain), "X-Api-Key: " + s.plain, "Authorization: PBSAPIToken=plain:" + s.plain,
+			bearer(s.plain), basic("plain", s.plain), "X-Api-Key: " + s.plain,
+			"Authorization: PBSAPIToken=plain:" + s.plain,
 		} {
 			v := s.wantForwarded(s.proxy.get(t, "/reports", credential), "plain", "-")
 			if v.cgi("X_TOKEN_META") != nil {
@@ -21,7 +22,8 @@ func TestProxyVerdicts(t *testing.T) {
 		}
 
 		for _, headers := range [][]string{
-			nil, {bearer("wrong")}, {bearer(s.Must("generate"))}, {basic("root", s.plain)}, {bearer(s.admin), "X-Api-Key: " + s.plain},
+			nil, {bearer("wrong")}, {bearer(s.Must("generate"))}, {basic("root", s.plain)},
+			{bearer(s.admin), "X-Api-Key: " + s.plain},
 		} {
 			// The refusal is JSON whatever the path's extension.
 			for _, target := range []string{"/", "/admin/index.html"} {
@@ -55,9 +57,12 @@ func TestProxyVerdicts(t *testing.T) {
 
 func TestShortExamplesPassAnyPath(t *testing.T) {
 	through(t, shortConfigs, func(t *testing.T, s *stack) {
-		for _, target := range []string{"/@corp%2fx", "/v1/models/org%2Fname", "/a;b=c", "/100%25?q=a%2fb+c", "/admin", "/public/"} {
+		for _, target := range []string{
+			"/@corp%2fx", "/v1/models/org%2Fname", "/a;b=c", "/100%25?q=a%2fb+c", "/admin", "/public/",
+		} {
 			// Traefik writes %2f as %2F.
-			if v := s.wantForwarded(s.proxy.get(t, target, bearer(s.plain)), "plain", "-"); !strings.EqualFold(v.target, target) {
+			v := s.wantForwarded(s.proxy.get(t, target, bearer(s.plain)), "plain", "-")
+			if !strings.EqualFold(v.target, target) {
 				t.Errorf("%s arrived as %s", target, v.target)
 			}
 			s.wantBlocked(s.proxy.get(t, target), 401)
@@ -115,15 +120,19 @@ func TestProxyPassesLargeRequests(t *testing.T) {
 	through(t, allConfigs, func(t *testing.T, s *stack) {
 		upload := strings.Repeat("0123456789", 1<<20)
 		chunked := fmt.Sprintf("%x\r\n%s\r\n0\r\n\r\n", len(upload), upload)
-		for framing, body := range map[string]string{contentLength(upload): upload, "Transfer-Encoding: chunked": chunked} {
-			v := s.wantForwarded(s.proxy.send(t, "PUT", "/admin/backup", body, bearer(s.admin), framing), "root", "admin read")
+		for framing, body := range map[string]string{
+			contentLength(upload): upload, "Transfer-Encoding: chunked": chunked,
+		} {
+			v := s.wantForwarded(s.proxy.send(t, "PUT", "/admin/backup", body, bearer(s.admin), framing), "root",
+				"admin read")
 			if v.body != upload {
 				t.Errorf("%s: %d bytes of %d arrived", framing, len(v.body), len(upload))
 			}
 		}
 
 		cookie := "session=" + strings.Repeat("c", 7<<10)
-		if v := s.wantForwarded(s.proxy.get(t, "/", bearer(s.plain), "Cookie: "+cookie), "plain", "-"); v.header.Get("Cookie") != cookie {
+		v := s.wantForwarded(s.proxy.get(t, "/", bearer(s.plain), "Cookie: "+cookie), "plain", "-")
+		if v.header.Get("Cookie") != cookie {
 			t.Error("the cookie did not arrive")
 		}
 	})

@@ -51,7 +51,8 @@ func (s sandbox) breakStore() { s.WriteFile(filepath.Base(s.File), "{") }
 // must run with --guess-rate 1.
 func (s sandbox) exhaustGuessBudget(guess func(id, secret string) (busy bool)) {
 	s.T.Helper()
-	s.WriteFile(filepath.Base(s.File), `{"version": 1, "tokens": {"old": {"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="}}}`)
+	s.WriteFile(filepath.Base(s.File),
+		`{"version": 1, "tokens": {"old": {"hash": "{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00="}}}`)
 	for i := range 1000 {
 		if guess("old", fmt.Sprint("guess", i)) {
 			return

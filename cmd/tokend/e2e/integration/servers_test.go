@@ -65,17 +65,17 @@ func output(cmd *exec.Cmd) string {
 func TestApache(t *testing.T) {
 	s := newSandbox(t)
 	daemon, listen := s.serveTCP()
-	site := s.writeSite("private/whoami")
-	script := s.WriteFile("site/private/whoami",
-		"#!/bin/sh\nprintf 'Content-Type: text/plain\\n\\n%s (%s) %s.' $REMOTE_USER $OAUTH2_CLAIM_scope $HTTP_AUTHORIZATION\n")
+	site := s.writeSite("private/whoami", "staff/page")
+	s.WriteFile("site/private/whoami", `#!/bin/sh
+		printf 'Content-Type: text/plain\n\n'
+		echo "$REMOTE_USER ($OAUTH2_CLAIM_scope) $HTTP_AUTHORIZATION."`)
 	// Under root, Apache serves as nobody.
-	for _, path := range []string{s.Dir, site, filepath.Dir(script), script} {
-		must(t, os.Chmod(path, 0o755))
-	}
+	s.succeeds(s.command("chmod", "-R", "a+rx", site))
+	must(t, os.Chmod(s.Dir, 0o711))
 
 	apache := endpoint{"tcp", freePort(t)}
 	var modules strings.Builder
-	for module := range strings.FieldsSeq("mpm_prefork authn_core authz_core authz_user cgi oauth2") {
+	for module := range strings.FieldsSeq("mpm_prefork authn_core authz_core dir cgi oauth2") {
 		fmt.Fprintf(&modules, "LoadModule %s_module /usr/lib/apache2/modules/mod_%[1]s.so\n", module)
 	}
 	main := s.WriteFile("apache.conf", fmt.Sprintf(`
@@ -86,12 +86,27 @@ func TestApache(t *testing.T) {
 		PidFile apache.pid
 		ErrorLog error.log
 		DocumentRoot %s
-		SetHandler cgi-script
-		Options ExecCGI
-		%s%s`, apache.address, site, &modules, example(t, "apache.conf", docListen, listen)))
+		%s
+		<Files whoami>
+			SetHandler cgi-script
+			Options ExecCGI
+		</Files>
+		DirectoryIndex whoami
+		<Location /private/to-staff>
+			FallbackResource /staff/page
+		</Location>
+		%s%s`, apache.address, site, &modules, example(t, "apache.conf", docListen, listen),
+		example(t, "apache.conf", docListen, listen, "/private/", "/staff/", "web", "staff")))
 	s.start(s.command("apache2", "-DFOREGROUND", "-d", s.Dir, "-f", main), apache)
 
 	apache.get(t, "/private/whoami").want(t, 401)
+	// A request is charged once, and a redirect into another location meets that one's guard.
+	apache.get(t, "/private/", bearer(s.Must("create", "once", "--scope", "web", "--rate", "1/d"))).want(t, 200)
+	apache.get(t, "/private/to-staff", bearer(s.Must("create", "staff", "--scope", "web,staff"))).want(t, 200)
+	if r := apache.get(t, "/private/to-staff", bearer(s.Must("create", "guest", "--scope", "web"))); r.status == 200 {
+		t.Errorf("a redirect skipped a guard: %q", r.body)
+	}
+
 	// mod_oauth2 has one answer for every failure.
 	want := outcomes{accepted: "200 ann (web) .", wrong: "401 ", lacksScope: "401 ", down: "401 "}
 	s.checkClient(daemon, "web", want, func(_, token string) string {
@@ -229,7 +244,8 @@ func TestGRPCBehindNginx(t *testing.T) {
 		func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 			sent, _ := metadata.FromIncomingContext(ctx)
 			forwarded{header: http.Header(sent)}.wantNothingOfTheClients(t)
-			if got := fmt.Sprint(sent["x-token-id"], sent["x-token-scopes"], sent["x-token-owner"]); got != "[ann] [grpc] [-]" {
+			got := fmt.Sprint(sent["x-token-id"], sent["x-token-scopes"], sent["x-token-owner"])
+			if got != "[ann] [grpc] [-]" {
 				return nil, fmt.Errorf("the caller is %s", got)
 			}
 			return next(ctx, request)
@@ -239,11 +255,13 @@ func TestGRPCBehindNginx(t *testing.T) {
 	t.Cleanup(server.Stop)
 
 	address := freePort(t)
-	s.startNginxWith(example(t, "nginx-grpc.conf", "127.0.0.1:8081", address, "127.0.0.1:50051", listener.Addr().String()))
+	s.startNginxWith(example(t, "nginx-grpc.conf", "127.0.0.1:8081", address, "127.0.0.1:50051",
+		listener.Addr().String()))
 	proto := s.WriteFile("health.proto", `syntax = "proto3"; package grpc.health.v1;
 		message Request {} message Reply { int32 status = 1; } service Health { rpc Check(Request) returns (Reply); }`)
 
-	want := outcomes{accepted: `"status": 1`, wrong: "Unauthenticated", lacksScope: "PermissionDenied", down: "Unavailable"}
+	want := outcomes{accepted: `"status": 1`, wrong: "Unauthenticated", lacksScope: "PermissionDenied",
+		down: "Unavailable"}
 	s.checkClient(s.daemon, "grpc", want, func(_, token string) string {
 		args := []string{"-plaintext", "-proto", filepath.Base(proto)}
 		for _, header := range append(forgedIdentity('-', '-'), bearer(token), "X-Api-Key: "+token) {

@@ -33,7 +33,8 @@ func (c config) withOwnLogin() []string {
 func (c config) withOrigins(first, second string) []string {
 	switch c.program {
 	case "nginx":
-		return []string{"# https://app.example.com $http_origin;", first + " $http_origin;\n" + second + " $http_origin;"}
+		return []string{"# https://app.example.com $http_origin;",
+			first + " $http_origin;\n" + second + " $http_origin;"}
 	case "traefik":
 		return []string{"https://app.example.invalid", first + ", " + second}
 	}
@@ -94,7 +95,8 @@ func TestLoginSetting(t *testing.T) {
 			}
 		})
 		saw := s.proxy.get(t, "/", bearer(jwt), "X-Api-Key: "+s.plain).want(t, 200).header
-		if saw.Get("Saw-Authorization") != "Bearer "+jwt || saw.Get("Saw-X-Api-Key") != "" || saw.Get("Saw-X-Token-Id") != "plain" {
+		if saw.Get("Saw-Authorization") != "Bearer "+jwt || saw.Get("Saw-X-Api-Key") != "" ||
+			saw.Get("Saw-X-Token-Id") != "plain" {
 			t.Errorf("the service saw %v", saw)
 		}
 	})
@@ -133,20 +135,24 @@ func TestCORSSetting(t *testing.T) {
 			r := s.wantBlocked(s.preflight(target, origin), 200, 204)
 			r.wantOrigin(t, origin)
 			// A browser does not take "*" to cover Authorization.
-			methods, headers := r.header.Get("Access-Control-Allow-Methods"), strings.ToLower(r.header.Get("Access-Control-Allow-Headers"))
+			methods := r.header.Get("Access-Control-Allow-Methods")
+			headers := strings.ToLower(r.header.Get("Access-Control-Allow-Headers"))
 			if methods != "PUT" && methods != "*" || !strings.Contains(headers, "authorization") ||
 				!strings.Contains(headers, "x-api-key") && !strings.Contains(headers, "*") {
 				t.Errorf("the preflight allows %q with %q", methods, headers)
 			}
 		}
-		for _, other := range []string{"https://other.example", appOrigin + ".other.example", "http://app.example.com", "null"} {
+		for _, other := range []string{
+			"https://other.example", appOrigin + ".other.example", "http://app.example.com", "null",
+		} {
 			s.wantBlocked(s.preflight("/", other), 401, 200).wantOrigin(t)
 		}
 
 		// Any other request from the origin needs a token, and its page can read the reply.
 		origin := "Origin: " + appOrigin
 		s.wantRefused(s.proxy.send(t, "OPTIONS", "/", "", origin), 401, "invalid").wantOrigin(t, appOrigin)
-		s.wantRefused(s.proxy.get(t, "/", origin, "Access-Control-Request-Method: PUT"), 401, "invalid").wantOrigin(t, appOrigin)
+		s.wantRefused(s.proxy.get(t, "/", origin, "Access-Control-Request-Method: PUT"), 401, "invalid").
+			wantOrigin(t, appOrigin)
 		r := s.proxy.get(t, "/", origin, bearer(s.plain))
 		s.wantForwarded(r, "plain", "-")
 		r.wantOrigin(t, appOrigin)
@@ -155,7 +161,9 @@ func TestCORSSetting(t *testing.T) {
 		}
 
 		// Browsers refuse a reply that names the origin twice.
-		s.setService(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Access-Control-Allow-Origin", appOrigin) })
+		s.setService(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Access-Control-Allow-Origin", appOrigin)
+		})
 		s.proxy.get(t, "/", origin, bearer(s.plain)).want(t, 200).wantOrigin(t, appOrigin)
 	})
 }
@@ -165,7 +173,8 @@ func TestNginxInheritsNothingUnsafe(t *testing.T) {
 	const upstream, inherited = "upstream tokend {", `
 		satisfy any; allow 127.0.0.1; deny all;
 		underscores_in_headers on; ignore_invalid_headers off;
-		proxy_cache_path cache keys_zone=all:1m; proxy_cache all; proxy_cache_valid 1h; proxy_ignore_headers Cache-Control;
+		proxy_cache_path cache keys_zone=all:1m; proxy_cache all;
+		proxy_cache_valid 1h; proxy_ignore_headers Cache-Control;
 		proxy_intercept_errors on;
 	`
 	each(t, only(allConfigs, "nginx"), func(t *testing.T, c config) {

@@ -79,7 +79,8 @@ func TestStreamThatAnswersAPostIsWhole(t *testing.T) {
 		})
 		const body = "{env.HOME}\x00\xff"
 		for range 100 {
-			if got := s.proxy.send(t, "POST", "/", body, bearer(s.admin), contentLength(body)).body; got != "you said "+body {
+			got := s.proxy.send(t, "POST", "/", body, bearer(s.admin), contentLength(body)).body
+			if got != "you said "+body {
 				t.Fatalf("got %q", got)
 			}
 		}
@@ -104,13 +105,15 @@ func serveWebSocket(t *testing.T, w http.ResponseWriter, r *http.Request, greeti
 }
 
 func TestWebSocketUpgrades(t *testing.T) {
-	handshake := []string{"Connection: keep-alive, Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13", webSocketKey}
+	handshake := []string{"Connection: keep-alive, Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13",
+		webSocketKey}
 	through(t, allConfigs, func(t *testing.T, s *stack) {
 		s.wantRefused(s.proxy.get(t, "/", handshake...), 401, "invalid")
 
 		// The service greets the token's owner and then echoes. A proxy does not parse frames.
 		s.setService(func(w http.ResponseWriter, r *http.Request) {
-			if !r.ProtoAtLeast(1, 1) || r.Header.Get("Upgrade") != "websocket" || !strings.EqualFold(r.Header.Get("Connection"), "upgrade") {
+			if !r.ProtoAtLeast(1, 1) || r.Header.Get("Upgrade") != "websocket" ||
+				!strings.EqualFold(r.Header.Get("Connection"), "upgrade") {
 				http.Error(w, "not a handshake", http.StatusBadRequest)
 				return
 			}
@@ -133,8 +136,11 @@ func TestWebSocketUpgrades(t *testing.T) {
 // After an upgrade to h2c a client could send the service any request, with any identity.
 func TestH2CUpgradeNeverReachesTheService(t *testing.T) {
 	through(t, allConfigs, func(t *testing.T, s *stack) {
-		for _, upgrade := range [][]string{{"Upgrade: h2c"}, {"Upgrade: h2c, websocket"}, {"Upgrade: h2c", "Upgrade: websocket"}} {
-			headers := append(upgrade, bearer(s.plain), webSocketKey, "Connection: Upgrade, HTTP2-Settings", "HTTP2-Settings: AAMAAABk")
+		for _, upgrade := range [][]string{
+			{"Upgrade: h2c"}, {"Upgrade: h2c, websocket"}, {"Upgrade: h2c", "Upgrade: websocket"},
+		} {
+			headers := append(upgrade, bearer(s.plain), webSocketKey, "Connection: Upgrade, HTTP2-Settings",
+				"HTTP2-Settings: AAMAAABk")
 			r := s.proxy.get(t, "/", headers...)
 			if s.config.program == "traefik" {
 				s.wantBlocked(r, 400, 404) // it cannot drop a header by its value
@@ -174,7 +180,8 @@ func TestReplyMayTakeTenMinutes(t *testing.T) {
 		})
 		conn := s.proxy.dial(t)
 		must(t, conn.SetDeadline(time.Now().Add(silence+5*timeout)))
-		_, err := fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: service.example\r\n%s\r\n%s\r\n\r\nx", bearer(s.plain), contentLength("x"))
+		_, err := fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: service.example\r\n%s\r\n%s\r\n\r\nx", bearer(s.plain),
+			contentLength("x"))
 		must(t, err)
 		replies[c] = bufio.NewReader(conn)
 	}
