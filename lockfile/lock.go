@@ -17,7 +17,7 @@ const (
 	lockSuffix  = ".lock"
 	lockTimeout = 10 * time.Second // for one holder; a queue may take longer
 	lockRetry   = 2 * time.Millisecond
-	// progressInterval is how often a waiter looks whether the lock has changed hands.
+	// progressInterval is how often a waiter looks whether the flock has changed hands.
 	progressInterval = 250 * time.Millisecond
 
 	// Whoever can open the lock file can hold it, so only the owner may.
@@ -28,7 +28,7 @@ const (
 
 var errNotALock = errors.New("it is not an empty regular file with one name; find out who put it there, then remove it")
 
-// acquire takes the file lock of target. The lock file is never removed: two
+// acquire takes the flock of target. The lock file is never removed: two
 // writers could then hold two files of one name.
 func acquire(ctx context.Context, target string, info fs.FileInfo) (*flock.Flock, error) {
 	path := target + lockSuffix
@@ -46,7 +46,7 @@ func acquire(ctx context.Context, target string, info fs.FileInfo) (*flock.Flock
 		}
 		switch {
 		case err == nil:
-			// This tells the waiters that the lock has a new holder. If it fails, they only wait less long.
+			// This tells the waiters that the flock has a new holder. If it fails, they only wait less long.
 			_ = unix.UtimesNanoAt(unix.AT_FDCWD, path, nil, unix.AT_SYMLINK_NOFOLLOW)
 			return lock, nil
 		case ctx.Err() != nil:
@@ -61,7 +61,7 @@ func acquire(ctx context.Context, target string, info fs.FileInfo) (*flock.Flock
 	}
 }
 
-// progress changes when the lock changes hands. Each holder touches the lock
+// progress changes when the flock changes hands. Each holder touches the lock
 // file, and one that does not know this rule still replaces the target.
 type progress struct {
 	lockTouched unix.Timespec

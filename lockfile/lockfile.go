@@ -19,7 +19,7 @@ import (
 	"syscall"
 )
 
-// ErrChanged reports that something which ignores the lock changed the file
+// ErrChanged reports that something which ignores the flock changed the file
 // during an update. Its change stands and the update was not made.
 var ErrChanged = errors.New("another program changed the file meanwhile")
 
@@ -30,10 +30,10 @@ var ErrNotSynced = errors.New("a crash could undo that")
 // Update replaces the file at path with the bytes that change returns. Nil
 // bytes or an error leave the file as it is.
 //
-// change runs under the lock. It gets the file open for reading, or nil if there
+// change runs under the flock. It gets the file open for reading, or nil if there
 // is none, and must not keep it. The owner, group, mode and ACL survive; a new
 // file has mode 0640. If path is a symlink it stays one. Update waits for the
-// lock until ctx is done, or one holder has kept it for ten seconds.
+// flock until ctx is done, or one holder has kept it for ten seconds.
 //
 // Only root and the file's owner can update it, since nobody else could keep
 // its owner.
@@ -49,7 +49,7 @@ func Update(ctx context.Context, path string, change func(current *os.File) ([]b
 
 // Rewrite is [Update] for content that is too large to hold in one slice.
 func Rewrite(ctx context.Context, path string, change func(current *os.File) (io.WriterTo, error)) error {
-	target, err := resolve(path)
+	target, err := Resolve(path)
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func Rewrite(ctx context.Context, path string, change func(current *os.File) (io
 	}
 	defer lock.Close()
 
-	// Only the lock's holder has a temporary file, so one found now is a dead writer's.
+	// Only the flock's holder has a temporary file, so one found now is a dead writer's.
 	if err := os.Remove(target + tempSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -94,13 +94,14 @@ func inspect(path string) (fs.FileInfo, error) {
 	case !info.Mode().IsRegular():
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	case me != 0 && me != int(stat(info).Uid):
-		return nil, fmt.Errorf("%s: %w: only root and its owner, uid %d, can change it", path, fs.ErrPermission, stat(info).Uid)
+		return nil, fmt.Errorf("%s: %w: only root and its owner, uid %d, can change it",
+			path, fs.ErrPermission, stat(info).Uid)
 	}
 	return info, nil
 }
 
-// resolve follows symlinks to the file that path names, which need not exist.
-func resolve(path string) (string, error) {
+// Resolve follows symlinks to the file that path names, which need not exist.
+func Resolve(path string) (string, error) {
 	if path == "" {
 		return "", errors.New("the file's path is empty")
 	}
@@ -134,7 +135,7 @@ func stat(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t
 // does not compare the files, since every edit puts a new one there.
 func SamePath(a, b string) bool {
 	split := func(path string) (fs.FileInfo, string) {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		if resolved, err := Resolve(path); err == nil {
 			path = resolved
 		}
 		dir, _ := os.Stat(filepath.Dir(path)) // nil is the same as nothing

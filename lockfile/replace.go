@@ -80,7 +80,8 @@ func copyAccess(f, from *os.File) error {
 	if err := copyOwner(f, info); err != nil {
 		// Carrying on under another group would shut the file's readers out.
 		if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 {
-			return fmt.Errorf("cannot keep the group of %s: %w: you are not in its group, gid %d; join it, or run as root",
+			return fmt.Errorf("cannot keep the group of %s: %w: you are not in its group, gid %d; "+
+				"join it, or run as root",
 				from.Name(), fs.ErrPermission, stat(info).Gid)
 		}
 		return fmt.Errorf("cannot keep the owner and group of %s: %w", from.Name(), err)

@@ -73,7 +73,7 @@ func (v version) checkUnchanged(path, target string) error {
 
 // statThrough describes target, or returns nil if it is missing. It fails if path no longer leads there.
 func statThrough(path, target string) (fs.FileInfo, error) {
-	resolved, err := resolve(path)
+	resolved, err := Resolve(path)
 	if err != nil {
 		return nil, err
 	}

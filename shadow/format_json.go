@@ -96,7 +96,9 @@ func decodeObject(text string, decodeField func(field, value string) error) (fau
 	return fault
 }
 
-func decodeArray[T string | Credential | netip.Prefix](text string, items *[]T, decodeItem func(string, *T) error) (fault error) {
+func decodeArray[T string | Credential | netip.Prefix](
+	text string, items *[]T, decodeItem func(string, *T) error,
+) (fault error) {
 	if err := expect(text, '[', "an array"); err != nil {
 		return err
 	}
@@ -142,7 +144,9 @@ func expect(text string, first byte, kind string) error {
 }
 
 // decodeParsed decodes a string and hands it to parse.
-func decodeParsed[T Hash | Rate | Quota | Kind | netip.Prefix](value string, result *T, parse func(string) (T, error)) error {
+func decodeParsed[T Hash | Rate | Quota | Kind | netip.Prefix](
+	value string, result *T, parse func(string) (T, error),
+) error {
 	var text string
 	err := decodeString(value, &text)
 	if err == nil {

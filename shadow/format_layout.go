@@ -45,7 +45,8 @@ func parseOwnLayout(file io.ReaderAt, size int64, earlier *Snapshot) (*Snapshot,
 
 	end := make([]byte, len(footer))
 	linesLen := size - int64(len(head)+len(footer))
-	if _, err := file.ReadAt(end, size-int64(len(end))); err != nil || linesLen <= 0 || string(end) != footer || !bytes.HasPrefix(start, []byte(head)) {
+	_, err := file.ReadAt(end, size-int64(len(end)))
+	if err != nil || linesLen <= 0 || string(end) != footer || !bytes.HasPrefix(start, []byte(head)) {
 		return nil, false
 	}
 	// The last line has no comma in the file. With one, it is like any other.

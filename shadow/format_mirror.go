@@ -36,7 +36,8 @@ type storedMirror struct {
 func isMirrorWord(text string) bool { return CheckScope(text) == nil }
 
 func encodeMirror(m Mirror) string {
-	text, _ := json.Marshal(storedMirror{m.Fleet, &m.Sequence, m.Nonce, m.Lease.String()}, oneLine) // strings and numbers cannot fail
+	stored := storedMirror{m.Fleet, &m.Sequence, m.Nonce, m.Lease.String()}
+	text, _ := json.Marshal(stored, oneLine) // strings and numbers cannot fail
 	return string(text)
 }
 
@@ -44,15 +45,18 @@ func decodeMirror(text []byte) (Mirror, error) {
 	var stored storedMirror
 	err := json.Unmarshal(text, &stored, json.RejectUnknownMembers(true))
 	lease, leaseErr := time.ParseDuration(stored.Lease)
-	if err != nil || leaseErr != nil || lease < 0 || stored.Sequence == nil || !isMirrorWord(stored.ID) || !isMirrorWord(stored.Nonce) {
-		return Mirror{}, errors.New(`"fleet" must have exactly an "id", a "sequence", a "nonce" and a "lease", as tokend writes them`)
+	if err != nil || leaseErr != nil || lease < 0 || stored.Sequence == nil ||
+		!isMirrorWord(stored.ID) || !isMirrorWord(stored.Nonce) {
+		return Mirror{}, errors.New(`"fleet" must have exactly an "id", a "sequence", a "nonce" and a "lease", ` +
+			`as tokend writes them`)
 	}
 	return Mirror{stored.ID, *stored.Sequence, stored.Nonce, lease}, nil
 }
 
 // refuseMirror also refuses an ordinary store that was put back on a host which has joined a fleet.
 func refuseMirror(path string, current *Snapshot) error {
-	if _, isMirror := current.Mirror(); isMirror || sidefile.Exists(path, sidefile.Settings) || sidefile.Exists(path, sidefile.Lease) {
+	_, isMirror := current.Mirror()
+	if isMirror || sidefile.Exists(path, sidefile.Settings) || sidefile.Exists(path, sidefile.Lease) {
 		return fileError(path, ErrMirror)
 	}
 	return nil

@@ -42,7 +42,8 @@ func Parse(data []byte) (*Snapshot, error) {
 // file's content. It lays the entries out as tokend would write them, and makes
 // the snapshot from those lines.
 func parseAnyLayout(data []byte, earlier *Snapshot) (*Snapshot, error) {
-	p := parser{data: data, dec: jsontext.NewDecoder(text(bytes.NewReader(data)), lenient...), lines: make(map[string]string, earlier.Len())}
+	dec := jsontext.NewDecoder(text(bytes.NewReader(data)), lenient...)
+	p := parser{data: data, dec: dec, lines: make(map[string]string, earlier.Len())}
 	if err := p.file(); err != nil {
 		return nil, err
 	}
@@ -108,7 +109,8 @@ func (p *parser) file() error {
 	case !p.hasTokens:
 		return errors.New(`the field "tokens" is missing`)
 	case (p.version == mirrorVersion) != (p.mirror != Mirror{}):
-		return errors.New(`the field "fleet" belongs in a file of version 2, which is a fleet's mirror, and in no other`)
+		return errors.New(`the field "fleet" belongs in a file of version 2, ` +
+			`which is a fleet's mirror, and in no other`)
 	}
 	return nil
 }
@@ -153,7 +155,8 @@ func (p *parser) topLevelField(name string, offset int64) error {
 
 	// Only the end of the file shows whether this is a fault or one of Proxmox's tokens.
 	if p.unknownField == nil {
-		p.unknownField = p.errorAt(offset, errors.New(`unknown top-level field; there are only "version", "tokens" and, in a mirror, "fleet"`))
+		p.unknownField = p.errorAt(offset, errors.New(`unknown top-level field; `+
+			`there are only "version", "tokens" and, in a mirror, "fleet"`))
 	}
 	value, err := p.dec.ReadValue()
 	if err != nil {
@@ -173,7 +176,8 @@ func (p *parser) readVersion(offset int64) error {
 		p.version = int(version)
 		return nil
 	case version > mirrorVersion:
-		return p.errorAt(offset, fmt.Errorf("the version is newer than %d, the newest that this tokend reads; upgrade tokend", mirrorVersion))
+		return p.errorAt(offset, fmt.Errorf(
+			"the version is newer than %d, the newest that this tokend reads; upgrade tokend", mirrorVersion))
 	}
 	return p.errorAt(offset, fmt.Errorf(`"version" must be the number %d`, plainVersion))
 }
@@ -226,7 +230,8 @@ func (p *parser) syntaxError(err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return p.errorAt(offset, fmt.Errorf("%w: the file ends too early", errSyntax))
 	}
-	return p.errorAt(offset, fmt.Errorf("%w: look for a stray or missing comma, quote or bracket, or a comment", errSyntax))
+	return p.errorAt(offset,
+		fmt.Errorf("%w: look for a stray or missing comma, quote or bracket, or a comment", errSyntax))
 }
 
 func (p *parser) errorAt(offset int64, cause error) error {

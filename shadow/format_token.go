@@ -199,7 +199,8 @@ func (t *Token) checkFields() error {
 		return cmp.Or(checkCredential(t.Current), checkPrevious(*t))
 	case t.Current != Credential{} || len(t.Previous) > 0 || len(t.Scopes) > 0 || t.Owner != "" || t.Issues != nil:
 		return errors.New("only a token can have a secret, scopes or an owner, or be an issuer")
-	case t.Kind == KindPrefix && (t.Disabled || !t.Expires.IsZero() || t.CIDRs != nil || !t.Rate.IsZero() || !t.Quota.IsZero()):
+	case t.Kind == KindPrefix &&
+		(t.Disabled || !t.Expires.IsZero() || t.CIDRs != nil || !t.Rate.IsZero() || !t.Quota.IsZero()):
 		return errors.New("a kept prefix cannot be disabled or limited")
 	}
 	return nil
@@ -214,7 +215,9 @@ func decodeScope(value string, scope *string) error {
 
 // decodeCIDRs refuses an empty list, which could mean anywhere or nowhere.
 func decodeCIDRs(value string, cidrs *[]netip.Prefix) error {
-	err := decodeArray(value, cidrs, func(item string, cidr *netip.Prefix) error { return decodeParsed(item, cidr, ParseCIDR) })
+	err := decodeArray(value, cidrs, func(item string, cidr *netip.Prefix) error {
+		return decodeParsed(item, cidr, ParseCIDR)
+	})
 	if err == nil && len(*cidrs) == 0 {
 		return errors.New("cannot be empty; leave the field out to allow every address")
 	}
@@ -286,7 +289,8 @@ func encodeEntry(t Token) (*Entry, error) {
 	}
 	stored := storedToken{
 		Key: t.Current.Key, Hash: t.Current.Hash.Text(), Scopes: t.Scopes, Comment: t.Comment,
-		Created: t.Created, Expires: t.Expires, Disabled: t.Disabled, Meta: t.Meta, Kind: kindNames[t.Kind], Owner: t.Owner,
+		Created: t.Created, Expires: t.Expires, Disabled: t.Disabled, Meta: t.Meta,
+		Kind: kindNames[t.Kind], Owner: t.Owner,
 	}
 	for _, c := range t.Previous {
 		stored.Previous = append(stored.Previous, storedPrevious{c.Key, c.Hash.Text(), c.Until})

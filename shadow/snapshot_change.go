@@ -40,8 +40,9 @@ func Changes(before, after *Snapshot) []Change {
 	list := textChanges(before, after)
 	byID := func(c Change, id string) int { return strings.Compare(c.ID, id) }
 	edited := list
-	for _, id := range slices.Concat(slices.Collect(maps.Keys(before.conflicts)), slices.Collect(maps.Keys(after.conflicts))) {
-		if _, listed := slices.BinarySearchFunc(edited, id, byID); !listed && (before.conflicts[id] == nil || after.conflicts[id] == nil) {
+	for _, id := range slices.AppendSeq(slices.Collect(maps.Keys(before.conflicts)), maps.Keys(after.conflicts)) {
+		_, listed := slices.BinarySearchFunc(edited, id, byID)
+		if !listed && (before.conflicts[id] == nil || after.conflicts[id] == nil) {
 			list = append(list, Change{id, before.ByID(id), after.ByID(id)})
 		}
 	}

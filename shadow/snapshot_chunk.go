@@ -271,7 +271,8 @@ func (l *chunkList) cut(n int) {
 
 // finish parses the new chunks. It reports false unless all of the text is in tokend's layout.
 func (l *chunkList) finish() ([]*chunk, bool) {
-	if last := len(l.chunks) - 1; len(l.lines) > 0 && last >= 0 && min(len(l.lines), len(l.chunks[last].text)) < chunkSize/4 {
+	last := len(l.chunks) - 1
+	if len(l.lines) > 0 && last >= 0 && min(len(l.lines), len(l.chunks[last].text)) < chunkSize/4 {
 		l.lines, l.chunks = append([]byte(l.chunks[last].text), l.lines...), l.chunks[:last]
 		l.cutLong()
 	}

@@ -112,9 +112,6 @@ func (s *Snapshot) dummyTableAt(now int64) *dummyTable {
 	return t
 }
 
-// Decoy is [Snapshot.DummyHash].
-func (s *Snapshot) Decoy(pick uint64, now time.Time) (Hash, bool) { return s.DummyHash(pick, now) }
-
 // DummyHash returns the hash of one of the live chosen secrets, selected
 // by pick, or false if there is none. Hashing against it makes an unknown id as
 // slow as a known one.

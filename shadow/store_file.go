@@ -68,7 +68,8 @@ func checkFile(f openFile) (fileStat, error) {
 	case st.Mode&unix.S_IFMT != unix.S_IFREG:
 		return fileStat{}, errors.New("not a regular file")
 	case st.Mode&unix.S_IWOTH != 0:
-		return fileStat{}, errors.New("the file is world-writable, so anyone could add a token; check it, then chmod o-w")
+		return fileStat{}, errors.New("the file is world-writable, so anyone could add a token; " +
+			"check it, then chmod o-w")
 	case st.Size > maxFileSize:
 		return fileStat{}, fmt.Errorf("cannot read %w", errTooLarge)
 	}

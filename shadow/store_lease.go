@@ -33,7 +33,8 @@ func readLease(path string) *loadedLease {
 	if l.file, l.err = open(path); l.err == nil {
 		l.stat, l.err = checkFile(l.file)
 	}
-	if l.err == nil && json.UnmarshalRead(io.LimitReader(l.file, 4<<10), &l.Stored, json.RejectUnknownMembers(true)) != nil {
+	strict := json.RejectUnknownMembers(true)
+	if l.err == nil && json.UnmarshalRead(io.LimitReader(l.file, 4<<10), &l.Stored, strict) != nil {
 		l.err = errors.New("it is damaged")
 	}
 	l.err = fileError(path, l.err)
@@ -68,5 +69,6 @@ func (l *loadedLease) timeLeft(snapshot *Snapshot) (time.Duration, error) {
 		return left, nil
 	}
 	// Not %w: a missing lease must not pass for a missing store.
-	return 0, fmt.Errorf("this host has no valid lease from its fleet: %v; see that `tokend sync` runs and reaches etcd", cause)
+	return 0, fmt.Errorf("this host has no valid lease from its fleet: %v; "+
+		"see that `tokend sync` runs and reaches etcd", cause)
 }

@@ -31,7 +31,8 @@ func (s *Store) startWatching(interval time.Duration) {
 		for failing := false; ctx.Err() == nil; {
 			err := s.watch(ctx, tick.C, func() { failing = false })
 			if err != nil && !failing {
-				s.log.Warn("cannot watch the file and will keep trying; answers stay correct meanwhile", "file", s.path, "error", err.Error())
+				s.log.Warn("cannot watch the file and will keep trying; answers stay correct meanwhile",
+					"file", s.path, "error", err.Error())
 			}
 			if failing = err != nil; failing {
 				select {
@@ -80,7 +81,9 @@ func (s *Store) watch(ctx context.Context, tick <-chan time.Time, armed func()) 
 // await waits for a tick or for an event that may concern the file, and then takes
 // the events that are queued behind it. It reports whether the file was written in
 // place, and whether the watch can go on.
-func (r resolvedPath) await(ctx context.Context, watcher *fsnotify.Watcher, tick <-chan time.Time) (written, again bool, err error) {
+func (r resolvedPath) await(
+	ctx context.Context, watcher *fsnotify.Watcher, tick <-chan time.Time,
+) (written, again bool, err error) {
 	for concerned := false; !concerned || len(watcher.Events) > 0; {
 		select {
 		case <-ctx.Done():

@@ -83,7 +83,7 @@ func newSecret(t *testing.T) (string, shadow.Credential) {
 func (f *fixture) add(token shadow.Token) (secret string) {
 	f.t.Helper()
 	secret, token.Current = newSecret(f.t)
-	must(f.t, shadow.EditOrCreate(f.t.Context(), f.file, func(d *shadow.Draft) error {
+	must(f.t, shadow.NewEditor(f.file).EditOrCreate(f.t.Context(), func(d *shadow.Draft) error {
 		_, err := d.Put(token)
 		return err
 	}))

@@ -9,14 +9,14 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // reorderArgs rewrites a command line as VERB FLAGS -- ARGUMENTS. Left to itself,
 // the library stops looking for flags at the first argument, and would take a
 // later one, mistyped or not, for an id.
 func reorderArgs(app *cli.App, args []string) ([]string, error) {
-	if slices.ContainsFunc(args, shadow.ContainsToken) {
+	if slices.ContainsFunc(args, secret.ContainsToken) {
 		return nil, hinted{
 			misuse{errors.New("a token does not belong on the command line, where other users can read it")},
 			"name a token by its id and give secrets on stdin; `tokend verify` prints a token's id",

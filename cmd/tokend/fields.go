@@ -13,6 +13,7 @@ import (
 	"github.com/tokend/tokend/api/admin"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // ownerFlags are for the fields that owners and tokens both have, less the expiry.
@@ -139,7 +140,7 @@ func (r tokenReport) rows() [][]string {
 	add("quota", quotaText(r.Quota, r.QuotaSpent, r.QuotaResets))
 	add("cidrs", strings.Join(r.CIDRs, " "))
 	if i := r.Issues; i != nil {
-		add("issues", fmt.Sprintf("prefix %s, max %d, scopes: %s", shadow.Quote(i.Prefix), i.Max, cmp.Or(strings.Join(i.Scopes, " "), "-")))
+		add("issues", fmt.Sprintf("prefix %s, max %d, scopes: %s", secret.Quote(i.Prefix), i.Max, cmp.Or(strings.Join(i.Scopes, " "), "-")))
 	}
 	add("uses", r.usesOr(""))
 	add("last used", r.lastUse(r.LastUsed))

@@ -18,6 +18,7 @@ import (
 	"github.com/tokend/tokend/cmd/tokend/internal/importfile"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const nothingImported = "nothing was imported: "
@@ -63,13 +64,13 @@ type importReport struct {
 
 func (r importReport) rows() (rows [][]string) {
 	for _, id := range r.Added {
-		rows = append(rows, []string{"added: " + shadow.Quote(id)})
+		rows = append(rows, []string{"added: " + secret.Quote(id)})
 	}
 	for _, id := range r.Overwritten {
-		rows = append(rows, []string{"overwritten: " + shadow.Quote(id)})
+		rows = append(rows, []string{"overwritten: " + secret.Quote(id)})
 	}
 	for _, id := range r.Tightened {
-		rows = append(rows, []string{"tightened: " + shadow.Quote(id)})
+		rows = append(rows, []string{"tightened: " + secret.Quote(id)})
 	}
 	for _, remark := range r.Skipped {
 		rows = append(rows, []string{"skipped: " + remark.String()})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const allOrNothing = "Changes all of them or, if one is refused, none."
@@ -86,10 +87,10 @@ type selectionReport struct {
 
 func (r selectionReport) rows() (rows [][]string) {
 	for _, id := range r.Changed {
-		rows = append(rows, []string{r.done + ": " + shadow.Redact(id)})
+		rows = append(rows, []string{r.done + ": " + secret.Redact(id)})
 	}
 	for _, id := range r.Unchanged {
-		rows = append(rows, []string{r.done + " already: " + shadow.Redact(id)})
+		rows = append(rows, []string{r.done + " already: " + secret.Redact(id)})
 	}
 	return rows
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 func setVerb() *cli.Command {
@@ -87,6 +88,6 @@ func setOptionsOf(c *cli.Context) (o manage.SetOptions, err error) {
 // warnOfEarlierSecrets keeps "unchanged" from being read as "this is the only secret".
 func warnOfEarlierSecrets(e *shadow.Entry) {
 	if slices.ContainsFunc(e.Token().Previous, func(c shadow.Credential) bool { return c.Live(time.Now()) }) {
-		warn(shadow.Quote(e.ID()) + " still accepts an earlier secret; to end that now: " + commandFor("set --end-grace", e.ID()))
+		warn(secret.Quote(e.ID()) + " still accepts an earlier secret; to end that now: " + commandFor("set --end-grace", e.ID()))
 	}
 }

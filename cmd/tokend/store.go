@@ -164,7 +164,7 @@ func finishEdit(c *cli.Context, result manage.Result, err error, printResult fun
 		warn(text)
 	}
 	for _, id := range result.Disabled {
-		warn(shadow.Quote(id) + " was locked, and this edit would have unlocked it, so it is disabled; to switch it on: " + commandFor("enable", id))
+		warn(secret.Quote(id) + " was locked, and this edit would have unlocked it, so it is disabled; to switch it on: " + commandFor("enable", id))
 	}
 	if unconfirmed, ok := errors.AsType[*manage.UnconfirmedError](err); ok && unconfirmed.AddOnly {
 		warn(err.Error())
@@ -209,7 +209,7 @@ func explainEdit(err error) error {
 // expired, and if it has a placeholder such as "oauth2" for its id.
 func warnOfTokenProblems(r manage.Result) {
 	if shadow.IsPlaceholder(r.Entry.ID()) {
-		warn(shadow.Quote(r.Entry.ID()) + ": " + check.PlaceholderCaveat)
+		warn(secret.Quote(r.Entry.ID()) + ": " + check.PlaceholderCaveat)
 	}
 	warnIfInactive(r.Entry)
 	if r.Owner != nil {
@@ -219,10 +219,10 @@ func warnOfTokenProblems(r manage.Result) {
 
 func warnIfInactive(e *shadow.Entry) {
 	if e.Disabled() {
-		warn(shadow.Quote(e.ID()) + " is disabled; to switch it on: " + commandFor("enable", e.ID()))
+		warn(secret.Quote(e.ID()) + " is disabled; to switch it on: " + commandFor("enable", e.ID()))
 	}
 	if e.Expired(time.Now()) {
-		warn(fmt.Sprintf("%s expired at %s", shadow.Quote(e.ID()), formatTime(e.Expires())))
+		warn(fmt.Sprintf("%s expired at %s", secret.Quote(e.ID()), formatTime(e.Expires())))
 	}
 }
 

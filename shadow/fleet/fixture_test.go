@@ -87,7 +87,7 @@ func newHost(t *testing.T, prefix, name string) *host {
 func newFleet(t *testing.T, lease time.Duration) (a, b *host) {
 	t.Parallel()
 	a = newHost(t, "/"+randomID(), "a")
-	must(t, shadow.EditOrCreate(t.Context(), a.file, add("leaked", "kept")))
+	must(t, shadow.NewEditor(a.file).EditOrCreate(t.Context(), add("leaked", "kept")))
 	_, err := Init(t.Context(), a.file, a.config, InitOptions{Lease: lease})
 	must(t, err)
 	a.settle()

@@ -288,7 +288,7 @@ func TestAMissingStoreBehindASymlinkStaysInItsFleet(t *testing.T) {
 	c.settle()
 
 	must(t, os.Remove(filepath.Join(filepath.Dir(c.file), "target")))
-	if err := shadow.EditOrCreate(t.Context(), c.file, add("local")); !errors.Is(err, shadow.ErrMirror) {
+	if err := shadow.NewEditor(c.file).EditOrCreate(t.Context(), add("local")); !errors.Is(err, shadow.ErrMirror) {
 		t.Errorf("a local edit: %v", err)
 	}
 	if must(t, c.step(t.Context())); !c.accepts("kept") {

@@ -206,7 +206,7 @@ func TestAnEmptyOrForeignEtcdEmptiesNoHost(t *testing.T) {
 	}
 
 	other := newHost(t, b.config.Prefix, "other")
-	must(t, shadow.EditOrCreate(t.Context(), other.file, add("foreign")))
+	must(t, shadow.NewEditor(other.file).EditOrCreate(t.Context(), add("foreign")))
 	_, err := Init(t.Context(), other.file, other.config, InitOptions{})
 	must(t, err)
 	b.mustKeepItsFile("another fleet")
@@ -277,7 +277,7 @@ var compacted bool
 // This test is not parallel, since a compaction would disturb the others.
 func TestACompactionDuringARead(t *testing.T) {
 	h := newHost(t, "/"+randomID(), "a")
-	must(t, shadow.EditOrCreate(t.Context(), h.file, add("kept")))
+	must(t, shadow.NewEditor(h.file).EditOrCreate(t.Context(), add("kept")))
 	_, err := Init(t.Context(), h.file, h.config, InitOptions{})
 	must(t, err)
 	must(t, os.Remove(h.file))

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // SetOptions describe a token as it is to be. What they leave out stays.
@@ -25,12 +26,12 @@ type SetOptions struct {
 // Set makes a token as described. A second call changes and writes nothing.
 // With a Secret it makes a missing token and a missing store.
 func (m *Manager) Set(ctx context.Context, o SetOptions) (Result, error) {
+	if err := secret.Check(o.Secret); err != nil && o.Secret != nil {
+		return Result{}, invalid("secret", err)
+	}
 	var secret *newSecret
 	if o.Secret != nil {
 		secret = &newSecret{text: o.Secret, hashing: o.Hashing}
-		if err := shadow.CheckSecret(o.Secret); err != nil {
-			return Result{}, invalid("secret", err)
-		}
 	}
 	if o.Grace > 0 && o.EndGrace {
 		return Result{}, invalid("grace", errors.New("a grace cannot both start and end"))

@@ -34,7 +34,7 @@ type Cost struct {
 	Threads   uint8
 }
 
-// DefaultCost returns the cost of new hashes: 19 MiB, two passes, one thread.
+// DefaultCost returns the cost of a chosen secret's hash: 19 MiB, two passes, one thread.
 func DefaultCost() Cost { return Cost{MemoryKiB: 19456, Passes: 2, Threads: 1} }
 
 // Check returns an error unless c is valid for argon2 and under the ceilings.
@@ -71,7 +71,9 @@ func NewArgon2id(secret []byte, c Cost) (Hash, error) {
 		base64.RawStdEncoding.EncodeToString(salt), base64.RawStdEncoding.EncodeToString(digest)))
 }
 
-func argon2Scheme(name string, derive func(secret, salt []byte, passes, memory uint32, threads uint8, size uint32) []byte) *scheme {
+type argon2Func func(secret, salt []byte, passes, memory uint32, threads uint8, size uint32) []byte
+
+func argon2Scheme(name string, derive argon2Func) *scheme {
 	return &scheme{
 		name:   name,
 		prefix: "$" + name + "$",
@@ -84,8 +86,8 @@ func argon2Scheme(name string, derive func(secret, salt []byte, passes, memory u
 			if err != nil {
 				return false
 			}
-			want := decodeBase64(f.digest)
-			return equal(want, derive(secret, decodeBase64(f.salt), f.Passes, f.MemoryKiB, f.Threads, uint32(len(want))))
+			want, salt := decodeBase64(f.digest), decodeBase64(f.salt)
+			return equal(want, derive(secret, salt, f.Passes, f.MemoryKiB, f.Threads, uint32(len(want))))
 		},
 	}
 }
@@ -115,7 +117,8 @@ func parseArgon2(body string) (f argon2Fields, err error) {
 	case n <= 0:
 		return f, errDigest
 	case n < 16 || n > 128 || n%8 != 0:
-		return f, fmt.Errorf("the digest has %d bytes, and tokend accepts 16 to 128 in steps of 8; it may be truncated", n)
+		return f, fmt.Errorf("the digest has %d bytes, and tokend accepts 16 to 128 in steps of 8; "+
+			"it may be truncated", n)
 	}
 	return f, nil
 }

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"syscall"
+
+	"github.com/tokend/tokend/lockfile"
 )
 
 // The suffixes that are added to the store's name.
@@ -23,16 +24,7 @@ const (
 // Path returns the path of one of a store's files. It follows symlinks, also to
 // a store that is missing, so that every name of the store leads to the same ones.
 func Path(store, suffix string) string {
-	const maxLinks = 40 // the kernel's own limit
-	for range maxLinks {
-		target, err := os.Readlink(store)
-		if err != nil {
-			break
-		}
-		if !filepath.IsAbs(target) {
-			dir, _ := filepath.Split(store) // unlike Join, this leaves "link/.." to the kernel
-			target = dir + target
-		}
+	if target, err := lockfile.Resolve(store); err == nil { // whoever opens the path meets the error again
 		store = target
 	}
 	return store + suffix

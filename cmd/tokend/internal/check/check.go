@@ -62,7 +62,7 @@ func (r *Report) checkEntries(snapshot *shadow.Snapshot, now time.Time) {
 		}
 		_, ownerFault := snapshot.OwnerOf(e)
 		if fault := cmp.Or(e.Fault(now), ownerFault); fault != nil {
-			r.Locked = append(r.Locked, Finding{withoutToken(e.ID()), fault.Error()})
+			r.Locked = append(r.Locked, Finding{secret.RedactStored(e.ID()), fault.Error()})
 			continue
 		}
 		if e.Kind() != shadow.KindToken {
@@ -92,15 +92,7 @@ func (r *Report) checkEntries(snapshot *shadow.Snapshot, now time.Time) {
 }
 
 func (r *Report) warnOf(e *shadow.Entry, message string) {
-	r.Warnings = append(r.Warnings, Finding{withoutToken(e.ID()), withoutToken(message)})
-}
-
-// withoutToken leaves whole an id that only starts like a token, since programs act on it.
-func withoutToken(text string) string {
-	if secret.ContainsToken(text) {
-		return secret.Redact(text)
-	}
-	return text
+	r.Warnings = append(r.Warnings, Finding{secret.RedactStored(e.ID()), secret.RedactStored(message)})
 }
 
 func (r *Report) checkModes() {
