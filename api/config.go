@@ -34,7 +34,8 @@ type Config struct {
 	// like Listen if it is TCP, and replaces Socket if it is not.
 	Inherited map[string][]net.Listener
 
-	// StateDir, if set, is where the last use of tokens is kept.
+	// StateDir, if set, is where usage.db is kept. Without it nothing is counted,
+	// and a token that has a quota is unavailable.
 	StateDir string
 	// ClientAddressHeader names a header in which a proxy gives the client's
 	// address. Its last address is logged, and checked against a token's ranges.

@@ -50,6 +50,11 @@ func (s *Server) status(c call) {
 	if !file.LoadedAt.IsZero() {
 		status.Digest = file.LastGood.Digest()
 	}
+	if s.usage != nil {
+		if err := s.usage.Err(); err != nil {
+			status.UsageError = err.Error()
+		}
+	}
 	if file.Err != nil {
 		status.Error = file.Err.Error()
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/client"
+	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
@@ -165,7 +166,7 @@ func TestEveryProtocolSharesOneBucket(t *testing.T) {
 	}
 
 	stop()
-	history, err := api.ReadLastUseOf(d.StateDir, "ci")
+	history, err := usage.Reader{Dir: d.StateDir}.History("ci", "ci")
 	must(t, err)
 	if uses := history.Tokens["ci"].Uses; uses != 5 {
 		t.Errorf("%d uses are counted", uses)

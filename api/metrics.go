@@ -37,7 +37,7 @@ func newMetrics(s *Server) *metrics {
 	for _, reason := range []verifycache.Reason{
 		verifycache.Invalid, verifycache.Expired, verifycache.Disabled,
 		verifycache.WrongAddress, verifycache.LacksScope, verifycache.RateLimited,
-		verifycache.Busy, verifycache.Unavailable,
+		verifycache.QuotaSpent, verifycache.Busy, verifycache.Unavailable,
 	} {
 		m.verdicts.WithLabelValues(string(reason)) // so that rate() sees the first of each
 	}
@@ -88,6 +88,13 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 		if mirror.Lease > 0 {
 			send(prometheus.GaugeValue, "lease_remaining_seconds", "Time left on the mirror's lease; at 0 every request is refused as unavailable.", file.LeaseLeft.Seconds(), nil)
 		}
+	}
+
+	counter("quota_grants_total", "Parts of a quota that the ledger has granted to this daemon.", stats.Grants)
+	counter("quota_grant_failures_total", "Asks for a grant that the ledger could not answer.", stats.FailedGrants)
+	if usage := c.server.usage; usage != nil {
+		gauge("usage_healthy", "0 while usage.db cannot be written.", one[usage.Err() == nil])
+		counter("usage_write_failures_total", "Writes to usage.db that failed.", usage.FailedWrites())
 	}
 
 	gauge("cache_enabled", "1 while the cache is on.", one[stats.CacheEnabled])

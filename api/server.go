@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/tokend/tokend/api/internal/lastuse"
 	"github.com/tokend/tokend/api/internal/refusals"
 	"github.com/tokend/tokend/api/internal/transport"
+	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -31,7 +31,7 @@ type Server struct {
 	verifier *verifycache.Verifier
 	metrics  *metrics
 	refusals *refusals.Log
-	lastUse  *lastuse.Tracker // nil without a state directory
+	usage    *usage.Tracker // nil without a state directory
 
 	logBuffer *LogBuffer // beneath log
 	sharedLog bool       // the caller made logBuffer, and flushes it
@@ -68,6 +68,10 @@ func newServer(store *shadow.Store, config Config) *Server {
 			config.Verifier.OnHash(scheme, took)
 		}
 	}
+	if config.StateDir != "" {
+		s.usage = usage.NewTracker(config.StateDir, store, s.log)
+		options.Ledger, options.OnUse = s.usage, s.usage.Count
+	}
 	s.verifier = verifycache.New(store, options)
 	return s
 }
@@ -83,9 +87,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	if !s.sharedLog {
 		defer s.logBuffer.Flush()
 	}
-	if s.config.StateDir != "" {
-		var stop func()
-		s.lastUse, stop = lastuse.Start(s.config.StateDir, s.store, s.log)
+	if s.usage != nil {
+		stop := s.usage.Start(s.verifier)
 		defer stop()
 	}
 	defer s.refusals.ReportLeftOut()

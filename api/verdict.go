@@ -40,8 +40,6 @@ func (s *Server) check(c call, r *verifycache.Request, cause string) (verdict ve
 	if !verdict.Accepted() {
 		s.logRefused(c, r.Address, &verdict, cause)
 		c.reply.Delay = s.busyDelay(verdict.Reason)
-	} else if s.lastUse != nil {
-		s.lastUse.Touch(verdict.Entry.ID(), verdict.Key)
 	}
 	return verdict, true
 }

@@ -3,9 +3,8 @@ package admin
 import (
 	"time"
 
-	"github.com/tokend/tokend/api"
-	"github.com/tokend/tokend/api/internal/lastuse"
 	"github.com/tokend/tokend/api/internal/wire"
+	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/secret"
 )
@@ -21,7 +20,7 @@ type Owner = wire.Owner
 // such a meta is left out.
 type Describer struct {
 	ByID    func(id string) *shadow.Entry // finds a token's owner
-	History *api.LastUse                  // nil if use is unknown
+	History *usage.History                // nil if use is unknown
 	Now     time.Time
 }
 
@@ -52,11 +51,14 @@ func (d Describer) Token(e *shadow.Entry) Token {
 		out.Issues = &wire.Issues{Prefix: secret.RedactStored(i.Prefix), Scopes: redactEach(i.Scopes), Max: i.Max}
 	}
 
-	var use lastuse.Use
+	var use usage.Use
 	if d.History != nil && out.Issues == nil { // the daemon never sees the use of an issuer
 		use = d.History.Tokens[t.ID]
+		if spent, known := d.History.Spent(t.ID, t.Quota, d.Now); known {
+			out.QuotaSpent = &spent
+		}
 	}
-	out.LastUsed, out.TrackedSince = optional(use.Last), optional(use.Since)
+	out.LastUsed, out.LastAddress, out.TrackedSince = optional(use.Last), use.Address, optional(use.Since)
 	if out.TrackedSince != nil {
 		out.TrackedUntil, out.Uses = optional(d.History.Saved), &use.Uses
 	}

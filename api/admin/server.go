@@ -23,6 +23,7 @@ import (
 	"github.com/tokend/tokend/api/internal/logbuffer"
 	"github.com/tokend/tokend/api/internal/refusals"
 	"github.com/tokend/tokend/api/internal/transport"
+	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 	"github.com/tokend/tokend/verifycache"
@@ -76,7 +77,7 @@ type Server struct {
 	store    *shadow.Store
 	verifier *verifycache.Verifier
 	manager  *manage.Manager
-	history  *historyCache
+	usage    usage.Reader
 
 	audit    *slog.Logger // waits until the line is written
 	log      *slog.Logger // never waits
@@ -95,8 +96,8 @@ func Listen(store *shadow.Store, backend manage.Backend, config Config) (*Server
 	buffer := logbuffer.New(audit.Handler())
 	s := &Server{
 		store: store, verifier: verifycache.New(store, verifycache.Options{}), manager: manage.New(backend),
-		history: &historyCache{dir: config.StateDir, store: store.Status().Path},
-		audit:   audit, log: slog.New(buffer), flushLog: buffer.Flush, refusals: refusals.NewLog(slog.New(buffer)),
+		usage: usage.Reader{Dir: config.StateDir, Store: store.Status().Path},
+		audit: audit, log: slog.New(buffer), flushLog: buffer.Flush, refusals: refusals.NewLog(slog.New(buffer)),
 	}
 	listeners, certificate, err := config.sockets().Open(s.log)
 	if err != nil {

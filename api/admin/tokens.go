@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/internal/wire"
+	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -32,13 +32,13 @@ func (s *Server) create(c *call) reply {
 func (s *Server) rotate(c *call) reply {
 	result, err := c.reach.Rotate(c.ctx, c.id, c.grace, c.fields.Expires)
 	s.logEdit(c, "rotate", result, err)
-	return c.edited(http.StatusOK, result, err, s.history.get())
+	return c.edited(http.StatusOK, result, err, s.historyOf(result.Entry))
 }
 
 func (s *Server) update(c *call) reply {
 	result, err := c.reach.Set(c.ctx, c.kind, c.id, c.fields)
 	s.logEdit(c, "set", result, err)
-	return c.edited(http.StatusOK, result, err, s.history.get())
+	return c.edited(http.StatusOK, result, err, s.historyOf(result.Entry))
 }
 
 func (s *Server) delete(c *call) reply {
@@ -57,7 +57,7 @@ func (s *Server) delete(c *call) reply {
 
 // edited answers an edit that leaves an entry. A secret that is stored goes to the
 // caller whatever else has failed, since a rotation has ended the old one.
-func (c *call) edited(status int, result manage.Result, err error, history *api.LastUse) reply {
+func (c *call) edited(status int, result manage.Result, err error, history *usage.History) reply {
 	if !result.Stored {
 		return c.failure(err)
 	}
@@ -83,9 +83,18 @@ func unconfirmedHosts(err error) []string {
 	return nil
 }
 
-func (s *Server) describer(view manage.View) Describer {
+// historyOf returns the use of entries, which are in the order of their ids, or nil if it is not known.
+func (s *Server) historyOf(entries ...*shadow.Entry) *usage.History {
+	if len(entries) == 0 || entries[0] == nil {
+		return nil
+	}
+	history, _ := s.usage.History(entries[0].ID(), entries[len(entries)-1].ID())
+	return history
+}
+
+func (s *Server) describer(view manage.View, entries ...*shadow.Entry) Describer {
 	owner := func(id string) *shadow.Entry { return view.Get(shadow.KindOwner, id) }
-	return Describer{ByID: owner, History: s.history.get(), Now: time.Now()}
+	return Describer{ByID: owner, History: s.historyOf(entries...), Now: time.Now()}
 }
 
 func (s *Server) get(c *call) reply {
@@ -97,9 +106,9 @@ func (s *Server) get(c *call) reply {
 	case e == nil:
 		return c.failure(shadow.ErrNoSuchID)
 	case c.kind == shadow.KindOwner:
-		return jsonReply(http.StatusOK, s.describer(view).Owner(e))
+		return jsonReply(http.StatusOK, s.describer(view, e).Owner(e))
 	default:
-		return jsonReply(http.StatusOK, s.describer(view).Token(e))
+		return jsonReply(http.StatusOK, s.describer(view, e).Token(e))
 	}
 }
 
@@ -116,7 +125,7 @@ func (s *Server) list(c *call) reply {
 			break
 		}
 	}
-	d := s.describer(view)
+	d := s.describer(view, entries...)
 	if c.kind == shadow.KindOwner {
 		return jsonReply(http.StatusOK, wire.OwnerPage{Owners: describeEach(entries, d.Owner), Next: next})
 	}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/admin"
+	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -20,8 +20,8 @@ func listVerb() *cli.Command {
 	return &cli.Command{
 		Name:  "list",
 		Usage: "list the tokens",
-		Description: "Uses and last use are those on this host, as the daemon saved them: each minute and at\n" +
-			"shutdown. --unused lists a token only if its use was tracked for that whole time.",
+		Description: "Uses and last use are those on this host, as the daemon last saved them.\n" +
+			"--unused lists a token only if its use was tracked for that whole time.",
 		UsageText: "tokend list\ntokend list --unused 90d\ntokend list --expiring 14d --json",
 		Flags: []cli.Flag{
 			prefixFlag(),
@@ -61,7 +61,7 @@ func list(c *cli.Context) error {
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
 	}
-	history, historyErr := readHistory(c, api.ReadLastUse)
+	history, historyErr := usageReader(c).History(c.String("prefix"), c.String("prefix")+usage.AfterAll)
 
 	var tokens listReport
 	now, untracked := time.Now(), 0
@@ -97,7 +97,7 @@ func endsBy(snapshot *shadow.Snapshot, e *shadow.Entry, then time.Time) bool {
 }
 
 // explainUnused keeps a short list from being read as "the others are in use".
-func explainUnused(history *api.LastUse, err error, untracked int) {
+func explainUnused(history *usage.History, err error, untracked int) {
 	if err != nil {
 		warn("last use is unknown, so no token is listed as unused: " + err.Error())
 		return

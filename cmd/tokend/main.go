@@ -120,6 +120,7 @@ func verbs() []*cli.Command {
 		withWait(deleteVerb()),
 		listVerb(),
 		showVerb(),
+		usageVerb(),
 		withWait(ownerSetVerb()),
 		ownerListVerb(),
 		verifyVerb(),

@@ -9,8 +9,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/admin"
+	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -63,7 +63,8 @@ func listOwners(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	history, _ := readHistory(c, api.ReadLastUse) // the report says "unknown"
+	// If this fails, the report says "unknown".
+	history, _ := usageReader(c).History(c.String("prefix"), c.String("prefix")+usage.AfterAll)
 	d := admin.Describer{ByID: snapshot.ByID, History: history, Now: time.Now()}
 	var owners ownersReport
 	for e := range snapshot.Owners(c.String("prefix")) {

@@ -46,7 +46,7 @@ func serveVerb() *cli.Command {
 			toggle(switchFlag("plaintext", "allow --listen without TLS on an address that is not loopback")),
 			text("metrics-listen", "", "also serve the metrics and probes at `HOST:PORT`"),
 			text("saslauthd-socket", "", "also speak saslauthd's protocol, on a unix socket at `PATH`"),
-			text("state-dir", "", "keep the tokens' last use in `DIR`; without it none is kept"),
+			text("state-dir", "", "keep usage and quotas in `DIR`; without it a token with a quota is unavailable"),
 			toggle(switchFlag("no-warm-restart", "hand no cache to systemd at shutdown, and take none from it")),
 			toggle(switchFlag("no-cache", "start with the cache disabled")),
 			number("cache-size", verifycache.DefaultCacheSize, "remember at most `N` correct secrets"),

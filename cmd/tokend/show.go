@@ -2,14 +2,11 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tokend/tokend/api"
 	"github.com/tokend/tokend/api/admin"
-	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 )
@@ -55,8 +52,7 @@ func show(c *cli.Context) error {
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
 	}
-	readOne := func(stateDir string) (*api.LastUse, error) { return api.ReadLastUseOf(stateDir, e.ID()) }
-	history, _ := readHistory(c, readOne) // the report says "unknown"
+	history, _ := usageReader(c).History(e.ID(), e.ID()) // the report says "unknown"
 	d := admin.Describer{ByID: snapshot.ByID, History: history, Now: time.Now()}
 	creator := creator{createdBy(c, e)}
 	if e.Kind() == shadow.KindOwner {
@@ -87,26 +83,4 @@ func (r creator) addTo(rows [][]string) [][]string {
 		return rows
 	}
 	return append(rows, []string{"created by", r.CreatedBy})
-}
-
-func stateDirFlag() cli.Flag {
-	return &cli.StringFlag{
-		Name: "state-dir", Usage: "the `DIR` in which the daemon keeps last use",
-		Value: defaultStateDir, EnvVars: []string{"TOKEND_STATE_DIR"}, TakesFile: true,
-	}
-}
-
-// readHistory returns an empty history along with any error.
-func readHistory(c *cli.Context, read func(stateDir string) (*api.LastUse, error)) (*api.LastUse, error) {
-	if c.String("state-dir") == "" {
-		return new(api.LastUse), errors.New("no state directory is named")
-	}
-	history, err := read(c.String("state-dir"))
-	if err == nil && !lockfile.SamePath(history.File, c.String("file")) {
-		err = fmt.Errorf("the state in %s is about %s", c.String("state-dir"), history.File)
-	}
-	if err != nil {
-		return new(api.LastUse), err
-	}
-	return history, nil
 }

@@ -38,6 +38,9 @@ type statusReport client.Status
 
 func (r statusReport) rows() [][]string {
 	rows := [][]string{{"version", r.Version}, {"file", r.File}}
+	if r.UsageError != "" {
+		rows = append(rows, []string{"usage error", r.UsageError})
+	}
 	if r.Error != "" {
 		rows = append(rows, []string{"error", r.Error})
 	}

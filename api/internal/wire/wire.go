@@ -44,6 +44,8 @@ type Status struct {
 	Reloads  uint64      `json:"reloads"`
 	Cache    CacheStatus `json:"cache"`
 
+	UsageError string `json:"usage_error,omitzero"` // why usage.db cannot be written
+
 	Sequence     uint64  `json:"sequence,omitzero"`
 	LeaseSeconds float64 `json:"lease_seconds,omitzero"` // time left; zero without a valid lease
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api/client"
+	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
@@ -82,12 +83,12 @@ func (d *daemon) status(ctx context.Context) (client.Status, error) {
 	return c.Status(ctx)
 }
 
-// awaitSave waits until the daemon has saved last use again, which it does once a minute.
+// awaitSave waits until the daemon has saved all usage up to since, which takes a minute at most.
 func (d *daemon) awaitSave(ctx context.Context, since time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		if info, err := os.Stat(d.StateDir + "/last-use.json"); err == nil && info.ModTime().After(since) {
+		if h, err := (usage.Reader{Dir: d.StateDir}).History("", ""); err == nil && h.Saved.After(since) {
 			return nil
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 )
 
@@ -31,8 +32,8 @@ func TestSIGTERMDrains(t *testing.T) {
 		t.Error("the last reply does not say that the connection ends")
 	}
 	must(t, p.Wait())
-	if state, err := os.ReadFile(d.StateDir + "/last-use.json"); !strings.Contains(string(state), `"last"`) {
-		t.Errorf("the use made while draining is not saved: %s, %v", state, err)
+	if report, err := (usage.Reader{Dir: d.StateDir}).Report(usage.Query{}); err != nil || len(report.Rows) == 0 {
+		t.Errorf("the use made while draining is not saved: %v, %v", report, err)
 	}
 }
 

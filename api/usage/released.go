@@ -1,0 +1,91 @@
+package usage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/go-json-experiment/json"
+)
+
+// Earlier releases kept last use in this file. A tracker moves it into the
+// database. Until one has, or if such a release has run since, readers use the file.
+const (
+	releasedFileName = "last-use.json"
+	maxReleasedSize  = 512 << 20
+)
+
+// readReleased returns the history in dir's last-use.json, or nil if there is no such file.
+func readReleased(dir string) (*History, error) {
+	path := filepath.Join(dir, releasedFileName)
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0) // see checkFiles
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	var file struct {
+		Version int       `json:"version"`
+		File    string    `json:"file"`
+		Saved   time.Time `json:"saved"`
+		Pauses  []pause   `json:"pauses"`
+		Tokens  map[string]struct {
+			Since   time.Time `json:"since"`
+			Last    time.Time `json:"last"`
+			Uses    uint64    `json:"uses"` // the first release has none
+			Secrets []struct {
+				Key  string    `json:"key"`
+				Last time.Time `json:"last"`
+			} `json:"secrets"`
+		} `json:"tokens"`
+	}
+	if json.UnmarshalRead(io.LimitReader(f, maxReleasedSize), &file) != nil || file.Version != 1 || file.Saved.IsZero() {
+		return nil, fmt.Errorf("%s: %w", path, errDamaged)
+	}
+	h := &History{Saved: file.Saved, Tokens: make(map[string]Use, len(file.Tokens)), file: file.File, pauses: file.Pauses}
+	for id, old := range file.Tokens {
+		use := Use{Since: old.Since, Last: old.Last, Uses: old.Uses}
+		if len(old.Secrets) > 0 {
+			use.earlier = make(map[string]int64)
+		}
+		for _, s := range old.Secrets {
+			use.earlier[s.Key] = s.Last.Unix()
+		}
+		h.Tokens[id] = use
+	}
+	return h, nil
+}
+
+// mergeReleased adds a history from last-use.json to the database. If that has
+// a history already, the earlier release ran after it, and counted from zero.
+func mergeReleased(tx *transaction, h *History) {
+	var saved int64
+	tx.row("SELECT saved_ns FROM state", nil, &saved)
+	began := h.Saved
+	for _, id := range slices.Sorted(maps.Keys(h.Tokens)) {
+		use := h.Tokens[id]
+		if use.Since.IsZero() {
+			continue
+		} else if use.Since.Before(began) {
+			began = use.Since
+		}
+		tx.exec(`INSERT INTO tokens (id, since_ns, uses, last, earlier) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+			SET uses = uses + excluded.uses, last = excluded.last, key = NULL, earlier = excluded.earlier
+			WHERE excluded.last > last`,
+			id, use.Since.UnixNano(), int64(use.Uses), max(use.Last.Unix(), 0), formatSecrets(use.earlier))
+	}
+	if saved != 0 {
+		addPause(tx, pause{time.Unix(0, saved), began})
+	}
+	for _, p := range h.pauses {
+		addPause(tx, p)
+	}
+}
