@@ -117,7 +117,7 @@ func printImport(c *cli.Context, source *importfile.Source, result manage.Import
 	r := importReport{
 		DryRun: c.Bool("dry-run"), Added: result.Added, Unchanged: result.Unchanged, Overwritten: result.Overwritten,
 		Tightened: result.Tightened, Skipped: slices.Concat(source.Unsupported, source.Repeated, result.Skipped),
-		Warnings: slices.Concat(source.Unlisted, result.Warnings),
+		Warnings: slices.Concat(source.Warnings, result.Warnings),
 	}
 	slices.SortStableFunc(r.Skipped, func(a, b manage.Remark) int { return a.Line - b.Line })
 	for _, remark := range r.Warnings {

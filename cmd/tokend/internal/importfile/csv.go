@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/tokend/tokend/shadow/manage"
 	"github.com/tokend/tokend/shadow/secret"
 )
@@ -54,6 +56,7 @@ func CSV(data []byte) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
+	source.Warnings = similarOwners(records)
 	for _, r := range records {
 		if r.fault != nil {
 			r.ID = shortID(r.ID)
@@ -61,6 +64,22 @@ func CSV(data []byte) (*Source, error) {
 		source.add(r)
 	}
 	return &source, nil
+}
+
+// similarOwners points out an owner that is spelled in two ways. It becomes two owners, each with its own limits.
+func similarOwners(records []record) (remarks []manage.Remark) {
+	first := make(map[string]*record)
+	for i, r := range records {
+		plain := strings.ToLower(strings.TrimRight(norm.NFKC.String(r.Owner), "."))
+		if other := first[plain]; other == nil {
+			first[plain] = &records[i]
+		} else if other.Owner != r.Owner {
+			r.ID = shortID(r.ID)
+			remarks = append(remarks, r.remark(fmt.Sprintf(
+				"its owner is spelled almost as on line %d, but counts as another", other.Line)))
+		}
+	}
+	return remarks
 }
 
 // shortID cuts an id that is long enough to be a key in the wrong column.

@@ -157,7 +157,8 @@ func TestCSVMeaningOfRows(t *testing.T) {
 		"id,hash\na," + shaHash:                "a sha1",
 		"id,hash\na," + keyHex:                 "a is unsupported",
 		"id,hash\na," + foreignPrefix + keyHex: "a foreign",
-		"id,hash\na,!\na,!":                    "a is unsupported, a is repeated",
+		"id,hash,owner\na," + shaHash + ",é\nb," + shaHash + ",E\u0301": "a sha1, b sha1, b is doubtful",
+		"id,hash\na,!\na,!": "a is unsupported, a is repeated",
 
 		"id;hash;scopes\na;" + shaHash + ";w,r r":                          "a sha1 [r w]",
 		"id;hash;scopes\na;" + shaHash + ";{w,r,NULL}":                     "a sha1 [r w]",

@@ -66,7 +66,7 @@ func (cfg UserCfg) accounts(snapshot *shadow.Snapshot) (*Source, error) {
 			r = hashed(e.ID(), credential.Hash.Text())
 			if missing := cfg.apply(&r.Account); missing != "" {
 				remark := r.remark("user.cfg does not list " + missing + ", so it counts as disabled")
-				source.Unlisted = append(source.Unlisted, remark)
+				source.Warnings = append(source.Warnings, remark)
 			}
 		}
 		source.add(r)

@@ -24,7 +24,7 @@ type Source struct {
 	Accounts    []manage.Account // each id at most once
 	Unsupported []manage.Remark  // accounts that tokend cannot verify
 	Repeated    []manage.Remark  // lines left out because another has the same name
-	Unlisted    []manage.Remark  // those of Accounts that are disabled because user.cfg does not list them
+	Warnings    []manage.Remark  // about those of Accounts that may not be what the user expects
 }
 
 // A record is a well-formed line. With a fault, its account cannot be imported.

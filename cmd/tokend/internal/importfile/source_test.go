@@ -84,9 +84,9 @@ func outline(t *testing.T, read reader, text string) []string {
 		}
 		lines = append(lines, line)
 	}
-	for i, remarks := range [][]manage.Remark{source.Unsupported, source.Repeated, source.Unlisted} {
+	for i, remarks := range [][]manage.Remark{source.Unsupported, source.Repeated, source.Warnings} {
 		for _, r := range remarks {
-			lines = append(lines, r.ID+" is "+[]string{"unsupported", "repeated", "unlisted"}[i])
+			lines = append(lines, r.ID+" is "+[]string{"unsupported", "repeated", "doubtful"}[i])
 		}
 	}
 	return lines
@@ -101,7 +101,7 @@ func TestSamplesHoweverTheyAreSaved(t *testing.T) {
 		"left@pbs!laptop yescrypt disabled",
 		"ops@example.org@ldap!sync sha256crypt",
 		"root@pam!monitoring yescrypt",
-		"backup@pbs!orphan is unlisted",
+		"backup@pbs!orphan is doubtful",
 	}
 	for _, s := range []struct {
 		file, comment string
@@ -204,7 +204,7 @@ func TestMeaningOfLines(t *testing.T) {
 		"proxmox: only the user ends": {oneToken, token + "\texpire 0\n" + user + "\texpire 86400", "u!x@pbs!t sha1 until 1970-01-02"},
 		"proxmox: user's details":     {oneToken, user + "\temail a@b\n\tcomment user: c\n\tenable On\n" + token, "u!x@pbs!t sha1"},
 		"proxmox: no-break space":     {oneToken, user + token + "\tenable\u00a0no", "u!x@pbs!t sha1 disabled"},
-		"proxmox: user not listed":    {oneToken, token, "u!x@pbs!t sha1 disabled, u!x@pbs!t is unlisted"},
+		"proxmox: user not listed":    {oneToken, token, "u!x@pbs!t sha1 disabled, u!x@pbs!t is doubtful"},
 		"proxmox: root disabled": {
 			withUserCfg("user: root@pam\n\tenable no\n\ntoken: root@pam!t"), `{"root@pam!t": "` + shaHash + `"}`, "root@pam!t sha1 disabled",
 		},
@@ -319,7 +319,7 @@ func TestATokenInTheNameOfASkippedLineIsNotShown(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		remarks := slices.Concat(source.Unsupported, source.Repeated, source.Unlisted)
+		remarks := slices.Concat(source.Unsupported, source.Repeated, source.Warnings)
 		if len(remarks) != 1 || strings.Contains(remarks[0].ID, token[17:]) {
 			t.Errorf("%q: got %+v", text, remarks)
 		}
