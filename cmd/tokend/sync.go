@@ -25,6 +25,7 @@ func syncVerb() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "metrics-listen", Usage: "serve /metrics at `HOST:PORT`", EnvVars: []string{"TOKEND_SYNC_METRICS_LISTEN"}},
 			&cli.StringFlag{Name: "log-format", Value: "text", Usage: "the log's `FORMAT`: text or json", EnvVars: []string{"TOKEND_LOG_FORMAT"}},
+			stateDirFlag(),
 			switchFlag("unregister-on-exit", "at SIGTERM, stop this host from answering and unregister it, as a pod should"),
 		},
 		Action: runSync,
@@ -38,7 +39,7 @@ func runSync(c *cli.Context) error {
 	}
 	defer flush()
 	return service.Run(c.Context, log, version, func() (service.Service, error) {
-		options := fleet.SyncOptions{Logger: log, UnregisterOnExit: c.Bool("unregister-on-exit")}
+		options := fleet.SyncOptions{Logger: log, UnregisterOnExit: c.Bool("unregister-on-exit"), StateDir: c.String("state-dir")}
 		if address := c.String("metrics-listen"); address != "" {
 			listener, err := net.Listen("tcp", address)
 			if err != nil {

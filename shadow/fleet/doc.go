@@ -14,6 +14,11 @@
 //	PREFIX/data/log/SEQUENCE    that edit's random nonce, and the ids it changed
 //	PREFIX/data/t/GENERATION/ID an entry's JSON
 //	PREFIX/hosts/NAME/INSTANCE  what one sync process has applied, and whether it is retired
+//	PREFIX/usage/quota/PERIOD/ID    what each host has been granted of a quota
+//	PREFIX/usage/recall/PERIOD/ID   the hosts that are to return what they hold of it
+//	PREFIX/usage/month/MONTH/SHARD  a month's counts for one in 256 of the ids
+//	PREFIX/usage/latest/SHARD       their last use, and what is spent of their quotas
+//	PREFIX/usage/progress/REPORTER  the number of a host's last report, and the time that it covers
 //
 // Everything here is safe for concurrent use.
 package fleet

@@ -31,7 +31,7 @@ func TestRequestsAndWatchesLeaveAFrozenMember(t *testing.T) {
 	})
 	frozen := c.members[follower]
 	c.current.Store(frozen)
-	moved := c.watchHead(t.Context())
+	moved := c.watch(t.Context(), c.head())
 	must(t, etcd[follower].Signal(syscall.SIGSTOP))
 
 	sentToFrozen := 0

@@ -25,6 +25,8 @@ type InitOptions struct {
 	// Force starts from the local mirror if this host's fleet cannot be closed.
 	// What is revoked in that fleet from then on is not revoked in the new one.
 	Force bool
+	// Spent, if set, returns what this host has spent of quotas, which the fleet takes over.
+	Spent func() ([]Spending, error)
 }
 
 // Init starts a new fleet with the tokens of the store at path, and joins it.
@@ -51,6 +53,9 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 		}
 		from := seed{entries: local}
 		from.mirror, _ = local.Mirror()
+		if from.usage, err = KeptUsage(path); err != nil {
+			return state{}, err
+		}
 		err := withSession(path, func(old session) error { return old.closeFleet(ctx, config, &from) })
 		switch {
 		case err == nil, errors.Is(err, ErrNotJoined), errors.Is(err, errNoFleet), errors.Is(err, errOtherFleet):
@@ -59,12 +64,22 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 		default:
 			return state{}, fmt.Errorf("%w: %v", ErrNotClosed, err)
 		}
+		// What was spent is there from the start, so that no host that joins can spend it again.
+		if o.Spent != nil {
+			known, _ := o.Spent() // carryIn tries again, and warns
+			if from.usage, err = from.usage.carrying(config.Host, known); err != nil {
+				return state{}, err
+			}
+		}
 		s, err := c.create(ctx, from, o.Lease)
 		if err != nil && from.closed {
 			err = fmt.Errorf("%w; the old fleet is closed, so run this again", err)
 		}
 		return s, err
 	})
+	if err == nil { // the daemon has gone on with its own ledger until now
+		warnings = append(warnings, carryIn(ctx, path, o.Spent)...)
+	}
 	return warnings, err
 }
 
@@ -74,6 +89,7 @@ type seed struct {
 	mirror  shadow.Mirror // of the fleet before, if there was one
 	closed  bool          // that fleet takes no more edits
 	hosts   []expectedHost
+	usage   *Usage // nil for none
 }
 
 type expectedHost struct {
@@ -117,6 +133,7 @@ func (s session) closeFleet(ctx context.Context, next Config, from *seed) error 
 		last, err := s.fetch(ctx, v)
 		if err == nil {
 			from.entries, from.mirror = last.entries, last.Mirror
+			from.usage, err = s.copyUsage(ctx)
 		}
 		return err
 	}
@@ -141,11 +158,15 @@ func (c *cluster) clear(ctx context.Context) error {
 		return err
 	}
 	return c.explainTaken(c.writeIf(ctx, c.noFleet(),
-		clientv3.OpDelete(c.hosts(), clientv3.WithPrefix()), clientv3.OpDelete(c.logs(), clientv3.WithPrefix())))
+		clientv3.OpDelete(c.hosts(), clientv3.WithPrefix()), clientv3.OpDelete(c.logs(), clientv3.WithPrefix()),
+		clientv3.OpDelete(c.usage(), clientv3.WithPrefix())))
 }
 
 // create stores a new fleet.
 func (c *cluster) create(ctx context.Context, from seed, lease time.Duration) (state, error) {
+	if err := c.putUsage(ctx, from.usage); err != nil {
+		return state{}, c.explainTaken(err)
+	}
 	values := make(map[string]string, from.entries.Len())
 	for e := range from.entries.Entries("") {
 		values[e.ID()] = e.JSON()

@@ -34,6 +34,8 @@ type JoinOptions struct {
 	// DiscardLocal replaces the store even if it holds tokens that the fleet
 	// lacks or holds differently.
 	DiscardLocal bool
+	// Spent is as in [InitOptions].
+	Spent func() ([]Spending, error)
 }
 
 // Join registers this host, and makes the store at path a mirror of the fleet.
@@ -65,6 +67,9 @@ func Join(ctx context.Context, path string, config Config, o JoinOptions) (warni
 		}
 		return s, checkNothingLost(path, local, s.entries)
 	})
+	if err == nil {
+		warnings = append(warnings, carryIn(ctx, path, o.Spent)...)
+	}
 	return warnings, err
 }
 
@@ -128,6 +133,7 @@ func enter(ctx context.Context, path string, config Config,
 		if err != nil {
 			return nil, err
 		}
+		os.Remove(KeptUsagePath(path)) // the fleet has the usage from now on, and a later leave replaces the file
 		return &w.settings, w.renew(v.head, began)
 	})
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/verifycache"
 )
 
 // keys is a fleet's prefix in etcd. The package's comment shows the layout.
@@ -23,6 +24,28 @@ func (k keys) generations() string              { return string(k) + "/data/t/" 
 func (k keys) entries(generation string) string { return k.generations() + generation + "/" }
 func (k keys) hosts() string                    { return string(k) + "/hosts/" }
 func (k keys) host(name string) string          { return k.hosts() + name + "/" }
+
+func (k keys) usage() string    { return string(k) + "/usage/" }
+func (k keys) accounts() string { return k.usage() + "quota/" }
+func (k keys) recalls() string  { return k.usage() + "recall/" }
+func (k keys) progress() string { return k.usage() + "progress/" }
+func (k keys) months() string   { return k.usage() + "month/" }
+
+func (k keys) account(a verifycache.Account) string {
+	return k.accounts() + string(a.Period) + "/" + a.ID
+}
+func (k keys) recall(a verifycache.Account) string {
+	return k.recalls() + string(a.Period) + "/" + a.ID
+}
+func (k keys) shard(month string, n uint32) string { return fmt.Sprintf("%s%02x", k.shards(month), n) }
+
+// shards is the prefix of a month's counts or, for "", of those that belong to no month.
+func (k keys) shards(month string) string {
+	if month == "" {
+		return k.usage() + "latest/"
+	}
+	return k.months() + month + "/"
+}
 
 // expected is the key that stands for a host of the fleet before, until that host joins.
 func (k keys) expected(name, member string) string { return k.host(name) + "expected-" + member }
@@ -104,7 +127,7 @@ func decodeInstance(value []byte) instance {
 	return i
 }
 
-func encode[T head | origin | logRecord | instance](value T) string {
+func encode[T head | origin | logRecord | instance | account | recall | Progress](value T) string {
 	text, _ := json.Marshal(value) // these types always encode
 	return string(text)
 }

@@ -23,7 +23,7 @@ type LeaveOptions struct {
 }
 
 // Leave turns the mirror at path into an ordinary store with the fleet's current
-// tokens, and unregisters the host.
+// tokens, keeps the fleet's usage beside it, and unregisters the host.
 func Leave(ctx context.Context, path string, o LeaveOptions) error {
 	if o.Force {
 		return leaveAlone(ctx, path)
@@ -35,6 +35,13 @@ func (s session) leave(ctx context.Context, path string) error {
 	return s.settings.whileCurrent(ctx, path, func() error {
 		err := shadow.NewEditor(path).Install(ctx, func(local *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
 			_, latest, err := s.latest(ctx, s.settings.Fleet, stateOf(local, s.settings.Fleet))
+			if err != nil {
+				return nil, nil, err
+			}
+			usage, err := s.copyUsage(ctx)
+			if err == nil {
+				err = usage.keep(ctx, path)
+			}
 			return latest.entries, nil, err
 		})
 		if err != nil {

@@ -126,6 +126,9 @@ type settings struct {
 
 const settingsVersion = 1
 
+// Joined reports whether the store at path is in a fleet, or may be.
+func Joined(path string) bool { return sidefile.Exists(path, sidefile.Settings) }
+
 func loadSettings(path string) (settings, error) {
 	var s settings
 	file := sidefile.Path(path, sidefile.Settings)

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -72,6 +73,7 @@ func (b *Backend) Status(ctx context.Context) (Status, error) {
 	}
 	status.Warnings, _ = s.checkMembers(ctx, 0, 0) // without a lease, every finding is a warning
 	status.Warnings = append(status.Warnings, s.checkCompaction(ctx, v.revision)...)
+	status.Warnings = append(status.Warnings, s.checkUsageRole(ctx)...)
 	if err := s.checkNoneAhead(v.extra[0]); err != nil {
 		status.Warnings = append(status.Warnings, err.Error())
 	}
@@ -201,4 +203,15 @@ func (c *cluster) checkCompaction(ctx context.Context, revision int64) []string 
 	}
 	return []string{c.name + " has never compacted its history, and so will fill up: " +
 		"start it with --auto-compaction-retention=1h"}
+}
+
+// checkUsageRole warns if this host may not write the fleet's usage. etcd checks
+// the rights to a transaction's writes even if its condition fails, so it writes nothing.
+func (c *cluster) checkUsageRole(ctx context.Context) []string {
+	never := clientv3.Compare(clientv3.Version(c.usage()), "<", 0)
+	if err := c.putIf(ctx, never, c.usage(), ""); !errors.Is(err, rpctypes.ErrPermissionDenied) {
+		return nil
+	}
+	return []string{fmt.Sprintf("this host cannot use quotas or report its usage; give its role the right: "+
+		"etcdctl role grant-permission ROLE --prefix readwrite %s", c.usage())}
 }

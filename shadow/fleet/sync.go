@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -38,6 +39,8 @@ type SyncOptions struct {
 	// UnregisterOnExit is for a host that does not come back, such as a pod. When
 	// ctx ends, the host stops answering and edits stop waiting for it.
 	UnregisterOnExit bool
+	// StateDir is the daemon's. Its owner may ask for grants and report usage.
+	StateDir string
 }
 
 // Sync keeps the mirror at path current until ctx ends. It fails at once if the
@@ -58,7 +61,14 @@ func Sync(ctx context.Context, path string, o SyncOptions) error {
 	p := progress{SyncOptions: o}
 	p.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	for ctx.Err() == nil {
-		err := withSession(path, func(s session) error { return newMirrorWriter(s, path).follow(ctx, &p) })
+		err := withSession(path, func(s session) error {
+			var serving sync.WaitGroup
+			defer serving.Wait()
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			serving.Go(func() { newUsageServer(s, p.Logger).serve(ctx, path, o.StateDir) })
+			return newMirrorWriter(s, path).follow(ctx, &p)
+		})
 		if ctx.Err() == nil && !errors.Is(err, errSettingsChanged) {
 			p.report(p.sequence, err)
 		}
@@ -78,7 +88,7 @@ func Sync(ctx context.Context, path string, o SyncOptions) error {
 func (w *mirrorWriter) follow(ctx context.Context, p *progress) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	moved := w.watchHead(ctx)
+	moved := w.watch(ctx, w.head())
 	for {
 		if err := w.settings.checkCurrent(w.path); err != nil {
 			return err
@@ -112,16 +122,16 @@ func (w *mirrorWriter) follow(ctx context.Context, p *progress) error {
 	}
 }
 
-// watchHead signals that the head may have moved. Nothing else is taken from a
+// watch signals that a key may have changed. Nothing else is taken from a
 // watch, which can be late, silent or incomplete. It watches every member, so
 // that a frozen one delays no edit until the next poll.
-func (c *cluster) watchHead(ctx context.Context) <-chan struct{} {
-	moved := make(chan struct{}, 1)
+func (c *cluster) watch(ctx context.Context, key string, options ...clientv3.OpOption) <-chan struct{} {
+	moved, options := make(chan struct{}, 1), append(options, clientv3.WithCreatedNotify())
 	var signalled atomic.Int64 // the revision of the last signal, which the other members need not repeat
 	for _, m := range c.members {
 		go func() {
 			for ; ctx.Err() == nil; _ = sleep(ctx, failurePause) {
-				for response := range m.Watch(clientv3.WithRequireLeader(ctx), c.head(), clientv3.WithCreatedNotify()) {
+				for response := range m.Watch(clientv3.WithRequireLeader(ctx), key, options...) {
 					if response.Err() != nil || signalled.Swap(response.Header.Revision) == response.Header.Revision {
 						continue
 					}

@@ -19,6 +19,8 @@ const (
 	Lease    = ".lease"     // until when the host may answer
 	Member   = ".member"    // a random id, which outlives leaving so that the host can have its name back
 	SyncLock = ".sync.lock" // held by sync for as long as it runs
+	Socket   = ".sock"      // on which sync serves the daemon with the fleet's quotas
+	Usage    = ".usage"     // the usage of a fleet that the host has left
 )
 
 // Path returns the path of one of a store's files. It follows symlinks, also to
