@@ -302,6 +302,30 @@ paths:
         "429": {$ref: "#/components/responses/Wait"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
+  /v1/usage:
+    get:
+      operationId: getUsage
+      summary: Report a month's use of the tokens that are within reach, or were when they were deleted
+      parameters:
+        - {name: month, in: query, description: "In UTC. The default is this one.", schema: {type: string, example: 2030-01}}
+        - name: by
+          in: query
+          description: With `owner`, each row adds up an owner's tokens. Those without an owner share a row with an empty id.
+          schema: {type: string, enum: [token, owner], default: token}
+        - {name: owner, in: query, description: Only the use under this owner., schema: {type: string, minLength: 1}}
+      responses:
+        "200":
+          description: The object of `tokend usage --json`.
+          headers: *headers
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Usage"}
+        "400": {$ref: "#/components/responses/Malformed"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/Wait"}
+        "503": {description: "The store, the usage or the history cannot be read.", headers: *headers, content: *problem}
+
 components:
   securitySchemes:
     issuer: {type: http, scheme: bearer, description: The token of an issuer.}
@@ -510,6 +534,22 @@ components:
       properties:
         owners: {type: array, items: {$ref: "#/components/schemas/Owner"}}
         next: {type: string, description: The `after` of the next page. Empty on the last.}
+    Usage:
+      type: object
+      required: [month, as_of, rows]
+      properties:
+        month: {type: string}
+        as_of: {type: string, format: date-time, description: Every request before this time is counted.}
+        rows: {type: array, description: Busiest first., items: {$ref: "#/components/schemas/UsageRow"}}
+    UsageRow:
+      type: object
+      required: [id, owner, requests, cost, refused]
+      properties:
+        id: {type: string}
+        owner: {type: string, description: The one that the token had at the time. Empty for none.}
+        requests: {type: integer, description: Those that were accepted.}
+        cost: {type: integer, description: What those cost.}
+        refused: {type: integer, description: Requests with the correct secret that were turned away.}
     Unconfirmed:
       type: object
       required: [unconfirmed]

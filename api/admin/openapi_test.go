@@ -29,6 +29,7 @@ func TestOpenAPI(t *testing.T) {
 	const (
 		create, list        = "POST /v1/tokens", "GET /v1/tokens"
 		get, update, remove = "GET /v1/tokens/{id}", "PATCH /v1/tokens/{id}", "DELETE /v1/tokens/{id}"
+		report              = "GET /v1/usage"
 		rotate              = "POST /v1/tokens/{id}/rotate"
 
 		createOwner, listOwners            = "POST /v1/owners", "GET /v1/owners"
@@ -81,6 +82,8 @@ func TestOpenAPI(t *testing.T) {
 	want(200, update, f.token, `{`+fields+`}`)
 	want(200, get, f.token, "")
 	want(200, list, f.token, "")
+	f.countUses(func(*shadow.Entry) {})
+	want(200, report, f.token, "")
 	want(204, remove, f.token, "")
 	want(204, removeOwner, f.token, "")
 
@@ -93,7 +96,7 @@ func TestOpenAPI(t *testing.T) {
 		}
 	}
 
-	all := append(edits, list, get, listOwners, getOwner)
+	all := append(edits, list, get, listOwners, getOwner, report)
 	ordinary := f.add(shadow.Token{ID: "ordinary"})
 	spent := f.add(shadow.Token{ID: "spent", Issues: shopIssuer(), Rate: shadow.Rate{Requests: 1, Per: 24 * time.Hour}})
 	want(200, list, spent, "")

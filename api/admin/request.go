@@ -34,6 +34,7 @@ type params struct {
 	id     string
 	fields manage.Fields
 	grace  time.Duration
+	query  url.Values
 	page   manage.ListOptions
 }
 
@@ -128,7 +129,7 @@ func (p *params) parseQuery(query string, allowed []string) error {
 	if values.Has("owner") && values.Get("owner") == "" {
 		return errors.New(`the parameter "owner" is empty`) // ignoring it would show one customer everybody's keys
 	}
-	p.page = manage.ListOptions{
+	p.query, p.page = values, manage.ListOptions{
 		Prefix: values.Get("prefix"), After: values.Get("after"), Owner: values.Get("owner"), Limit: defaultLimit,
 	}
 	if limit := values.Get("limit"); limit != "" {

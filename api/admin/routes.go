@@ -60,6 +60,9 @@ var routes = map[string]map[string]operation{
 		http.MethodPatch:  {run: (*Server).update, kind: shadow.KindOwner, fields: bodyFields(shadow.KindOwner, false)},
 		http.MethodDelete: {run: (*Server).delete, kind: shadow.KindOwner},
 	},
+	"/v1/usage": {
+		http.MethodGet: {run: (*Server).report, query: []string{"month", "by", "owner"}},
+	},
 }
 
 // bodyFields returns the fields of a create or a change. Nothing is created disabled.

@@ -12,7 +12,7 @@ import (
 )
 
 // maxPageBytes ends a page early. It counts entries as they are stored, and keeps
-// a reply within the megabyte that the Go client reads.
+// a reply within the megabyte that some clients read.
 const maxPageBytes = 256 << 10
 
 func (s *Server) create(c *call) reply {
