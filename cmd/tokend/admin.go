@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -21,33 +20,24 @@ import (
 const defaultAdminSocket = "/run/tokend/admin.sock"
 
 func adminVerb() *cli.Command {
-	// The variables are not the daemon's, whose group or --plaintext must not open this API too.
-	variable := func(flag string) []string {
-		return []string{"TOKEND_ADMIN_" + strings.ToUpper(strings.ReplaceAll(strings.TrimPrefix(flag, "admin-"), "-", "_"))}
-	}
-	text := func(name, value, usage string) cli.Flag {
-		return &cli.StringFlag{Name: name, Value: value, Usage: usage, EnvVars: variable(name), TakesFile: strings.Contains(usage, "`PATH`")}
-	}
-	plaintext := switchFlag("plaintext", "allow --admin-listen without TLS on an address that is not loopback")
-	remote := remoteFlag()
-	plaintext.EnvVars, remote.EnvVars = variable(plaintext.Name), variable(remote.Name)
 	return &cli.Command{
 		Name:  "admin",
 		Usage: "serve the management API",
 		Description: "Lets issuers create, change and revoke tokens over HTTP, and logs each edit to\n" +
 			"stderr. SIGTERM finishes the requests under way. SIGHUP reads the certificate again.",
 		UsageText: "tokend admin --file ./token.shadow --admin-socket ./admin.sock",
-		Flags: []cli.Flag{
-			text("admin-socket", defaultAdminSocket, "serve on a unix socket at `PATH`"),
-			text("socket-mode", "0660", "that socket's octal `MODE`"),
-			text("socket-group", "", "its `GROUP`, by name or number"),
-			text("admin-listen", "", "also serve on TCP, at `HOST:PORT`"),
-			text("tls-cert", "", "the certificate chain for --admin-listen, a PEM file at `PATH`"),
-			text("tls-key", "", "its private key, a PEM file at `PATH`"),
-			plaintext, remote,
-			text("log-format", "text", "the log's `FORMAT`: text or json"),
-			stateDirFlag(),
-		},
+		// The variables are not the daemon's, whose group or --plaintext must not open this API too.
+		Flags: append(withVariables("TOKEND_ADMIN",
+			textFlagOr("admin-socket", defaultAdminSocket, "serve on a unix socket at `PATH`"),
+			textFlagOr("socket-mode", "0660", "that socket's octal `MODE`"),
+			textFlag("socket-group", "its `GROUP`, by name or number"),
+			textFlag("admin-listen", "also serve on TCP, at `HOST:PORT`"),
+			textFlag("tls-cert", "the certificate chain for --admin-listen, a PEM file at `PATH`"),
+			textFlag("tls-key", "its private key, a PEM file at `PATH`"),
+			switchFlag("plaintext", "allow --admin-listen without TLS on an address that is not loopback"),
+			remoteFlag(),
+			textFlagOr("log-format", "text", "the log's `FORMAT`: text or json"),
+		), stateDirFlag()),
 		Action: serveAdmin,
 	}
 }
@@ -94,10 +84,7 @@ func serveAdmin(c *cli.Context) error {
 					log.Info("reloaded")
 				}
 			},
-			Responds: func(ctx context.Context) bool {
-				_, err := store.Snapshot(ctx) // a restart would not fix a bad file
-				return !errors.Is(err, context.DeadlineExceeded)
-			},
+			Responds: storeResponds(store),
 		}, nil
 	})
 }
@@ -108,10 +95,11 @@ func adminConfig(c *cli.Context) (admin.Config, error) {
 		return admin.Config{}, err
 	}
 	mode, modeErr := socketMode(c)
-	handler, logErr := logHandler(c)
+	handler, logErr := service.LogHandler(c.String("log-format"))
 	config := admin.Config{
 		Socket: c.String("admin-socket"), SocketMode: mode, SocketGroup: c.String("socket-group"),
-		Listen: c.String("admin-listen"), TLSCert: c.String("tls-cert"), TLSKey: c.String("tls-key"), Plaintext: c.Bool("plaintext"),
+		Listen: c.String("admin-listen"), TLSCert: c.String("tls-cert"), TLSKey: c.String("tls-key"),
+		Plaintext: c.Bool("plaintext"),
 		Inherited: slices.Concat(slices.Collect(maps.Values(inherited))...),
 		StateDir:  c.String("state-dir"),
 	}

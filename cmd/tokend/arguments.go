@@ -56,7 +56,7 @@ func checkFlags(verb *cli.Command, flags []string) error {
 		given[flag] = text
 		switch flag.(type) {
 		case nil:
-			return fmt.Errorf("%s has no flag %s", verb.Name, quoteArgument("--"+name))
+			return fmt.Errorf("%s has no flag %s", verb.Name, secret.QuoteUnknown("--"+name))
 		case *cli.StringSliceFlag:
 		case *cli.BoolFlag:
 			if _, err := strconv.ParseBool(value); hasValue && err != nil {

@@ -15,12 +15,13 @@ const proxmoxCaveat = check.ProxmoxCaveat
 
 func checkVerb() *cli.Command {
 	return &cli.Command{
-		Name:        "check",
-		Usage:       "validate the store",
-		Description: "Exits 1 for a bad file or a locked entry. Weak hashes, loose modes and a slow cold\nstart, which it estimates by timing a few hashes, are warnings and exit 0.",
-		UsageText:   "tokend check\ntokend check --file ./candidate.shadow --json",
-		Flags:       []cli.Flag{jsonFlag()},
-		Action:      checkStore,
+		Name:  "check",
+		Usage: "validate the store",
+		Description: "Exits 1 for a bad file or a locked entry. Weak hashes, loose modes and a slow cold\n" +
+			"start, which it estimates by timing a few hashes, are warnings and exit 0.",
+		UsageText: "tokend check\ntokend check --file ./candidate.shadow --json",
+		Flags:     []cli.Flag{jsonFlag()},
+		Action:    checkStore,
 	}
 }
 
@@ -47,20 +48,23 @@ func (r checkReport) rows() (rows [][]string) {
 	if r.Error != "" {
 		return [][]string{{"bad file: " + r.Error}}
 	}
+	add := func(format string, values ...any) { rows = append(rows, []string{fmt.Sprintf(format, values...)}) }
 	for _, f := range r.Locked {
-		rows = append(rows, []string{"locked: " + secret.Quote(f.ID) + ": " + f.Message})
+		add("locked: %s: %s", secret.Quote(f.ID), f.Message)
 	}
 	for _, f := range r.Warnings {
 		if f.ID != "" {
 			f.Message = secret.Quote(f.ID) + ": " + f.Message
 		}
-		rows = append(rows, []string{"warning: " + f.Message})
+		add("warning: %s", f.Message)
 	}
 	if r.Foreign > 0 {
-		rows = append(rows, []string{"note: " + count(r.Foreign, "foreign token") + ", whose fast hash is safe for random keys and not for passwords"})
+		add("note: %s, whose fast hash is safe for random keys and not for passwords",
+			count(r.Foreign, "foreign token"))
 	}
 	if r.ColdStart >= 0.1 {
-		rows = append(rows, []string{fmt.Sprintf("note: with a cold cache, hashing every secret once takes about %.1f s here", r.ColdStart)})
+		add("note: with a cold cache, hashing every secret once takes about %.1f s here", r.ColdStart)
 	}
-	return append(rows, []string{fmt.Sprintf("%s: %s, %d locked, %s", r.File, count(r.Tokens, "token"), len(r.Locked), count(len(r.Warnings), "warning"))})
+	add("%s: %s, %d locked, %s", r.File, count(r.Tokens, "token"), len(r.Locked), count(len(r.Warnings), "warning"))
+	return rows
 }

@@ -13,8 +13,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/api/admin"
+	"github.com/tokend/tokend/cmd/tokend/internal/display"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 func createVerb() *cli.Command {
@@ -29,7 +31,8 @@ func createVerb() *cli.Command {
 		UsageText: "tokend create ci --scope deploy --expires 90d --comment 'build server'\n" +
 			"tokend create partner --rate 100/m --cidr 192.0.2.0/24\n" +
 			"tokend create shop --secret-stdin --scheme foreign < key.txt",
-		Flags:  slices.Concat(fieldFlags(), []cli.Flag{expiresFlag(), secretStdinFlag(), reviveFlag(), jsonFlag()}, hashingFlags()),
+		Flags: slices.Concat(fieldFlags(), []cli.Flag{expiresFlag(), secretStdinFlag(), reviveFlag(), jsonFlag()},
+			hashingFlags()),
 		Action: create,
 	}
 }
@@ -49,20 +52,23 @@ func create(c *cli.Context) (err error) {
 		if snapshot, _ := readStore(c); snapshot != nil && isOwner(snapshot.ByID(o.ID)) {
 			return hinted{err, "that is an owner; give its token another id, and name the owner with --owner"}
 		}
-		return hinted{err, "to give it a new secret: " + commandFor("rotate", o.ID)}
+		return hinted{err, "to give it a new secret: " + display.Command("rotate", o.ID)}
 	}
 	return err
 }
 
 func rotateVerb() *cli.Command {
 	return &cli.Command{
-		Name:        "rotate",
-		Usage:       "give a token a new secret and print it",
-		ArgsUsage:   "ID",
-		Description: "Without --grace, every earlier secret ends now. Scopes and limits stay, and so does\nthe expiry unless --expires is given. A token can have four earlier secrets, and only\none live secret that is not a generated token. An expired secret gets no grace.",
-		UsageText:   "tokend rotate ci --grace 1h",
-		Flags:       append([]cli.Flag{graceFlag(), expiresFlag(), secretStdinFlag(), reviveFlag(), jsonFlag()}, hashingFlags()...),
-		Action:      rotate,
+		Name:      "rotate",
+		Usage:     "give a token a new secret and print it",
+		ArgsUsage: "ID",
+		Description: "Without --grace, every earlier secret ends now. Scopes and limits stay, and so does\n" +
+			"the expiry unless --expires is given. A token can have four earlier secrets, and only\n" +
+			"one live secret that is not a generated token. An expired secret gets no grace.",
+		UsageText: "tokend rotate ci --grace 1h",
+		Flags: append([]cli.Flag{graceFlag(), expiresFlag(), secretStdinFlag(), reviveFlag(), jsonFlag()},
+			hashingFlags()...),
+		Action: rotate,
 	}
 }
 
@@ -107,7 +113,8 @@ func printNewToken(c *cli.Context, r manage.Result) error {
 	d := admin.Describer{ByID: func(string) *shadow.Entry { return r.Owner }, Now: time.Now()}
 	err := printReport(c, newTokenReport{d.Token(r.Entry), string(r.Secret)})
 	if err != nil && r.Secret != nil {
-		return hinted{fmt.Errorf("the token is stored but could not be printed: %w", err), "to get another: " + commandFor("rotate", r.Entry.ID())}
+		return hinted{fmt.Errorf("the token is stored but could not be printed: %w", err),
+			"to get another: " + display.Command("rotate", r.Entry.ID())}
 	}
 	warnOfTokenProblems(r)
 	return err
@@ -120,7 +127,7 @@ func generateVerb() *cli.Command {
 		Description: "For a secret that lives in a vault and reaches many hosts through \"tokend set\".",
 		UsageText:   "tokend generate > token.txt",
 		Action: func(*cli.Context) error {
-			_, err := os.Stdout.Write(append(shadow.GenerateToken(), '\n'))
+			_, err := os.Stdout.Write(append(secret.Generate(), '\n'))
 			return err
 		},
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/tokend/tokend/cmd/tokend/internal/display"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/fleet"
 	"github.com/tokend/tokend/shadow/manage"
@@ -26,7 +27,8 @@ func editVerb() *cli.Command {
 		Name:  "edit",
 		Usage: "edit the store in $EDITOR",
 		Description: "Opens a private copy, and installs it unless it is invalid, locks an entry, or\n" +
-			"the store changed meanwhile. A copy that is not installed is kept. The file lock\nis not held while the editor is open.",
+			"the store changed meanwhile. A copy that is not installed is kept. The file lock\n" +
+			"is not held while the editor is open.",
 		UsageText: "EDITOR=nano tokend edit",
 		Action:    edit,
 	}
@@ -69,7 +71,7 @@ func readBackend(c *cli.Context) (*shadow.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer closeBackend(backend)
+	defer backend.Close()
 	return backend.Read(c.Context)
 }
 
@@ -130,7 +132,7 @@ func wantsAnotherTry(fault error) bool {
 	if !term.IsTerminal(syscall.Stdin) {
 		return false
 	}
-	fmt.Fprintf(os.Stderr, "tokend: %s\nEdit it again? [y/N] ", printable(fault.Error()))
+	fmt.Fprintf(os.Stderr, "tokend: %s\nEdit it again? [y/N] ", display.Printable(fault.Error()))
 	var answer string
 	_, _ = fmt.Scanln(&answer) // no answer counts as "no"
 	return strings.HasPrefix(strings.ToLower(answer), "y")

@@ -18,12 +18,11 @@ import (
 
 // ownerFlags are for the fields that owners and tokens both have, less the expiry.
 func ownerFlags() []cli.Flag {
-	text := func(name, usage string) cli.Flag { return &cli.StringFlag{Name: name, Usage: usage} }
 	return []cli.Flag{
-		text("comment", "a `TEXT` for people"),
-		text("meta", "a `JSON` object for programs, at most 32 deep"),
-		text("rate", "a `RATE` limit: 100/m (or /s, /h, /d), or none"),
-		text("quota", "a `QUOTA`: 1000/month (or /h, /d, /total), or none"),
+		textFlag("comment", "a `TEXT` for people"),
+		textFlag("meta", "a `JSON` object for programs, at most 32 deep"),
+		textFlag("rate", "a `RATE` limit: 100/m (or /s, /h, /d), or none"),
+		textFlag("quota", "a `QUOTA`: 1000/month (or /h, /d, /total), or none"),
 		&cli.StringSliceFlag{Name: "cidr", Usage: "accept it only from this address `RANGE` (a list)"},
 	}
 }
@@ -32,11 +31,11 @@ func ownerFlags() []cli.Flag {
 func fieldFlags() []cli.Flag {
 	return slices.Concat([]cli.Flag{
 		scopeFlag("a `SCOPE` that the token holds"),
-		&cli.StringFlag{Name: "owner", Usage: "its owner's `ID`"},
+		textFlag("owner", "its owner's `ID`"),
 	}, ownerFlags(), []cli.Flag{
-		&cli.StringFlag{Name: "issue-prefix", Usage: "make it an issuer of the ids with this `PREFIX`"},
+		textFlag("issue-prefix", "make it an issuer of the ids with this `PREFIX`"),
 		&cli.StringSliceFlag{Name: "issue-scope", Usage: "a `SCOPE` that the issuer may give (a list)"},
-		&cli.IntFlag{Name: "issue-max", Usage: "the issuer may have at most `N` tokens and owners", Value: shadow.DefaultIssuerMax, Base: 10},
+		numberFlag("issue-max", shadow.DefaultIssuerMax, "the issuer may have at most `N` tokens and owners"),
 	})
 }
 
@@ -59,7 +58,8 @@ func fieldsOf(c *cli.Context) (f manage.Fields, err error) {
 	}
 	if c.IsSet("issue-scope") {
 		var issued manage.Fields
-		if err := parseFlag(c, &issued, manage.Field{Name: "scopes", Kind: manage.List}, "issue-scope", now); err != nil {
+		scopes := manage.Field{Name: "scopes", Kind: manage.List}
+		if err := parseFlag(c, &issued, scopes, "issue-scope", now); err != nil {
 			return f, err
 		}
 		f.IssueScopes = issued.Scopes
@@ -97,7 +97,7 @@ func parseFlag(c *cli.Context, f *manage.Fields, field manage.Field, flag string
 	if err == nil {
 		return nil
 	}
-	err = fmt.Errorf("--%s %s: %w", flag, quoteArgument(strings.Join(texts, ",")), err)
+	err = fmt.Errorf("--%s %s: %w", flag, secret.QuoteUnknown(strings.Join(texts, ",")), err)
 	if field.Name == "scopes" || field.Name == "meta" {
 		return refusal{err}
 	}
@@ -108,14 +108,14 @@ func parseFlag(c *cli.Context, f *manage.Fields, field manage.Field, flag string
 func scopesOf(c *cli.Context) ([]string, error) {
 	for _, scope := range c.StringSlice("scope") {
 		if err := shadow.CheckScope(scope); err != nil {
-			return nil, fmt.Errorf("--scope %s: %w", quoteArgument(scope), err)
+			return nil, fmt.Errorf("--scope %s: %w", secret.QuoteUnknown(scope), err)
 		}
 	}
 	return c.StringSlice("scope"), nil
 }
 
 func expiresFlag() cli.Flag {
-	return &cli.StringFlag{Name: "expires", Usage: "`WHEN` the token ends: 90d, 12h, a date, an RFC 3339 time or never"}
+	return textFlag("expires", "`WHEN` the token ends: 90d, 12h, a date, an RFC 3339 time or never")
 }
 
 // A tokenReport is what show prints.
@@ -140,7 +140,8 @@ func (r tokenReport) rows() [][]string {
 	add("quota", quotaText(r.Quota, r.QuotaSpent, r.QuotaResets))
 	add("cidrs", strings.Join(r.CIDRs, " "))
 	if i := r.Issues; i != nil {
-		add("issues", fmt.Sprintf("prefix %s, max %d, scopes: %s", secret.Quote(i.Prefix), i.Max, cmp.Or(strings.Join(i.Scopes, " "), "-")))
+		add("issues", fmt.Sprintf("prefix %s, max %d, scopes: %s", secret.Quote(i.Prefix), i.Max,
+			cmp.Or(strings.Join(i.Scopes, " "), "-")))
 	}
 	add("uses", r.usesOr(""))
 	add("last used", r.lastUse(r.LastUsed))

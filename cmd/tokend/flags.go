@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -12,9 +13,39 @@ import (
 	"github.com/tokend/tokend/cmd/tokend/internal/importfile"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // This file has the flags that several verbs share, each with the function that reads it.
+
+// textFlag is a flag with one value, which its usage names in backquotes. Shells complete a PATH or a DIR.
+func textFlag(name, usage string) *cli.StringFlag { return textFlagOr(name, "", usage) }
+
+func textFlagOr(name, byDefault, usage string) *cli.StringFlag {
+	isPath := strings.Contains(usage, "`PATH`") || strings.Contains(usage, "`DIR`")
+	return &cli.StringFlag{Name: name, Value: byDefault, Usage: usage, TakesFile: isPath}
+}
+
+func numberFlag(name string, byDefault int, usage string) *cli.IntFlag {
+	return &cli.IntFlag{Name: name, Value: byDefault, Usage: usage, Base: 10}
+}
+
+// withVariables lets the environment set each flag: --tls-key by PREFIX_TLS_KEY.
+func withVariables(prefix string, flags ...cli.Flag) []cli.Flag {
+	for _, flag := range flags {
+		name := strings.TrimPrefix(flag.Names()[0], "admin-") // the prefix says that already
+		variables := []string{prefix + "_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))}
+		switch flag := flag.(type) {
+		case *cli.StringFlag:
+			flag.EnvVars = variables
+		case *cli.IntFlag:
+			flag.EnvVars = variables
+		case *cli.BoolFlag:
+			flag.EnvVars = variables
+		}
+	}
+	return flags
+}
 
 func switchFlag(name, usage string) *cli.BoolFlag {
 	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
@@ -27,7 +58,7 @@ func scopeFlag(usage string) cli.Flag {
 }
 
 func graceFlag() cli.Flag {
-	return &cli.StringFlag{Name: "grace", Usage: "keep the old secret valid for this `DURATION`, such as 1h or 7d"}
+	return textFlag("grace", "keep the old secret valid for this `DURATION`, such as 1h or 7d")
 }
 
 // durationOf returns zero where the flag is not given.
@@ -37,7 +68,7 @@ func durationOf(c *cli.Context, flag string) (time.Duration, error) {
 	}
 	span, err := manage.ParseDuration(c.String(flag))
 	if err != nil {
-		return 0, misused(c.Command, fmt.Errorf("--%s %s: %w", flag, quoteArgument(c.String(flag)), err))
+		return 0, misused(c.Command, fmt.Errorf("--%s %s: %w", flag, secret.QuoteUnknown(c.String(flag)), err))
 	}
 	return span, nil
 }
@@ -47,7 +78,8 @@ func proxmoxFlag() *cli.BoolFlag {
 }
 
 func proxmoxSecretsFlag() *cli.BoolFlag {
-	return switchFlag("proxmox-secrets-only", "as --proxmox without user.cfg, so disabled and expired tokens are accepted")
+	return switchFlag("proxmox-secrets-only",
+		"as --proxmox without user.cfg, so disabled and expired tokens are accepted")
 }
 
 func remoteFlag() *cli.BoolFlag {
@@ -128,8 +160,6 @@ func hashingOf(c *cli.Context) (h manage.Hashing, err error) {
 
 // withWait gives a verb that edits the flag --wait, the one whose value may be left out.
 func withWait(verb *cli.Command) *cli.Command {
-	verb.Flags = append(verb.Flags, &cli.StringFlag{
-		Name: "wait", Usage: "the `DURATION` to wait for a fleet's hosts",
-	})
+	verb.Flags = append(verb.Flags, textFlag("wait", "the `DURATION` to wait for a fleet's hosts"))
 	return verb
 }

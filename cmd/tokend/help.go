@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/cmd/tokend/internal/manual"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const appHelp = `tokend: {{.Usage}}
@@ -75,9 +76,10 @@ func secondWords(app *cli.App, first string) (words []string) {
 
 func unknownVerb(app *cli.App, name string) error {
 	if words := secondWords(app, name); len(words) > 0 {
-		return hinted{misuse{fmt.Errorf("%s needs %s", name, strings.Join(words, "|"))}, "`tokend help` lists the verbs"}
+		return hinted{misuse{fmt.Errorf("%s needs %s", name, strings.Join(words, "|"))},
+			"`tokend help` lists the verbs"}
 	}
-	return hinted{misuse{fmt.Errorf("unknown verb %s", quoteArgument(name))}, "`tokend help` lists the verbs"}
+	return hinted{misuse{fmt.Errorf("unknown verb %s", secret.QuoteUnknown(name))}, "`tokend help` lists the verbs"}
 }
 
 // flagChoices are the values of the flags that have only a few.

@@ -27,11 +27,12 @@ func historyVerb() *cli.Command {
 		ArgsUsage: "[ID]",
 		Description: "Prints a line for each id of each edit, oldest first, also of ids that are deleted.\n" +
 			"Edits that another program made are not among them.",
-		UsageText: "tokend history ci\ntokend history --secret-stdin < leaked.txt\ntokend history --issuer shop --since 7d",
+		UsageText: "tokend history ci\n" +
+			"tokend history --secret-stdin < leaked.txt\ntokend history --issuer shop --since 7d",
 		Flags: []cli.Flag{
 			findBySecretFlag(),
-			&cli.StringFlag{Name: "since", Usage: "only edits since `WHEN`: a date, a time, or a duration before now"},
-			&cli.StringFlag{Name: "issuer", Usage: "only the edits of the issuer with this `ID`"},
+			textFlag("since", "only edits since `WHEN`: a date, a time, or a duration before now"),
+			textFlag("issuer", "only the edits of the issuer with this `ID`"),
 			jsonFlag(),
 		},
 		Action: printHistory,
@@ -128,7 +129,11 @@ func printLines(c *cli.Context, h manage.History, filter manage.Filter) (printed
 		}
 		if printed++; asJSON {
 			text, _ := json.Marshal(l, lenientJSON) // it was decoded from JSON
-			fmt.Fprint(out, map[bool]string{true: "[", false: ","}[printed == 1], "\n  ", display.EscapeJSON(string(text)))
+			before := ","
+			if printed == 1 {
+				before = "["
+			}
+			fmt.Fprint(out, before, "\n  ", display.EscapeJSON(string(text)))
 		} else if rows = append(rows, historyRow(l)); len(rows) == rowsAtOnce {
 			flushRows()
 		}
@@ -199,7 +204,8 @@ func explainRevoked(c *cli.Context, id string, text []byte, err error) error {
 	}
 	l := lastLine(c, filter, func(l manage.Line) bool { return l.Change != "" })
 	if l.Change == manage.Removed || text != nil && l.Ends(text) {
-		return hinted{fmt.Errorf("%w; it was revoked %s", err, l.WhenAndWho()), "for more: " + commandFor("history", l.ID)}
+		return hinted{fmt.Errorf("%w; it was revoked %s", err, l.WhenAndWho()),
+			"for more: " + display.Command("history", l.ID)}
 	}
 	return explainStore(explainSearch(text, err))
 }

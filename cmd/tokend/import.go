@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"github.com/tokend/tokend/cmd/tokend/internal/display"
 	"github.com/tokend/tokend/cmd/tokend/internal/importfile"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
@@ -39,8 +40,8 @@ func importVerb() *cli.Command {
 			"tokend import /etc/proxmox-backup/token.shadow --from proxmox --dry-run\n" +
 			"tokend import - --from pgbouncer --skip-unsupported < userlist.txt",
 		Flags: append([]cli.Flag{
-			&cli.StringFlag{Name: "from", Usage: "the file's `FORMAT`: " + formatNames},
-			&cli.StringFlag{Name: "user-cfg", Usage: "Proxmox's user.cfg, at `PATH`, if it is not next to FILE", TakesFile: true},
+			textFlag("from", "the file's `FORMAT`: proxmox, htpasswd, pgbouncer, kafka, csv or dovecot"),
+			textFlag("user-cfg", "Proxmox's user.cfg, at `PATH`, if it is not next to FILE"),
 			scopeFlag("a `SCOPE` for the ids that are added"),
 			dryRunFlag(),
 			switchFlag("skip-unsupported", "leave out the accounts that tokend cannot verify"),
@@ -75,7 +76,8 @@ func (r importReport) rows() (rows [][]string) {
 	for _, remark := range r.Skipped {
 		rows = append(rows, []string{"skipped: " + remark.String()})
 	}
-	total := fmt.Sprintf("%d added, %d unchanged, %d overwritten, %d skipped", len(r.Added), len(r.Unchanged), len(r.Overwritten), len(r.Skipped))
+	total := fmt.Sprintf("%d added, %d unchanged, %d overwritten, %d skipped",
+		len(r.Added), len(r.Unchanged), len(r.Overwritten), len(r.Skipped))
 	if len(r.Tightened) > 0 {
 		total += fmt.Sprintf(", %d tightened", len(r.Tightened))
 	}
@@ -135,7 +137,8 @@ func explainImport(c *cli.Context, err error) error {
 	switch {
 	case errors.Is(err, shadow.ErrProxmox):
 		return hinted{
-			fmt.Errorf("%sthe store, %s, is Proxmox Backup Server's own file, and tokend never writes to that", nothingImported, c.String("file")),
+			fmt.Errorf("%sthe store, %s, is Proxmox Backup Server's own file, and tokend never writes to that",
+				nothingImported, c.String("file")),
 			"name a new store with --file or TOKEND_FILE",
 		}
 	case !found:
@@ -151,7 +154,7 @@ func explainImport(c *cli.Context, err error) error {
 
 func listRemarks(c *cli.Context, remarks []manage.Remark) {
 	for _, remark := range remarks {
-		fmt.Fprintln(os.Stderr, "tokend:", printable(inputName(c.Args().First())+": "+remark.String()))
+		fmt.Fprintln(os.Stderr, "tokend:", display.Printable(inputName(c.Args().First())+": "+remark.String()))
 	}
 }
 
@@ -171,8 +174,6 @@ func showProgress(task string, steps int) (stepDone func()) {
 
 const stdinPath = "-"
 
-const formatNames = "proxmox, htpasswd, pgbouncer, kafka or csv, or dovecot for its passwd-file"
-
 // sourceOf reads the file that import was given.
 func sourceOf(c *cli.Context) (*importfile.Source, error) {
 	var parse func([]byte) (*importfile.Source, error)
@@ -190,7 +191,8 @@ func sourceOf(c *cli.Context) (*importfile.Source, error) {
 	case "csv":
 		parse = importfile.CSV
 	default:
-		return nil, misused(c.Command, errors.New("import needs --from "+formatNames))
+		return nil, misused(c.Command,
+			errors.New("import needs --from proxmox, htpasswd, pgbouncer, kafka or csv, or --from dovecot"))
 	}
 	if c.IsSet("user-cfg") {
 		return nil, misused(c.Command, errors.New("--user-cfg goes only with --from proxmox"))
@@ -235,8 +237,10 @@ func proxmoxSource(c *cli.Context) (*importfile.Source, error) {
 	// As when the command that was to fetch it has failed.
 	problem := inputName(cfgPath) + " lists no user and no token, so every token counts as disabled"
 	store, _ := shadow.Read(c.String("file")) // the import itself reports a bad one
-	if store != nil && slices.ContainsFunc(source.Accounts, func(a manage.Account) bool { return store.ByID(a.ID) != nil }) {
-		return nil, hinted{refusal{errors.New(problem)}, "that would disable the imported tokens in the store; fetch user.cfg again"}
+	isStored := func(a manage.Account) bool { return store.ByID(a.ID) != nil }
+	if store != nil && slices.ContainsFunc(source.Accounts, isStored) {
+		return nil, hinted{refusal{errors.New(problem)},
+			"that would disable the imported tokens in the store; fetch user.cfg again"}
 	}
 	warn(problem)
 	return source, nil
@@ -244,7 +248,8 @@ func proxmoxSource(c *cli.Context) (*importfile.Source, error) {
 
 func missingUserCfg(path string) error {
 	return hinted{
-		refusal{fmt.Errorf("there is no user.cfg beside %s, and without it disabled and expired tokens would work again", inputName(path))},
+		refusal{fmt.Errorf("there is no user.cfg beside %s, "+
+			"and without it disabled and expired tokens would work again", inputName(path))},
 		"name Proxmox Backup Server's user.cfg with --user-cfg",
 	}
 }

@@ -7,16 +7,18 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tokend/tokend/cmd/tokend/internal/display"
 	"github.com/tokend/tokend/shadow"
 )
 
 func initVerb() *cli.Command {
 	return &cli.Command{
-		Name:        "init",
-		Usage:       "make a store with no tokens",
-		Description: "Writes the file, and its directory, where it is missing or empty. Any other file\nstays as it is.",
-		UsageText:   "tokend init --file ./token.shadow",
-		Action:      initStore,
+		Name:  "init",
+		Usage: "make a store with no tokens",
+		Description: "Writes the file, and its directory, where it is missing or empty. Any other file\n" +
+			"stays as it is.",
+		UsageText: "tokend init --file ./token.shadow",
+		Action:    initStore,
 	}
 }
 
@@ -34,6 +36,6 @@ func initStore(c *cli.Context) error {
 	if written {
 		outcome = "created"
 	}
-	_, err = fmt.Println(outcome, escape(path))
+	_, err = fmt.Println(outcome, display.Escape(path))
 	return err
 }

@@ -25,9 +25,9 @@ func listVerb() *cli.Command {
 		UsageText: "tokend list\ntokend list --unused 90d\ntokend list --expiring 14d --json",
 		Flags: []cli.Flag{
 			prefixFlag(),
-			&cli.StringFlag{Name: "owner", Usage: "only the tokens of the owner with this `ID`"},
-			&cli.StringFlag{Name: "unused", Usage: "only tokens known to have gone unused for this `DURATION`"},
-			&cli.StringFlag{Name: "expiring", Usage: "only active tokens that expire within this `DURATION`"},
+			textFlag("owner", "only the tokens of the owner with this `ID`"),
+			textFlag("unused", "only tokens known to have gone unused for this `DURATION`"),
+			textFlag("expiring", "only active tokens that expire within this `DURATION`"),
 			stateDirFlag(), jsonFlag(),
 		},
 		Action: list,
@@ -35,7 +35,7 @@ func listVerb() *cli.Command {
 }
 
 func prefixFlag() cli.Flag {
-	return &cli.StringFlag{Name: "prefix", Usage: "only ids that start with this `TEXT`"}
+	return textFlag("prefix", "only ids that start with this `TEXT`")
 }
 
 func list(c *cli.Context) error {

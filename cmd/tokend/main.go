@@ -146,10 +146,10 @@ func verbs() []*cli.Command {
 
 // globalFlags are taken by every verb, so that a script can always pass them.
 func globalFlags() []cli.Flag {
-	return []cli.Flag{
-		&cli.StringFlag{Name: "file", Usage: "the token store, at `PATH`", Value: defaultFile, EnvVars: []string{"TOKEND_FILE"}, TakesFile: true},
-		&cli.StringFlag{Name: "socket", Usage: "the daemon's unix socket, at `PATH`", Value: defaultSocket, EnvVars: []string{"TOKEND_SOCKET"}, TakesFile: true},
-	}
+	return withVariables("TOKEND",
+		textFlagOr("file", defaultFile, "the token store, at `PATH`"),
+		textFlagOr("socket", defaultSocket, "the daemon's unix socket, at `PATH`"),
+	)
 }
 
 func newApp() *cli.App {

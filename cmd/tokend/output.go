@@ -15,6 +15,7 @@ import (
 
 	"github.com/tokend/tokend/cmd/tokend/internal/display"
 	"github.com/tokend/tokend/cmd/tokend/internal/service"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // A report is a verb's result. Its fields are what --json prints.
@@ -47,12 +48,11 @@ func printReport(c *cli.Context, r report) error {
 // writeTable sets rows in columns. A very wide cell shifts only the rest of its
 // own row, since padding every other row to it could take gigabytes.
 func writeTable(out *bytes.Buffer, rows [][]string) {
-	const maxWidth = 255 // the longest id
 	widths := make(map[int]int)
 	for _, row := range rows {
 		for i := range row {
-			row[i] = escape(row[i])
-			if width := utf8.RuneCountInString(row[i]); width <= maxWidth && i < len(row)-1 {
+			row[i] = display.Escape(row[i])
+			if width := utf8.RuneCountInString(row[i]); width <= secret.MaxIDLen && i < len(row)-1 {
 				widths[i] = max(widths[i], width)
 			}
 		}
@@ -85,14 +85,6 @@ func tell(level slog.Level, line string) {
 	fmt.Fprintln(os.Stderr, service.Priority(level)+display.Printable(line))
 }
 
-// quoteArgument gives only the start of an argument that is long enough to be a pasted foreign token.
-func quoteArgument(text string) string {
-	if len(text) >= 20 {
-		text = fmt.Sprintf("%.6s…", text)
-	}
-	return strconv.Quote(text)
-}
-
 // formatTime is for people. JSON keeps fractions of a second.
 func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
@@ -103,9 +95,3 @@ func count(n int, noun string) string {
 	}
 	return strconv.Itoa(n) + " " + noun
 }
-
-func printable(text string) string { return display.Printable(text) }
-
-func escape(text string) string { return display.Escape(text) }
-
-func commandFor(verb, id string) string { return display.Command(verb, id) }

@@ -24,7 +24,7 @@ func ownerSetVerb() *cli.Command {
 			"their own. What is not given stays, and a second run prints \"unchanged\".",
 		UsageText: "tokend owner set acme --quota 1000/month --meta '{\"plan\": \"free\"}'",
 		Flags: append(ownerFlags(),
-			&cli.StringFlag{Name: "expires", Usage: "`WHEN` its tokens end: a date, an RFC 3339 time or never"},
+			textFlag("expires", "`WHEN` its tokens end: a date, an RFC 3339 time or never"),
 			jsonFlag()),
 		Action: setOwner,
 	}

@@ -51,7 +51,8 @@ func restore(c *cli.Context) error {
 		func() error {
 			report := restoreReport{
 				DryRun: o.DryRun, Restored: storedIDs(r.Changed), Unchanged: storedIDs(r.Unchanged), Skipped: r.Skipped,
-				Disabled: r.Suspect, Replaced: r.Replaced, From: r.From, To: r.To, LinesLost: r.LinesLost, BadStore: r.BadStore,
+				Disabled: r.Suspect, Replaced: r.Replaced, From: r.From, To: r.To, LinesLost: r.LinesLost,
+				BadStore: r.BadStore,
 			}
 			return printReport(c, report)
 		})
@@ -94,7 +95,8 @@ func (r restoreReport) rows() (rows [][]string) {
 		add("the bad store is kept as %s", r.BadStore)
 	}
 	if !r.From.IsZero() {
-		add("the history begins at %s and ends at %s; no revocation outside that time is known", formatTime(r.From), formatTime(r.To))
+		add("the history begins at %s and ends at %s; no revocation outside that time is known", formatTime(r.From),
+			formatTime(r.To))
 	}
 	add("%d restored (%d disabled, %d with a secret replaced), %d unchanged, %d skipped%s",
 		len(r.Restored), len(r.Disabled), len(r.Replaced), len(r.Unchanged), len(r.Skipped), dryRunNote(r.DryRun))

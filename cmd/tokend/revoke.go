@@ -38,12 +38,13 @@ func enableVerb() *cli.Command {
 
 func deleteVerb() *cli.Command {
 	return &cli.Command{
-		Name:        "delete",
-		Aliases:     []string{"revoke"},
-		Usage:       "remove tokens or owners",
-		ArgsUsage:   "ID...",
-		Description: allOrNothing + " Once it returns, no new\nrequest with these tokens is accepted. It removes locked entries too.",
-		UsageText:   "tokend delete --missing-ok old-ci old-mirror\ntokend delete --secret-stdin < leaked.txt",
+		Name:      "delete",
+		Aliases:   []string{"revoke"},
+		Usage:     "remove tokens or owners",
+		ArgsUsage: "ID...",
+		Description: allOrNothing + " Once it returns, no new\n" +
+			"request with these tokens is accepted. It removes locked entries too.",
+		UsageText: "tokend delete --missing-ok old-ci old-mirror\ntokend delete --secret-stdin < leaked.txt",
 		Flags: []cli.Flag{
 			findBySecretFlag(),
 			switchFlag("missing-ok", "pass over ids that are not in the store, and a token that is known to be gone"),

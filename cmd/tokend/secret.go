@@ -18,7 +18,7 @@ import (
 )
 
 func secretStdinFlag() cli.Flag {
-	return switchFlag("secret-stdin", "read the secret from stdin, less one trailing line end")
+	return switchFlag("secret-stdin", "read the secret from stdin")
 }
 
 // secretToStore returns the secret on stdin, or nil without --secret-stdin, and how to hash it.

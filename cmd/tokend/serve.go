@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"strconv"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -17,44 +16,33 @@ import (
 )
 
 func serveVerb() *cli.Command {
-	variable := func(flag string) []string {
-		return []string{"TOKEND_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
-	}
-	text := func(name, value, usage string) cli.Flag {
-		isPath := strings.Contains(usage, "`PATH`") || strings.Contains(usage, "`DIR`")
-		return &cli.StringFlag{Name: name, Value: value, Usage: usage, EnvVars: variable(name), TakesFile: isPath}
-	}
-	number := func(name string, value int, usage string) cli.Flag {
-		return &cli.IntFlag{Name: name, Value: value, Usage: usage, EnvVars: variable(name), Base: 10}
-	}
-	toggle := func(flag *cli.BoolFlag) cli.Flag {
-		flag.EnvVars = variable(flag.Name)
-		return flag
-	}
 	return &cli.Command{
 		Name:  "serve",
 		Usage: "run the daemon",
 		Description: "Stays in the foreground and logs to stderr. SIGTERM finishes the requests in hand\n" +
 			"and exits. SIGHUP reads the file and the certificate again;\nan edit needs no signal.",
-		UsageText: "tokend serve --file ./token.shadow --socket ./tokend.sock\ntokend serve --listen :9470 --tls-cert cert.pem --tls-key key.pem",
-		Flags: []cli.Flag{
-			text("socket-mode", "0660", "the octal `MODE` of the unix sockets"),
-			text("socket-group", "", "the `GROUP` of the unix sockets, by name or number"),
-			text("listen", "", "also give verdicts on TCP, at `HOST:PORT`"),
-			text("tls-cert", "", "the certificate chain for --listen, a PEM file at `PATH`"),
-			text("tls-key", "", "its private key, a PEM file at `PATH`"),
-			toggle(switchFlag("plaintext", "allow --listen without TLS on an address that is not loopback")),
-			text("metrics-listen", "", "also serve the metrics and probes at `HOST:PORT`"),
-			text("saslauthd-socket", "", "also speak saslauthd's protocol, on a unix socket at `PATH`"),
-			text("state-dir", "", "keep usage and quotas in `DIR`; without it a token with a quota is unavailable"),
-			toggle(switchFlag("no-warm-restart", "hand no cache to systemd at shutdown, and take none from it")),
-			toggle(switchFlag("no-cache", "start with the cache disabled")),
-			number("cache-size", verifycache.DefaultCacheSize, "remember at most `N` correct secrets"),
-			number("guess-rate", verifycache.DefaultGuessRate, "let each id try `N` new short secrets a second; 0 for no limit"),
-			text("client-address-header", "", "take the client's address, for cidrs and the log, from the header `NAME`"),
-			text("log-format", "text", "the log's `FORMAT`: text or json"),
-			toggle(remoteFlag()), toggle(proxmoxFlag()), toggle(proxmoxSecretsFlag()),
-		},
+		UsageText: "tokend serve --file ./token.shadow --socket ./tokend.sock\n" +
+			"tokend serve --listen :9470 --tls-cert cert.pem --tls-key key.pem",
+		Flags: withVariables("TOKEND",
+			textFlagOr("socket-mode", "0660", "the octal `MODE` of the unix sockets"),
+			textFlag("socket-group", "the `GROUP` of the unix sockets, by name or number"),
+			textFlag("listen", "also give verdicts on TCP, at `HOST:PORT`"),
+			textFlag("tls-cert", "the certificate chain for --listen, a PEM file at `PATH`"),
+			textFlag("tls-key", "its private key, a PEM file at `PATH`"),
+			switchFlag("plaintext", "allow --listen without TLS on an address that is not loopback"),
+			textFlag("metrics-listen", "also serve the metrics and probes at `HOST:PORT`"),
+			textFlag("saslauthd-socket", "also speak saslauthd's protocol, on a unix socket at `PATH`"),
+			textFlag("state-dir", "keep usage and quotas in `DIR`; without it a token with a quota is unavailable"),
+			switchFlag("no-warm-restart", "hand no cache to systemd at shutdown, and take none from it"),
+			switchFlag("no-cache", "start with the cache disabled"),
+			numberFlag("cache-size", verifycache.DefaultCacheSize, "remember at most `N` correct secrets"),
+			numberFlag("guess-rate", verifycache.DefaultGuessRate,
+				"let each id try `N` new short secrets a second; 0 for no limit"),
+			textFlag("client-address-header",
+				"take the client's address, for cidrs and the log, from the header `NAME`"),
+			textFlagOr("log-format", "text", "the log's `FORMAT`: text or json"),
+			remoteFlag(), proxmoxFlag(), proxmoxSecretsFlag(),
+		),
 		Action: serve,
 	}
 }
@@ -90,11 +78,13 @@ func serve(c *cli.Context) error {
 
 func serverConfig(c *cli.Context) (api.Config, error) {
 	config := api.Config{
-		Socket: c.String("socket"), SaslauthdSocket: c.String("saslauthd-socket"), SocketGroup: c.String("socket-group"),
-		Listen: c.String("listen"), TLSCert: c.String("tls-cert"), TLSKey: c.String("tls-key"), Plaintext: c.Bool("plaintext"),
-		MetricsListen: c.String("metrics-listen"), StateDir: c.String("state-dir"),
-		ClientAddressHeader: c.String("client-address-header"), Version: version,
-		Verifier: verifycache.Options{NoCache: c.Bool("no-cache"), CacheSize: c.Int("cache-size"), GuessRate: c.Int("guess-rate")},
+		Version: version, StateDir: c.String("state-dir"), ClientAddressHeader: c.String("client-address-header"),
+		Socket: c.String("socket"), SaslauthdSocket: c.String("saslauthd-socket"),
+		SocketGroup: c.String("socket-group"), Listen: c.String("listen"), MetricsListen: c.String("metrics-listen"),
+		TLSCert: c.String("tls-cert"), TLSKey: c.String("tls-key"), Plaintext: c.Bool("plaintext"),
+		Verifier: verifycache.Options{
+			NoCache: c.Bool("no-cache"), CacheSize: c.Int("cache-size"), GuessRate: c.Int("guess-rate"),
+		},
 	}
 	switch {
 	case config.Verifier.CacheSize < 1:
@@ -121,16 +111,12 @@ func socketMode(c *cli.Context) (fs.FileMode, error) {
 // newLogger logs to stderr as --log-format says, and never waits for it. Call
 // flush before exiting.
 func newLogger(c *cli.Context) (log *slog.Logger, flush func(), err error) {
-	handler, err := logHandler(c)
+	handler, err := service.LogHandler(c.String("log-format"))
 	if err != nil {
 		return nil, nil, err
 	}
 	buffer := api.NewLogBuffer(handler)
 	return slog.New(buffer), buffer.Flush, nil
-}
-
-func logHandler(c *cli.Context) (slog.Handler, error) {
-	return service.LogHandler(c.String("log-format"))
 }
 
 // runDaemon verifies against the store at path until the process is told to stop.
@@ -159,12 +145,17 @@ func runDaemon(ctx context.Context, path string, options shadow.Options, config 
 				}
 				return err
 			},
-			Reload: server.Reload,
-			Responds: func(ctx context.Context) bool {
-				// A bad file counts as a response, since a restart would not fix it.
-				_, err := store.Snapshot(ctx)
-				return !errors.Is(err, context.DeadlineExceeded)
-			},
+			Reload:   server.Reload,
+			Responds: storeResponds(store),
 		}, nil
 	})
+}
+
+// storeResponds tells the watchdog whether the store answers. A bad file counts as an
+// answer, since a restart would not fix it.
+func storeResponds(store *shadow.Store) func(context.Context) bool {
+	return func(ctx context.Context) bool {
+		_, err := store.Snapshot(ctx)
+		return !errors.Is(err, context.DeadlineExceeded)
+	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tokend/tokend/cmd/tokend/internal/display"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
 	"github.com/tokend/tokend/shadow/secret"
@@ -19,12 +20,15 @@ func setVerb() *cli.Command {
 		Usage:     "make a token as given, and say whether that changed it",
 		ArgsUsage: "ID",
 		Description: "For configuration management: a second run prints \"unchanged\" and writes nothing.\n" +
-			"What is not given stays, a list replaces the old one, and '' clears a list, a comment\nor meta. A new id needs --secret-stdin.",
-		UsageText: "tokend set ci --secret-stdin --scope deploy --expires 2030-01-31 < token.txt\ntokend set ci --end-grace --cidr '' --rate none",
+			"What is not given stays, a list replaces the old one, and '' clears a list, a comment\n" +
+			"or meta. A new id needs --secret-stdin.",
+		UsageText: "tokend set ci --secret-stdin --scope deploy --expires 2030-01-31 < token.txt\n" +
+			"tokend set ci --end-grace --cidr '' --rate none",
 		Flags: slices.Concat(fieldFlags(), []cli.Flag{
 			switchFlag("no-issue", "make an issuer an ordinary token"),
-			&cli.StringFlag{Name: "expires", Usage: "`WHEN` the token ends: a date, an RFC 3339 time or never"},
-			secretStdinFlag(), graceFlag(), switchFlag("end-grace", "end every earlier secret now"), reviveFlag(), jsonFlag(),
+			textFlag("expires", "`WHEN` the token ends: a date, an RFC 3339 time or never"),
+			secretStdinFlag(), graceFlag(), switchFlag("end-grace", "end every earlier secret now"), reviveFlag(),
+			jsonFlag(),
 		}, hashingFlags()),
 		Action: set,
 	}
@@ -88,6 +92,7 @@ func setOptionsOf(c *cli.Context) (o manage.SetOptions, err error) {
 // warnOfEarlierSecrets keeps "unchanged" from being read as "this is the only secret".
 func warnOfEarlierSecrets(e *shadow.Entry) {
 	if slices.ContainsFunc(e.Token().Previous, func(c shadow.Credential) bool { return c.Live(time.Now()) }) {
-		warn(secret.Quote(e.ID()) + " still accepts an earlier secret; to end that now: " + commandFor("set --end-grace", e.ID()))
+		warn(secret.Quote(e.ID()) + " still accepts an earlier secret; to end that now: " +
+			display.Command("set --end-grace", e.ID()))
 	}
 }

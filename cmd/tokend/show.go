@@ -9,23 +9,25 @@ import (
 	"github.com/tokend/tokend/api/admin"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 func showVerb() *cli.Command {
 	return &cli.Command{
-		Name:        "show",
-		Usage:       "describe a token or an owner",
-		ArgsUsage:   "ID",
-		Description: "Gives the last use of each earlier secret too, which tells when a rotation is\nsafe to finish. It never shows a hash.",
-		UsageText:   "tokend show ci",
-		Flags:       []cli.Flag{findBySecretFlag(), stateDirFlag(), jsonFlag()},
-		Action:      show,
+		Name:      "show",
+		Usage:     "describe a token or an owner",
+		ArgsUsage: "ID",
+		Description: "Gives the last use of each earlier secret too, which tells when a rotation is\n" +
+			"safe to finish. It never shows a hash.",
+		UsageText: "tokend show ci",
+		Flags:     []cli.Flag{findBySecretFlag(), stateDirFlag(), jsonFlag()},
+		Action:    show,
 	}
 }
 
 func show(c *cli.Context) error {
 	reduceGC()
-	secret, err := secretToFind(c)
+	token, err := secretToFind(c)
 	if err != nil {
 		return err
 	}
@@ -34,16 +36,16 @@ func show(c *cli.Context) error {
 		return err
 	}
 	e := snapshot.ByID(c.Args().First())
-	if secret != nil {
-		found, err := manage.Find(snapshot, secret)
+	if token != nil {
+		found, err := manage.Find(snapshot, token)
 		if errors.Is(err, shadow.ErrNoSuchID) {
-			return explainRevoked(c, "", secret, err)
+			return explainRevoked(c, "", token, err)
 		} else if err != nil {
 			return err
 		}
 		e = found[0]
 		for _, other := range found[1:] {
-			warn(shadow.Quote(other.ID()) + " lists this token too")
+			warn(secret.Quote(other.ID()) + " lists this token too")
 		}
 	}
 	if e == nil {

@@ -96,7 +96,8 @@ func (r cacheReport) rows() [][]string {
 		state = "enabled"
 	}
 	return [][]string{
-		{"cache", state}, {"entries", fmt.Sprint(r.Entries)}, {"hits", fmt.Sprint(r.Hits)}, {"misses", fmt.Sprint(r.Misses)},
+		{"cache", state}, {"entries", fmt.Sprint(r.Entries)},
+		{"hits", fmt.Sprint(r.Hits)}, {"misses", fmt.Sprint(r.Misses)},
 		{"contended", fmt.Sprint(r.Contended)}, {"evictions", fmt.Sprint(r.Evictions)},
 	}
 }
@@ -104,9 +105,11 @@ func (r cacheReport) rows() [][]string {
 func explainDaemon(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return hinted{err, "add your user to the socket's group, which is tokend-clients under systemd, and log in again"}
+		return hinted{err, "add your user to the socket's group, which is tokend-clients under systemd, " +
+			"and log in again"}
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return hinted{err, "start it with `systemctl start tokend.socket` or `tokend serve`, or name its socket with --socket or TOKEND_SOCKET"}
+		return hinted{err, "start it with `systemctl start tokend.socket` or `tokend serve`, " +
+			"or name its socket with --socket or TOKEND_SOCKET"}
 	}
 	return err
 }

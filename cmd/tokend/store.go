@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"os/signal"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/tokend/tokend/api/client"
 	"github.com/tokend/tokend/cmd/tokend/internal/check"
+	"github.com/tokend/tokend/cmd/tokend/internal/display"
 	"github.com/tokend/tokend/cmd/tokend/internal/service"
 	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
@@ -64,17 +64,21 @@ func explainStore(err error) error {
 	switch _, explained := errors.AsType[hinted](err); {
 	case explained:
 	case errors.Is(err, shadow.ErrLost):
-		return hinted{err, "`tokend restore BACKUP` brings it back; to start afresh instead, move the file that ends in .history away"}
+		return hinted{err, "`tokend restore BACKUP` brings it back; to start afresh instead, " +
+			"move the file that ends in .history away"}
 	case hasType[*manage.DamageError](err):
-		return hinted{err, `put that line back from a copy, or replace it with {"verb":"lost"}; revoking works meanwhile`}
+		return hinted{err, `put that line back from a copy, or replace it with {"verb":"lost"}; ` +
+			"revoking works meanwhile"}
 	case errors.Is(err, fs.ErrNotExist):
 		return hinted{err, "name the store with --file or TOKEND_FILE, or make one with `tokend init`"}
 	case errors.Is(err, fs.ErrPermission):
 		return hinted{err, "run this as root or as the store's owner"}
 	case errors.Is(err, shadow.ErrMirror):
-		return hinted{err, "this host is in no fleet: run `tokend fleet join`, or `tokend fleet leave --force` for an ordinary store"}
+		return hinted{err, "this host is in no fleet: run `tokend fleet join`, " +
+			"or `tokend fleet leave --force` for an ordinary store"}
 	case errors.Is(err, shadow.ErrNoSuchID):
-		return hinted{err, "`tokend list` shows the ids, and letter case counts; `tokend show --secret-stdin` finds a token's id"}
+		return hinted{err, "`tokend list` shows the ids, and letter case counts; " +
+			"`tokend show --secret-stdin` finds a token's id"}
 	}
 	return err
 }
@@ -102,7 +106,7 @@ func editStore(c *cli.Context, edit editFunc, printResult func(manage.Result) er
 	if err != nil {
 		return explainStore(err)
 	}
-	defer closeBackend(backend)
+	defer backend.Close()
 	// Asked after the edit, the daemon would first have to load the new file.
 	other := make(chan string, 1)
 	go func() { other <- otherStore(c) }()
@@ -130,7 +134,7 @@ func editOrRehearse(c *cli.Context, edit editFunc, printResult func() error) err
 	}
 	backend, err := openBackend(c)
 	if err == nil {
-		defer closeBackend(backend)
+		defer backend.Close()
 		_, err = edit(c.Context, manage.New(backend))
 	}
 	if err != nil {
@@ -139,18 +143,13 @@ func editOrRehearse(c *cli.Context, edit editFunc, printResult func() error) err
 	return printResult()
 }
 
-func closeBackend(backend manage.Backend) {
-	if closer, ok := backend.(io.Closer); ok {
-		closer.Close() // the edit's outcome is known by now
-	}
-}
-
 // finishEdit logs and prints an edit that is stored, even if it came with an error.
 func finishEdit(c *cli.Context, result manage.Result, err error, printResult func(manage.Result) error) error {
 	if !result.Stored {
 		return explainEdit(err)
 	}
-	warnIfNotLogged(cmp.Or(service.LogEdit(c.Command.Name, result.Changed), service.LogEdit("disable", result.Disabled)))
+	warnIfNotLogged(cmp.Or(service.LogEdit(c.Command.Name, result.Changed),
+		service.LogEdit("disable", result.Disabled)))
 	printErr := printResult(result)
 	if result.Warning != nil {
 		warn(result.Warning.Error())
@@ -164,7 +163,8 @@ func finishEdit(c *cli.Context, result manage.Result, err error, printResult fun
 		warn(text)
 	}
 	for _, id := range result.Disabled {
-		warn(secret.Quote(id) + " was locked, and this edit would have unlocked it, so it is disabled; to switch it on: " + commandFor("enable", id))
+		warn(secret.Quote(id) + " was locked, and this edit would have unlocked it, so it is disabled; " +
+			"to switch it on: " + display.Command("enable", id))
 	}
 	if unconfirmed, ok := errors.AsType[*manage.UnconfirmedError](err); ok && unconfirmed.AddOnly {
 		warn(err.Error())
@@ -186,7 +186,8 @@ func explainEdit(err error) error {
 	case errors.Is(err, manage.ErrEnded):
 		return hinted{err, "use a new token; --revive brings this one back, for whoever holds it"}
 	case errors.Is(err, manage.ErrNoHistory):
-		return hinted{err, "copy the history's backup beside the store; --revive restores without one, revoked tokens too"}
+		return hinted{err, "copy the history's backup beside the store; --revive restores without one, " +
+			"revoked tokens too"}
 	case errors.Is(err, manage.ErrNoSuchOwner):
 		return hinted{err, "`tokend owner list` shows the owners, and `tokend owner set ID` makes one"}
 	case errors.Is(err, manage.ErrHasTokens):
@@ -196,11 +197,14 @@ func explainEdit(err error) error {
 	case errors.Is(err, lockfile.ErrNotSynced):
 		return hinted{err, "the edit is in force, but a power failure could undo it; check the disk"}
 	case hasType[*manage.LockedError](err):
-		return hinted{err, "a locked entry accepts nothing; fix it with `tokend edit`, or remove it with `tokend delete`"}
+		return hinted{err, "a locked entry accepts nothing; fix it with `tokend edit`, " +
+			"or remove it with `tokend delete`"}
 	case isGrace && grace.Overlap:
-		return hinted{err, "two chosen secrets cannot overlap, nor can foreign tokens: leave --grace out, or move to a generated token"}
+		return hinted{err, "two chosen secrets cannot overlap, nor can foreign tokens: leave --grace out, " +
+			"or move to a generated token"}
 	case isGrace:
-		return hinted{err, "leave --grace out, or first end the earlier secrets: " + commandFor("set --end-grace", grace.ID)}
+		return hinted{err, "leave --grace out, or first end the earlier secrets: " +
+			display.Command("set --end-grace", grace.ID)}
 	}
 	return explainStore(err)
 }
@@ -219,7 +223,7 @@ func warnOfTokenProblems(r manage.Result) {
 
 func warnIfInactive(e *shadow.Entry) {
 	if e.Disabled() {
-		warn(secret.Quote(e.ID()) + " is disabled; to switch it on: " + commandFor("enable", e.ID()))
+		warn(secret.Quote(e.ID()) + " is disabled; to switch it on: " + display.Command("enable", e.ID()))
 	}
 	if e.Expired(time.Now()) {
 		warn(fmt.Sprintf("%s expired at %s", secret.Quote(e.ID()), formatTime(e.Expires())))

@@ -24,9 +24,9 @@ func usageVerb() *cli.Command {
 			"that it had at the time, even if it has since been deleted.",
 		UsageText: "tokend usage\ntokend usage --month 2026-12 --by owner --csv",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "month", Usage: "the `MONTH`, such as 2026-12, instead of this one"},
+			textFlag("month", "the `MONTH`, such as 2026-12, instead of this one"),
 			&cli.StringFlag{Name: "by", Value: "token", Usage: "one row for each `KIND`: token or owner"},
-			&cli.StringFlag{Name: "owner", Usage: "only the tokens of the owner with this `ID`"},
+			textFlag("owner", "only the tokens of the owner with this `ID`"),
 			stateDirFlag(), switchFlag("csv", "print CSV, with a header"), jsonFlag(),
 		},
 		Action: reportUsage,

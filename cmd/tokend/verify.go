@@ -26,8 +26,8 @@ func verifyVerb() *cli.Command {
 		UsageText: "tokend verify --scope deploy < token.txt\ntokend verify legacy --offline",
 		Flags: []cli.Flag{
 			scopeFlag("a `SCOPE` that the token must hold"),
-			&cli.StringFlag{Name: "prefix", Usage: "the `PREFIX` that its id must start with"},
-			&cli.StringFlag{Name: "address", Usage: "the client's `IP`, for a token with address ranges"},
+			textFlag("prefix", "the `PREFIX` that its id must start with"),
+			textFlag("address", "the client's `IP`, for a token with address ranges"),
 			switchFlag("offline", "read the store itself, and ask no daemon; this ignores rates and quotas"),
 			proxmoxFlag(), proxmoxSecretsFlag(), jsonFlag(),
 		},
@@ -97,8 +97,8 @@ func verify(c *cli.Context) (err error) {
 		}
 	case verifycache.LacksScope:
 		if len(r.Scopes) == 0 && r.Prefix == "" {
-			return hinted{errReported, "a token under an issuer's prefix needs --scope or --prefix, as does its guard; " +
-				"an issuer is accepted only by the management API"}
+			return hinted{errReported, "a token under an issuer's prefix needs --scope or --prefix, " +
+				"as does its guard; an issuer is accepted only by the management API"}
 		}
 	case verifycache.WrongAddress:
 		if !r.Address.IsValid() {
@@ -126,7 +126,8 @@ func askDaemon(c *cli.Context, r verifycache.Request) (verdictReport, error) {
 	case errors.Is(err, client.ErrBusy):
 		return verdictReport{Reason: verifycache.Busy}, err
 	case errors.Is(err, client.ErrUnavailable):
-		return verdictReport{Reason: verifycache.Unavailable}, hinted{err, "`tokend status` or the daemon's log says why"}
+		return verdictReport{Reason: verifycache.Unavailable}, hinted{err,
+			"`tokend status` or the daemon's log says why"}
 	}
 	return verdictReport{}, explainDaemon(err)
 }

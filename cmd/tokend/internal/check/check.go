@@ -107,8 +107,10 @@ func (r *Report) checkModes() {
 	}{
 		{target, 0o004, "every user can read the hashes (mode %04o); chmod o-r the file"},
 		{target, 0o020, "the file's group can add tokens (mode %04o); chmod g-w the file"},
-		{filepath.Dir(target), 0o002, "every user can write to the file's directory (mode %04o); move the store, or chmod o-w the directory"},
-		{filepath.Dir(target), 0o020, "the directory's group can replace the file (mode %04o); chmod g-w the directory"},
+		{filepath.Dir(target), 0o002, "every user can write to the file's directory (mode %04o); move the store, " +
+			"or chmod o-w the directory"},
+		{filepath.Dir(target), 0o020, "the directory's group can replace the file (mode %04o); " +
+			"chmod g-w the directory"},
 	} {
 		if info, err := os.Stat(rule.path); err == nil && info.Mode()&rule.bits != 0 {
 			r.Warnings = append(r.Warnings, Finding{Message: fmt.Sprintf(rule.message, info.Mode().Perm())})

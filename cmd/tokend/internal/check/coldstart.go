@@ -93,7 +93,8 @@ func (c *coldStart) advice(estimate time.Duration) string {
 	cure := "in so large a store, create and rotate tokens with --scheme sha256"
 	if costly[true] > 0 {
 		cure = fmt.Sprintf("%d generated tokens have a slow hash that they do not need: replace each with "+
-			"`tokend rotate ID --grace 7d`, or keep it with `tokend set ID --secret-stdin --scheme sha256`", costly[true])
+			"`tokend rotate ID --grace 7d`, "+
+			"or keep it with `tokend set ID --secret-stdin --scheme sha256`", costly[true])
 	} else if costly[false] > 0 {
 		cure = "move to generated tokens with `tokend rotate ID --grace 7d`, adding --scheme sha256 in a large store"
 	}

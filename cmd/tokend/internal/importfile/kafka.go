@@ -23,7 +23,8 @@ func Kafka(data []byte) (*Source, error) {
 		parse:        parseKafka,
 		replaces: func(earlier, later record) (bool, error) {
 			if earlier.Hash != later.Hash && earlier.Hash.Scheme() == later.Hash.Scheme() {
-				return false, fmt.Errorf("line %d has another credential for the same name and mechanism; remove the older", earlier.Line)
+				return false, fmt.Errorf("line %d has another credential for the same name and mechanism; "+
+					"remove the older", earlier.Line)
 			}
 			return false, nil
 		},
@@ -33,7 +34,9 @@ func Kafka(data []byte) (*Source, error) {
 func parseKafka(line string) (record, error) {
 	name, credential := cutWord(line)
 	var salt, storedKey, serverKey, iterations string
-	fields := map[string]*string{"salt": &salt, "stored_key": &storedKey, "server_key": &serverKey, "iterations": &iterations}
+	fields := map[string]*string{
+		"salt": &salt, "stored_key": &storedKey, "server_key": &serverKey, "iterations": &iterations,
+	}
 	for field := range strings.SplitSeq(credential, ",") {
 		key, value, _ := strings.Cut(strings.TrimSpace(field), "=")
 		if fields[key] == nil || value == "" {

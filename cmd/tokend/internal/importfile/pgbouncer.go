@@ -25,8 +25,8 @@ func PgBouncer(data []byte) (*Source, error) {
 func parsePgBouncer(line string) (record, error) {
 	if line[0] == '#' {
 		// The accounts below this line do not work in PgBouncer, and must not start working here.
-		return record{}, errors.New("PgBouncer stops reading at a line that starts with #, and ignores the accounts below it; " +
-			"remove those, or start a comment with ;")
+		return record{}, errors.New("PgBouncer stops reading at a line that starts with #, " +
+			"and ignores the accounts below it; remove those, or start a comment with ;")
 	}
 	name, rest, ok := cutQuoted(line)
 	if !ok {

@@ -133,7 +133,8 @@ func (f lineFormat) read(data []byte) (*Source, error) {
 		return nil, err
 	}
 	for i := range source.Repeated {
-		source.Repeated[i].Reason = fmt.Sprintf("line %d has the same name, and counts instead", records[counts[i]].Line)
+		source.Repeated[i].Reason = fmt.Sprintf("line %d has the same name, and counts instead",
+			records[counts[i]].Line)
 	}
 	// Records are added last, so that a line which cannot be verified still overrides the others of its name.
 	for _, r := range records {

@@ -72,7 +72,8 @@ func eachRow(data []byte, known []string, visit func(line int, r row) error) err
 		case filled == 0, line < headerLine && filled == 1: // a blank row, or a title
 		case line < headerLine:
 			// Sorting a file can move its header down, so this may be an account.
-			err = fmt.Errorf("this row is above the header, which is on line %d; remove it, or move it down", headerLine)
+			err = fmt.Errorf("this row is above the header, which is on line %d; remove it, or move it down",
+				headerLine)
 		case header == nil:
 			header, err = checkHeader(cells, known)
 		case slices.EqualFunc(cells, header, strings.EqualFold): // two exports, joined
@@ -113,7 +114,8 @@ func csvRows(text string, separator rune) rowReader {
 		input.N = maxLineSize + 8<<10 // the reader reads ahead
 		cells, err := reader.Read()
 		if input.N == 0 {
-			return 1 + strings.Count(text[:start], "\n"), nil, fmt.Errorf("%w, or a double quote is not closed", errTooLong)
+			line := 1 + strings.Count(text[:start], "\n")
+			return line, nil, fmt.Errorf("%w, or a double quote is not closed", errTooLong)
 		} else if bad, ok := errors.AsType[*csv.ParseError](err); ok {
 			return bad.StartLine, nil, errQuote
 		} else if err != nil {

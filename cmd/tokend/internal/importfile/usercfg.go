@@ -112,7 +112,8 @@ func (s *section) set(name, value string) error {
 		return setComment(&s.comment, value)
 	case "firstname", "lastname", "email":
 	default:
-		return errors.New("expected a section's header, or one of the properties enable, expire, comment, firstname, lastname and email")
+		return errors.New("expected a section's header, or one of the properties enable, expire, comment, firstname, " +
+			"lastname and email")
 	}
 	return nil
 }

@@ -21,7 +21,8 @@ type Manual struct {
 
 // Markdown returns the manual as docs/cli.md.
 func (m Manual) Markdown() string {
-	return "<!-- Generated from the command definitions by \"make docs\". Do not edit. -->\n\n# The command line\n\n" + m.body()
+	return "<!-- Generated from the command definitions by \"make docs\". Do not edit. -->\n" +
+		"\n# The command line\n\n" + m.body()
 }
 
 // Man returns the manual as tokend(1).
@@ -35,7 +36,9 @@ var sectionHeading = regexp.MustCompile(`(?m)^## .*`)
 
 // roffFixes sets examples apart, and makes hyphens and quotes come out as the
 // ASCII that a shell needs, where groff would print typographic ones.
-var roffFixes = strings.NewReplacer("\n\n.EX", "\n.IP\n.EX", "\n\n.", "\n.", `\\`, `\e`, `\-`, `\-`, "-", `\-`, "'", `\(aq`)
+var roffFixes = strings.NewReplacer(
+	"\n\n.EX", "\n.IP\n.EX", "\n\n.", "\n.", `\\`, `\e`, `\-`, `\-`, "-", `\-`, "'", `\(aq`,
+)
 
 func (m Manual) body() string {
 	var page strings.Builder
@@ -45,7 +48,8 @@ func (m Manual) body() string {
 	}
 	page.WriteString("\n## Verbs\n")
 	for _, v := range m.Verbs {
-		fmt.Fprintf(&page, "\n### tokend %s\n\n", markdown(strings.TrimSpace(strings.Join(v.Names, ", ")+" "+v.Arguments)))
+		fmt.Fprintf(&page, "\n### tokend %s\n\n",
+			markdown(strings.TrimSpace(strings.Join(v.Names, ", ")+" "+v.Arguments)))
 		fmt.Fprintf(&page, "%s\n\n", markdown(strings.TrimSpace(sentence(v.Summary)+" "+v.Description)))
 		fmt.Fprintf(&page, "```sh\n%s\n```\n", strings.Join(v.Examples, "\n"))
 

@@ -112,7 +112,8 @@ func Listeners() (map[string][]net.Listener, error) {
 		}
 		l, err := net.FileListener(f)
 		if err != nil {
-			return nil, fmt.Errorf("cannot serve the socket %q from systemd, which must be a ListenStream: %w", f.Name(), err)
+			return nil, fmt.Errorf("cannot serve the socket %q from systemd, which must be a ListenStream: %w",
+				f.Name(), err)
 		}
 		listeners[f.Name()] = append(listeners[f.Name()], l)
 		f.Close() // the listener has its own descriptor
