@@ -9,7 +9,6 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -83,9 +82,14 @@ func (b *Backend) Status(ctx context.Context) (Status, error) {
 // health is what one member of etcd says of itself.
 type health struct {
 	version string
-	// used leaves out what a compaction has freed, since etcd fills that first.
-	used, quota int64
-	full        bool
+	// In bytes: its file, which is what the quota limits, and how much of that can take no new writes.
+	size, used, quota int64
+	full              bool
+}
+
+// exceeds reports whether that many more bytes take the member past a percentage of its quota.
+func (h health) exceeds(percent int64, more int) bool {
+	return h.used+int64(more) > h.quota/100*percent
 }
 
 // inspect asks a member for its status. Some versions give that to root alone,
@@ -96,7 +100,7 @@ func (c *cluster) inspect(ctx context.Context, m *clientv3.Client) (health, erro
 	var h health
 	reply, err := etcdserverpb.NewMaintenanceClient(m.ActiveConnection()).Status(ctx, new(etcdserverpb.StatusRequest))
 	if err == nil {
-		h = health{version: reply.Version, used: reply.DbSizeInUse, quota: reply.DbSizeQuota}
+		h = health{version: reply.Version, size: reply.DbSize, used: reply.DbSizeInUse, quota: reply.DbSizeQuota}
 		h.full = strings.Contains(strings.Join(reply.Errors, " "), etcdserverpb.AlarmType_NOSPACE.String())
 	}
 	if h.quota == 0 && !isTimeout(err) && codeOf(err) != codes.Unavailable {
@@ -107,11 +111,10 @@ func (c *cluster) inspect(ctx context.Context, m *clientv3.Client) (health, erro
 	if h.quota = cmp.Or(h.quota, defaultQuota); h.quota < 0 { // the quota is switched off
 		h.quota = math.MaxInt64 / 100
 	}
+	// etcd fills what a compaction has freed before its file grows, but not every gap can be filled.
+	h.used = max(h.used, h.size-h.quota/20)
 	return h, err
 }
-
-var healthMetrics = regexp.MustCompile(`(?m)^(?:etcd_server_version\{server_version="(.*)"\} 1|` +
-	`etcd_mvcc_db_total_size_in_use_in_bytes (.*)|etcd_server_quota_backend_bytes (.*))$`)
 
 func (c *cluster) readMetrics(ctx context.Context, endpoint string, h *health) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, endpoint+"/metrics", nil)
@@ -124,13 +127,20 @@ func (c *cluster) readMetrics(ctx context.Context, endpoint string, h *health) e
 	}
 	defer response.Body.Close()
 	text, err := io.ReadAll(io.LimitReader(response.Body, 16<<20))
-	number := func(text string) int64 {
-		n, _ := strconv.ParseFloat(text, 64) // zero for the metrics that this line is not
-		return int64(n)
-	}
-	for _, match := range healthMetrics.FindAllStringSubmatch(string(text), -1) {
-		h.version = cmp.Or(match[1], h.version)
-		h.used, h.quota = cmp.Or(number(match[2]), h.used), cmp.Or(number(match[3]), h.quota)
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		number, _ := strconv.ParseFloat(value, 64) // zero for a comment
+		switch name {
+		case "etcd_mvcc_db_total_size_in_bytes":
+			h.size = int64(number)
+		case "etcd_mvcc_db_total_size_in_use_in_bytes":
+			h.used = int64(number)
+		case "etcd_server_quota_backend_bytes":
+			h.quota = int64(number)
+		}
+		if version, ok := strings.CutPrefix(name, `etcd_server_version{server_version="`); ok {
+			h.version = strings.TrimSuffix(version, `"}`)
+		}
 	}
 	if h.version == "" {
 		return cmp.Or(err, errors.New("its metrics have no version"))
@@ -171,16 +181,11 @@ func (c *cluster) checkMembers(ctx context.Context, lease time.Duration, needed 
 		case h.full:
 			warnings = append(warnings, member+" is full, and refuses every edit: compact and defragment it, then disarm its alarm")
 		case h.exceeds(revocationsOnly, 0):
-			warnings = append(warnings, fmt.Sprintf("%s has used %d%% of its space, so only revocations go through: compact it",
+			warnings = append(warnings, fmt.Sprintf("%s has used %d%% of its space, so only revocations go through: compact and defragment it",
 				member, 100*h.used/h.quota))
 		}
 	}
 	return warnings, nil
-}
-
-// exceeds reports whether that many more bytes take the member past a percentage of its quota.
-func (h health) exceeds(percent int64, more int) bool {
-	return h.used+int64(more) > h.quota/100*percent
 }
 
 // readsAreLinearizable reports whether a version of etcd has the fix for stale

@@ -123,12 +123,12 @@ func TestNoIssuerCanFillEtcd(t *testing.T) {
 	etcdClient := connect(t, etcd)
 	fillTo := func(percent int64) {
 		for {
-			_, err := etcdClient.Put(ctx, "ballast", strings.Repeat("x", 100_000))
+			_, err := etcdClient.Put(ctx, "ballast", strings.Repeat("x", 20_000))
 			rig.Must(t, err)
 			_, err = etcdClient.HashKV(ctx, etcd.URLs(), 0) // which makes etcd commit, and so count that
 			rig.Must(t, err)
 			status, err := etcdClient.Status(ctx, etcd.URLs())
-			if rig.Must(t, err); status.DbSizeInUse > quota/100*percent {
+			if rig.Must(t, err); max(status.DbSizeInUse, status.DbSize-quota/20) > quota/100*percent {
 				return
 			}
 		}
@@ -152,13 +152,12 @@ func TestNoIssuerCanFillEtcd(t *testing.T) {
 	h.Must("rotate", "leaked", "--wait", "1m")
 	h.Must("delete", "busy", "--wait", "1m")
 
-	// A compaction is enough to go on.
+	// The manual's way to make room.
 	now, err := etcdClient.Get(ctx, "any")
 	rig.Must(t, err)
 	_, err = etcdClient.Compact(ctx, now.Header.Revision, clientv3.WithCompactPhysical())
 	rig.Must(t, err)
-	rig.Eventually(t, "tokens can be created", func() bool {
-		_, err := etcdClient.Put(ctx, "ballast", "") // etcd counts freed pages only when it next writes
-		return err == nil && h.run("create", "new").Code == 0
-	})
+	_, err = etcdClient.Defragment(ctx, etcd.URLs())
+	rig.Must(t, err)
+	h.create("new")
 }
