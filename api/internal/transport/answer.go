@@ -12,9 +12,15 @@ import (
 
 // answer replies to the requests in c's input, in order, until one is incomplete
 // or must wait. If that wait is for a batch that has not begun, answer leaves c
-// waiting and reports false.
+// waiting and reports false. The caller must then call flush.
 func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
-	l.output = l.output[:0]
+	start := len(l.output)
+	// sendNow is for a connection that is about to leave the loop.
+	sendNow := func() error {
+		replies := l.output[start:]
+		l.output = l.output[:start]
+		return c.socket.send(replies)
+	}
 	for n := 0; n < requestsPerTurn && c.unparsed && !c.lastReply; n++ {
 		x := l.exchange
 		err := l.parse(c, x)
@@ -25,7 +31,7 @@ func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 		switch {
 		case err == errIncomplete:
 			c.unparsed = false
-			if rest := c.request.addPiece(c.input.Len(), l.now); rest > 0 && len(l.output) == 0 {
+			if rest := c.request.addPiece(c.input.Len(), l.now); rest > 0 && len(l.output) == start {
 				l.rest(c, rest)
 				return true
 			}
@@ -33,7 +39,7 @@ func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 			l.reject(c, x, err)
 		case !batch.TryServe(&x.Request, &x.reply):
 			// Earlier replies go first. If they do not fit, the request is tried again later.
-			if c.socket.send(l.output) != nil || len(c.socket.pending) > 0 {
+			if sendNow() != nil || len(c.socket.pending) > 0 {
 				l.send(c, nil)
 				return true
 			}
@@ -44,7 +50,7 @@ func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 			l.serveElsewhere(c, l.takeExchange())
 			return true
 		case x.reply.Delay > 0:
-			if c.socket.send(l.output) != nil {
+			if sendNow() != nil {
 				c.socket.shutdown()
 			}
 			l.delayReply(c, l.takeExchange())
@@ -53,8 +59,32 @@ func (l *loop) answer(c *conn, batch Batch, begun bool) bool {
 			l.finish(c, x)
 		}
 	}
-	l.send(c, l.output)
+	l.unsent = append(l.unsent, unsent{c, len(l.output)})
+	if len(l.output) > maxOutput {
+		l.flush()
+	}
 	return true
+}
+
+// maxOutput is how many bytes of replies may wait for the end of their batch.
+const maxOutput = 32 << 10
+
+// An unsent is a connection whose replies end at that place in the loop's output.
+type unsent struct {
+	conn *conn
+	end  int
+}
+
+// flush sends the replies that answer has made. Making a whole batch's first and
+// then sending them keeps the daemon's code, and then the kernel's, in the CPU's caches.
+func (l *loop) flush() {
+	start := 0
+	for _, u := range l.unsent {
+		l.send(u.conn, l.output[start:u.end])
+		start = u.end
+	}
+	clear(l.unsent)
+	l.unsent, l.output = l.unsent[:0], l.output[:0]
 }
 
 // parse reads the first request of c's input into x, and consumes nothing. Its
@@ -143,7 +173,10 @@ func (l *loop) waitForStore(conns []*conn) {
 		batch := l.server.Handler.NewBatch()
 		batch.Begin(context.Background())
 		for _, c := range conns {
-			l.resume(c, func() { l.answer(c, batch, true) })
+			l.resume(c, func() {
+				l.answer(c, batch, true)
+				l.flush()
+			})
 		}
 	}()
 }
@@ -172,9 +205,9 @@ func (l *loop) delayReply(c *conn, x *exchange) {
 }
 
 func (l *loop) sendLateReply(c *conn, x *exchange) {
-	l.output = l.output[:0]
 	l.finish(c, x)
 	reply := l.output
+	l.output = l.output[:0]
 	if c.probed {
 		reply = reply[len(probe):]
 	}

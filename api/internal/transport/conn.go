@@ -208,9 +208,9 @@ func (l *loop) expire(c *conn) {
 		l.close(c)
 	default:
 		_ = l.parse(c, l.exchange) // the log may want its headers
-		l.output = l.output[:0]
 		l.reject(c, l.exchange, errTimeout)
 		l.send(c, l.output)
+		l.output = l.output[:0]
 	}
 }
 

@@ -41,7 +41,8 @@ type loop struct {
 	batch    Batch
 	exchange *exchange
 	input    [readSize]byte
-	output   []byte
+	output   []byte // replies that are not sent yet; empty between batches
+	unsent   []unsent
 	date     dateLine
 
 	now       time.Duration // the uptime when the last wait ended
@@ -141,6 +142,7 @@ func (l *loop) serveBatch() {
 			declined = append(declined, c)
 		}
 	}
+	l.flush()
 	if len(declined) > 0 {
 		l.waitForStore(declined)
 	}
