@@ -16,7 +16,10 @@ var (
 // match reports whether a claim's secret matches its hash. An error means that
 // it could not be checked just now.
 func (v *Verifier) match(ctx context.Context, cl *claim, mayWait bool) (correct bool, err error) {
-	if cl.hash == (shadow.Hash{}) || cl.hash.Foreign() {
+	switch {
+	case cl.hash.TokenOnly() && cl.key != "": // one SHA-256 costs less than a look at the cache
+		return cl.hash.Verify(cl.secret), nil
+	case cl.hash.Foreign(), cl.hash == (shadow.Hash{}):
 		return cl.hash.Foreign(), nil
 	}
 	c := v.cache.Load()
@@ -37,11 +40,6 @@ func (v *Verifier) match(ctx context.Context, cl *claim, mayWait bool) (correct 
 	case known:
 		v.hits.Inc()
 		return correct, nil
-	case cl.fast():
-		v.misses.Add(1)
-		correct = v.queue.compute(cl.hash, cl.secret)
-		v.tryRemember(c, cl.secretID, a, correct)
-		return correct, nil
 	case !mayWait:
 		bucket.noteUnpaidMiss()
 		return false, errMustWait
@@ -50,13 +48,8 @@ func (v *Verifier) match(ctx context.Context, cl *claim, mayWait bool) (correct 
 	return v.awaitHash(ctx, c, cl, a, bucket)
 }
 
-// fast reports whether the hash is one SHA-256, which costs less than queueing it.
-func (c *claim) fast() bool { return c.key != "" && c.hash.TokenOnly() }
 
 func (v *Verifier) matchUncached(ctx context.Context, cl *claim, mayWait bool) (correct bool, err error) {
-	if cl.fast() {
-		return v.queue.compute(cl.hash, cl.secret), nil
-	}
 	if !mayWait {
 		return false, errMustWait
 	}
