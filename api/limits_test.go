@@ -9,7 +9,9 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -184,4 +186,93 @@ func TestEveryProtocolSharesOneBucket(t *testing.T) {
 	defer serving.Wait()
 	defer cancel()
 	d.Costs(0, "a request after the handover", d.Asks(1, 429, token))
+}
+
+func TestCostsAndRepeats(t *testing.T) {
+	d := newDaemon(t)
+	token := d.Put(shadow.Token{ID: "ci", Quota: shadow.Quota{Limit: 100, Period: shadow.Total}}, "")
+	monthly := d.Put(shadow.Token{ID: "monthly", Quota: shadow.Quota{Limit: 1, Period: shadow.Month}}, "")
+	once := d.Put(shadow.Token{ID: "once", Rate: shadow.Rate{Requests: 1, Per: day}}, "")
+	d.serve(api.Config{StateDir: d.StateDir})
+	get := func(target string) string { return request("GET "+target, bearer(token)) }
+
+	for _, step := range []struct {
+		request, left, paid string
+		status              int
+	}{
+		{get("/v1/auth"), "99", "", 200},
+		{get("/v1/auth?cost=9&paid="), "90", "9", 200},
+		{get("/v1/auth?cost=4&paid=9"), "90", "9", 200},
+		{get("/v1/auth?paid=9&cost=19"), "80", "19", 200},
+		{get("/v1/auth?paid=9&scope=other"), "80", "", 403},
+		{get("/v1/envoy/-;cost=10/?cost=0"), "70", "", 200},
+		{rig.Post("/v1/verify", `{"secret": "`+token+`", "cost": 70}`), "0", "", 200},
+		{get("/v1/auth"), "0", "", 429},
+		{get("/v1/auth?cost=0"), "0", "", 200},
+	} {
+		h := d.Expect(step.status, step.request).Header
+		if h.Get("X-RateLimit-Limit") != "100" || h.Get("X-RateLimit-Remaining") != step.left || h.Get("X-Token-Paid") != step.paid ||
+			h.Get("X-RateLimit-Reset") != "" || h.Get("Retry-After") != "" {
+			t.Errorf("%.40q: got %v, want %s left and %q paid", step.request, h, step.left, step.paid)
+		}
+	}
+
+	d.Expect(200, request("GET /v1/auth?paid=", bearer(once)))
+	d.Expect(200, request("GET /v1/auth?paid=1", bearer(once)))
+	d.Expect(429, request("GET /v1/auth?paid=", bearer(once)))
+
+	var err error
+	for err == nil { // twice, or once more if the month has just ended
+		_, err = d.client().Verify(t.Context(), "", monthly)
+	}
+	if spent, ok := errors.AsType[*client.QuotaError](err); !ok || spent.RetryAfter <= 0 || spent.RetryAfter > 31*day {
+		t.Errorf("got %v", err)
+	}
+	w := throughMiddleware(d.client().RequireWith(client.RequireOptions{ExposeLimits: true}), bearer(monthly))
+	for name := range strings.SplitSeq(w.Header().Get("Access-Control-Expose-Headers"), ", ") {
+		if w.Code != 429 || w.Header().Get(name) == "" || w.Header().Get("X-RateLimit-Reset") != w.Header().Get("Retry-After") {
+			t.Errorf("%q: the middleware answers %d with %v", name, w.Code, w.Header())
+		}
+	}
+}
+
+func TestNestedMiddlewareChargesOnce(t *testing.T) {
+	d := newDaemon(t)
+	d.Put(shadow.Token{ID: "app", Issues: &shadow.Issuer{Prefix: "cust-", Scopes: []string{"api"}}}, "")
+	token := d.Put(shadow.Token{
+		ID: "cust-1", Scopes: []string{"api"}, Meta: []byte(`{"a": 1, "b": 2}`), CIDRs: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
+		Quota: shadow.Quota{Limit: 100, Period: shadow.Total},
+	}, "")
+	d.serve(api.Config{StateDir: d.StateDir})
+	c := d.client()
+	type options = client.RequireOptions
+	outer := c.RequireWith(options{Scopes: []string{"api"}, Meta: []string{"a"}, Header: "X-Key", Address: client.RemoteAddress})
+
+	for _, step := range []struct {
+		inner      []options
+		status     int
+		left, meta string
+	}{
+		{[]options{{}, {Prefix: "cust-"}}, 200, "99", `{"a":1}`},
+		{[]options{{Cost: new(10)}, {Cost: new(4)}, {Cost: new(10)}}, 200, "89", `{"a":1}`},
+		{[]options{{Cost: new(4)}, {Cost: new(9), Meta: []string{"b"}}}, 200, "80", `{"a":1,"b":2}`},
+		{[]options{{Meta: []string{"b", "a"}, Cost: new(0)}}, 200, "79", `{"a":1,"b":2}`},
+		{[]options{{Prefix: "ops-", Cost: new(5)}}, 403, "78", ""},
+		{[]options{{Cost: new(79)}}, 429, "77", ""},
+	} {
+		var meta string
+		w := throughMiddleware(func(http.Handler) http.Handler {
+			var handler http.Handler = http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				identity, _ := client.FromContext(r.Context())
+				meta = string(identity.Meta)
+			})
+			for _, inner := range slices.Backward(step.inner) {
+				handler = c.RequireWith(inner)(handler)
+			}
+			return outer(handler)
+		}, "X-Key: "+token)
+		if left := w.Header().Get("X-RateLimit-Remaining"); w.Code != step.status || left != step.left || meta != step.meta {
+			t.Errorf("got %d with %s left and %s; want %d, %s, %s", w.Code, left, meta, step.status, step.left, step.meta)
+		}
+	}
 }

@@ -1,6 +1,8 @@
 package api_test
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api"
+	"github.com/tokend/tokend/api/client"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/verifycache"
@@ -115,4 +118,94 @@ func TestTokenReview(t *testing.T) {
 	}
 	d.ExpectProblem(400, "v1beta1", tokenReview("k8s", "v2", token))
 	d.ExpectProblem(400, "not valid JSON", rig.Post("/v1/tokenreview/k8s", "{"))
+}
+
+func TestEveryReasonInEveryProtocol(t *testing.T) {
+	d := newDaemon(t)
+	scopes, spent := []string{"smtp", "read"}, shadow.Rate{Requests: 1, Per: day}
+	tokens := map[string]string{}
+	for _, token := range []shadow.Token{
+		{ID: "accepted"}, {ID: "invalid"}, {ID: "unavailable"}, {ID: "disabled", Disabled: true}, {ID: "expired", Expires: time.Unix(1e9, 0)},
+		{ID: "address", CIDRs: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}}, {ID: "rate", Rate: spent},
+		{ID: "quota", Quota: shadow.Quota{Limit: 1, Period: shadow.Total}},
+	} {
+		token.ID, token.Scopes = "user-"+token.ID, scopes
+		tokens[token.ID] = d.Put(token, "")
+	}
+	tokens["user-scope"], tokens["user-invalid"] = d.Create("user-scope", "read"), forge(tokens["user-invalid"])
+	d.Put(shadow.Token{ID: "user-busy", Scopes: scopes}, "short")
+	mux := filepath.Join(d.Dir, "mux")
+	d.serve(api.Config{SaslauthdSocket: mux, StateDir: d.StateDir, Verifier: verifycache.Options{GuessRate: 1}})
+	d.Expect(200, auth(tokens["user-rate"]))
+	d.Expect(200, auth(tokens["user-quota"]))
+	c := d.client()
+
+	// Each protocol says "yes", "no" or "later", and shows all that it replied.
+	overHTTP := func(text, yes string) (answer, shown string) {
+		reply, err := d.Ask(text)
+		must(t, err)
+		answer = map[int]string{200: "no", 401: "no", 403: "no", 429: "later", 503: "later"}[reply.Status]
+		if shown = fmt.Sprint(reply.Header, reply.Body); reply.Status == 200 && strings.Contains(shown, yes) {
+			answer = "yes"
+		}
+		return answer, shown
+	}
+	protocols := map[string]func(id, token string) (answer, shown string){
+		"auth": func(id, token string) (string, string) {
+			return overHTTP(request("GET /v1/auth?scope=smtp&body=json", bearer(id+":"+token)), "X-Token-Id")
+		},
+		"query": func(id, token string) (string, string) {
+			return overHTTP(request("GET /v1/auth?scope=smtp&query=t", "X-Forwarded-Uri: /?t="+id+":"+token), "X-Token-Id")
+		},
+		"envoy": func(id, token string) (string, string) {
+			return overHTTP(request("GET /v1/envoy/smtp/", bearer(id+":"+token)), "X-Token-Id")
+		},
+		"verify": func(id, token string) (string, string) {
+			return overHTTP(rig.Post("/v1/verify", fmt.Sprintf(`{"id": %q, "secret": %q, "scopes": ["smtp"]}`, id, token)), `"valid":true`)
+		},
+		"introspect": func(id, token string) (string, string) {
+			return overHTTP(rig.Post("/v1/introspect?scope=smtp", "token="+id+":"+token), `"active":true`)
+		},
+		"tokenreview": func(id, token string) (string, string) {
+			return overHTTP(tokenReview("smtp", "v1", id+":"+token), `"authenticated":true`)
+		},
+		"saslauthd": func(id, token string) (string, string) {
+			reply := d.askSaslauthd(mux, id, token, "smtp")
+			word, _, _ := strings.Cut(reply, " ")
+			return map[string]string{"OK": "yes", "NO": "no", "": "later"}[word], reply
+		},
+		"middleware": func(id, token string) (string, string) {
+			w := throughMiddleware(c.Require("smtp"), bearer(id+":"+token))
+			return map[int]string{200: "yes", 401: "no", 403: "no", 429: "later", 503: "later"}[w.Code], fmt.Sprint(w.Header(), w.Body)
+		},
+		"client": func(id, token string) (string, string) {
+			identity, err := c.Verify(t.Context(), id, token, "smtp")
+			if err == nil {
+				return "yes", ""
+			}
+			return map[bool]string{true: "no", false: "later"}[errors.As(err, new(*client.RefusedError))], fmt.Sprint(identity, err)
+		},
+	}
+
+	for _, want := range [][2]string{
+		{"accepted", "yes"}, {"invalid", "no"}, {"disabled", "no"}, {"expired", "no"}, {"address", "no"}, {"scope", "no"},
+		{"rate", "later"}, {"quota", "later"}, {"busy", "later"}, {"unavailable", "later"},
+	} {
+		reason, id := want[0], "user-"+want[0]
+		if reason == "unavailable" {
+			must(t, d.Write("{"))
+		}
+		counted := func() float64 { return d.MustMetrics()[`tokend_verdicts_total{reason="`+reason+`"}`] }
+		for name, ask := range protocols {
+			before := counted()
+			answer, shown := ask(id, cmp.Or(tokens[id], "guess"+name))
+			// The guess budget refills, so only new guesses can keep it spent.
+			for i := 0; reason == "busy" && counted() == before && i < 1000; i++ {
+				answer, shown = ask(id, fmt.Sprint("guess", name, i))
+			}
+			if answer != want[1] || counted() != before+1 || answer != "yes" && strings.Contains(shown, "user-") {
+				t.Errorf("%s says %q for %s, want %q: %s", name, answer, reason, want[1], shown)
+			}
+		}
+	}
 }

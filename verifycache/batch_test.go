@@ -44,7 +44,7 @@ func TestFastHashesNeverWait(t *testing.T) {
 		equal(t, "a forgery", r.try("", forge(token)), Invalid)
 		equal(t, "a sha256 token", r.try("", token), Accepted)
 		equal(t, "a foreign token", r.try("", foreignToken), Accepted)
-		equal(t, "hashes", r.Stats().Hashes, 2)
+		equal(t, "stats", r.Stats(), Stats{CacheEnabled: !noCache, QueuedTokens: r.Stats().QueuedTokens, QueuedOthers: r.Stats().QueuedOthers})
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/puzpuzpuz/xsync/v3"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tokend/tokend/shadow"
@@ -24,6 +25,9 @@ const (
 	// With the cache off, each of a token's callers needs a job of its own.
 	tokenJobsPerID = 128
 	otherJobsPerID = 32
+
+	// busyRate is how many acceptances a second keep a good part of a core at work.
+	busyRate = 20_000
 )
 
 var errQueueFull = errors.New("the hash queue is full")
@@ -35,11 +39,15 @@ var errQueueFull = errors.New("the hash queue is full")
 type queue struct {
 	tokens, others *lane
 	hashes         atomic.Uint64
+	quick          *xsync.Counter // acceptances that did not wait
 	onHash         func(scheme string, took time.Duration)
 }
 
 func newQueue(cores int, onHash func(string, time.Duration)) *queue {
-	return &queue{tokens: newLane(limitsOf(cores, true)), others: newLane(limitsOf(cores, false)), onHash: onHash}
+	return &queue{
+		tokens: newLane(limitsOf(cores, true)), others: newLane(limitsOf(cores, false)),
+		quick: xsync.NewCounter(), onHash: onHash,
+	}
 }
 
 // limitsOf gives guesses at chosen secrets, or at one KEY, half the cores. That leaves the rest for cache hits.
@@ -126,6 +134,7 @@ func (j job) hash(ctx context.Context, secret []byte) (correct bool, err error) 
 	defer j.leave()
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
+	var rest time.Duration
 	for _, need := range []struct {
 		from   *semaphore.Weighted
 		amount int64
@@ -133,21 +142,29 @@ func (j job) hash(ctx context.Context, secret []byte) (correct bool, err error) 
 		if err := need.from.Acquire(ctx, need.amount); err != nil {
 			return false, err
 		}
-		defer need.from.Release(need.amount)
+		defer func() {
+			if rest > 0 && need.from == j.lane.workers {
+				time.AfterFunc(rest, func() { need.from.Release(need.amount) })
+			} else {
+				need.from.Release(need.amount)
+			}
+		}()
 	}
 
-	return j.queue.compute(j.stored, secret) && !j.dummy, nil
-}
-
-// compute checks secret against a stored hash at once, and counts the hash.
-func (q *queue) compute(stored shadow.Hash, secret []byte) bool {
+	q := j.queue
 	q.hashes.Add(1)
-	began := time.Now()
-	correct := stored.Verify(secret)
+	began, quickBefore := time.Now(), q.quick.Value()
+	correct = j.stored.Verify(secret) && !j.dummy
 	if q.onHash != nil {
-		q.onHash(stored.Scheme(), time.Since(began))
+		q.onHash(j.stored.Scheme(), time.Since(began))
 	}
-	return correct
+	// Guessing takes a core from the requests that need no hash. While there are many
+	// of those, a worker that met a wrong secret rests for as long as it has worked.
+	took, quick := time.Since(began), q.quick.Value()-quickBefore
+	if !correct && j.lane == q.others && float64(quick) > busyRate*took.Seconds() {
+		rest = took
+	}
+	return correct, nil
 }
 
 func (j job) leave() {

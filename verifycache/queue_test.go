@@ -165,3 +165,29 @@ func TestGuessingCannotStarveGeneratedTokens(t *testing.T) {
 	r.finish(Invalid, guesses...)
 	r.expect(Invalid, oneHash, "mail", "guess") // "busy" was not remembered as "wrong"
 }
+
+func TestGuessingRestsWhileOthersAreBusy(t *testing.T) {
+	const took = 10 * time.Millisecond
+	for _, c := range []struct {
+		claim func(id string) claim
+		quick int64
+		rest  time.Duration
+	}{{otherClaim, 201, took}, {otherClaim, 199, 0}, {tokenClaim, 201, 0}} {
+		withQueue(t, 1, func(l *queueTest) {
+			first := l.add(c.claim("a"))
+			l.add(c.claim("b"))
+			time.Sleep(took)
+			l.quick.Add(c.quick)
+			l.endOne()
+			equal(t, "answers before the rest", len(first), 1)
+			if c.rest > 0 {
+				time.Sleep(c.rest - 1)
+				synctest.Wait()
+				equal(t, "hashes during the rest", l.hashes.Load(), 1)
+				time.Sleep(1)
+				synctest.Wait()
+			}
+			equal(t, "hashes", l.hashes.Load(), 2)
+		})
+	}
+}

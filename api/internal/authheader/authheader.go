@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"crypto/subtle"
 	"encoding/base64"
+	"net/textproto"
 	"net/url"
 	"strings"
 )
@@ -161,7 +162,7 @@ func equal(a, b []byte) bool { return subtle.ConstantTimeCompare(a, b) == 1 }
 
 // trim drops the white space that HTTP does not count as part of a value, so
 // that the result does not depend on which HTTP library read the header.
-func trim(value []byte) []byte { return bytes.Trim(value, " \t") }
+func trim(value []byte) []byte { return textproto.TrimBytes(value) }
 
 // IsName reports whether word can name a header or a scheme (RFC 9110, 5.6.2).
 func IsName(word string) bool {
