@@ -16,6 +16,9 @@ var (
 // match reports whether a claim's secret matches its hash. An error means that
 // it could not be checked just now.
 func (v *Verifier) match(ctx context.Context, cl *claim, mayWait bool) (correct bool, err error) {
+	if !mayWait {
+		v.queue.quick.Inc()
+	}
 	switch {
 	case cl.hash.TokenOnly() && cl.key != "": // one SHA-256 costs less than a look at the cache
 		return cl.hash.Verify(cl.secret), nil
@@ -47,7 +50,6 @@ func (v *Verifier) match(ctx context.Context, cl *claim, mayWait bool) (correct 
 	v.misses.Add(1)
 	return v.awaitHash(ctx, c, cl, a, bucket)
 }
-
 
 func (v *Verifier) matchUncached(ctx context.Context, cl *claim, mayWait bool) (correct bool, err error) {
 	if !mayWait {

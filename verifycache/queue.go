@@ -26,7 +26,7 @@ const (
 	tokenJobsPerID = 128
 	otherJobsPerID = 32
 
-	// busyRate is how many acceptances a second keep a good part of a core at work.
+	// busyRate is how many requests a second keep a good part of a core at work.
 	busyRate = 20_000
 )
 
@@ -39,7 +39,7 @@ var errQueueFull = errors.New("the hash queue is full")
 type queue struct {
 	tokens, others *lane
 	hashes         atomic.Uint64
-	quick          *xsync.Counter // acceptances that did not wait
+	quick          *xsync.Counter // requests on the event loop
 	onHash         func(scheme string, took time.Duration)
 }
 

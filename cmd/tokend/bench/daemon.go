@@ -23,7 +23,7 @@ type daemon struct {
 type hasher func(secret []byte) (shadow.Credential, error)
 
 func defaultArgon2id(secret []byte) (shadow.Credential, error) {
-	return shadow.NewCredential(secret, shadow.DefaultCost())
+	return shadow.NewCredential(secret, shadow.Cost{})
 }
 
 // startDaemon serves a new store with that many generated tokens.

@@ -43,7 +43,7 @@ var scenarios = []struct {
 	{"clients", "Other kinds of client, against /v1/auth on 32 connections", (*bench).otherClients},
 	{"stalls", "32 connections while one waits for a hash, one never reads and one trickles", (*bench).stalls},
 	{"kinds", "Other kinds of token, against a cached generated one; 32 connections", (*bench).tokenKinds},
-	{"cache-off", "Cache on against cache off, default argon2id, 8 connections with a token each", (*bench).cacheOff},
+	{"cache-off", "Cache on against cache off, argon2id at a password's cost, 8 connections with a token each", (*bench).cacheOff},
 	{"saslauthd", "The saslauthd protocol, 8 clients", (*bench).saslauthd},
 	{"edits", "50 creates and 50 deletes by the CLI, idle and under 64 connections of valid requests", (*bench).edits},
 	{"api-creates", "Creates through the management API, at 10,000 tokens", (*bench).apiCreates},

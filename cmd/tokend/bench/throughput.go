@@ -153,9 +153,12 @@ func (b *bench) otherClients(ctx context.Context) ([]row, error) {
 
 func (b *bench) cacheOff(ctx context.Context) ([]row, error) {
 	const connections = 8
+	slow := func(secret []byte) (shadow.Credential, error) {
+		return shadow.NewCredential(secret, shadow.DefaultCost())
+	}
 	var onAndOff []*contender
 	for _, flags := range [][]string{nil, {"--no-cache"}} {
-		d, err := b.startDaemon(ctx, connections, defaultArgon2id, flags...)
+		d, err := b.startDaemon(ctx, connections, slow, flags...)
 		if err != nil {
 			return nil, err
 		}
