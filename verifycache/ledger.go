@@ -96,9 +96,11 @@ func (v *Verifier) ReturnGrant(account Account) {
 	l := v.limiter
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if a := l.accounts[account]; a != nil {
-		l.release(a)
-	}
+	// The ledger is told even if nothing is held, since the other host waits to learn that.
+	a := l.holding(account, l.now())
+	a.recalled = true
+	l.release(a)
+	l.markDue(a)
 }
 
 // ReturnGrants gives back all that the verifier holds, and waits until the

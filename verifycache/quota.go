@@ -42,6 +42,7 @@ type account struct {
 	firstCost, firstSize int64 // the first one's cost, and the quota's size in its snapshot
 
 	released   bool // since the latest ask, whose grant is then not wanted
+	recalled   bool // the ledger is to be told what is held, even if it is right about that
 	due        bool // it is in limiter.due
 	unreported bool // it is in limiter.unreported
 }
@@ -89,7 +90,7 @@ func (a *account) ask(now time.Time) (Ask, bool) {
 	if a.waiters > 0 {
 		ask.Size, ask.Need = a.firstSize, max(a.firstCost-a.held(), 0)
 	} else if !a.runsLow(now) {
-		return ask, a.recorded > a.granted
+		return ask, a.recalled || a.recorded > a.granted
 	}
 	ask.Want = max(a.target(ask.Size)-a.held(), ask.Need)
 	return ask, true
@@ -115,18 +116,23 @@ func (a *account) record(ask Ask, grant Grant, now time.Time) {
 
 // account returns the account that quota is charged to at now. l.mu is held.
 func (l *limiter) account(id string, quota shadow.Quota, now time.Time) *account {
-	key := AccountOf(id, quota.Period, now)
-	a := l.accounts[key]
-	switch {
-	case a == nil:
-		key = AccountOf(strings.Clone(id), quota.Period, now)
-		a = &account{Holding: Holding{Account: key, Holder: rand.Int64()}}
-		l.accounts[key] = a
-		l.sweepIfDue(now)
-	case quota.Limit < a.size:
+	a := l.holding(AccountOf(id, quota.Period, now), now)
+	if quota.Limit < a.size {
 		l.release(a)
 	}
 	a.size = quota.Limit
+	return a
+}
+
+// holding returns the verifier's part in an account, which may be a new one. l.mu is held.
+func (l *limiter) holding(key Account, now time.Time) *account {
+	a := l.accounts[key]
+	if a == nil {
+		key.ID = strings.Clone(key.ID) // or it would keep the snapshot's text in memory
+		a = &account{Holding: Holding{Account: key, Holder: rand.Int64()}}
+		l.accounts[key] = a
+		l.sweepIfDue(now)
+	}
 	return a
 }
 
@@ -167,7 +173,7 @@ func (l *limiter) askLedger() {
 	for _, a := range due {
 		a.due = false
 		if ask, ok := a.ask(now); ok {
-			a.recorded, a.released = max(a.recorded, ask.Keep+ask.Want), false
+			a.recorded, a.released, a.recalled = max(a.recorded, ask.Keep+ask.Want), false, false
 			accounts, asks = append(accounts, a), append(asks, ask)
 		}
 	}

@@ -53,7 +53,7 @@ func (d Describer) Token(e *shadow.Entry) Token {
 
 	var use usage.Use
 	if d.History != nil && out.Issues == nil { // the daemon never sees the use of an issuer
-		use = d.History.Tokens[t.ID]
+		use, out.Unreported = d.History.Of(t.ID, t.Created), d.History.Unreported
 		if spent, known := d.History.Spent(t.ID, t.Quota, d.Now); known {
 			out.QuotaSpent = &spent
 		}

@@ -25,6 +25,7 @@ import (
 	"github.com/tokend/tokend/api/internal/transport"
 	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/fleet"
 	"github.com/tokend/tokend/shadow/manage"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -99,6 +100,7 @@ func Listen(store *shadow.Store, backend manage.Backend, config Config) (*Server
 		usage: usage.Reader{Dir: config.StateDir, Store: store.Status().Path},
 		audit: audit, log: slog.New(buffer), flushLog: buffer.Flush, refusals: refusals.NewLog(slog.New(buffer)),
 	}
+	s.usage.Fleet, _ = backend.(*fleet.Backend)
 	listeners, certificate, err := config.sockets().Open(s.log)
 	if err != nil {
 		return nil, err

@@ -57,10 +57,21 @@ var tables = []string{
   granted INTEGER NOT NULL, -- in all; the daemon never spends more
   spent INTEGER NOT NULL, -- of that, with what crashes forfeited
   holder INTEGER NOT NULL, -- who was granted last
-  others INTEGER NOT NULL, -- what was granted before to other holders
+  earlier INTEGER NOT NULL, -- what was granted to the holders before it
+  elsewhere INTEGER NOT NULL, -- what a fleet had granted to other hosts by then; no part of granted
   PRIMARY KEY (period, start, id)
 ) STRICT, WITHOUT ROWID`,
 	`CREATE TABLE pauses (from_ns INTEGER NOT NULL, to_ns INTEGER NOT NULL) STRICT`,
+	`CREATE TABLE reported ( -- what this host has told its fleet
+  month TEXT NOT NULL, -- empty for last use and quotas
+  id TEXT NOT NULL,
+  part TEXT NOT NULL,
+  requests INTEGER NOT NULL,
+  cost INTEGER NOT NULL,
+  refused INTEGER NOT NULL,
+  PRIMARY KEY (month, id, part)
+) STRICT, WITHOUT ROWID`,
+	`CREATE TABLE report (text TEXT NOT NULL) STRICT`,
 	`CREATE TABLE state (file TEXT NOT NULL, saved_ns INTEGER NOT NULL) STRICT`,
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -15,6 +17,7 @@ import (
 	"github.com/tokend/tokend/api/internal/wire"
 	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/fleet"
 	"github.com/tokend/tokend/shadow/secret"
 	"github.com/tokend/tokend/verifycache"
 )
@@ -28,6 +31,8 @@ const monthLayout = "2006-01"
 type Reader struct {
 	Dir   string // the daemon's state directory
 	Store string // the token.shadow that the state must be about, or "" for any
+	// Fleet, if set, is the store's. On a mirror, the reader then covers all hosts.
+	Fleet *fleet.Backend
 }
 
 // read runs work on one state of the database.
@@ -93,12 +98,19 @@ func (r Reader) checkStore(file string) error {
 // claims more than was seen: it covers a token only from that token's Since
 // until Saved, and not the pauses in between.
 type History struct {
-	Saved  time.Time
+	Saved time.Time
+	// Fleet says that it covers all hosts of a fleet, except that the counts of those in Unreported are missing or late.
+	Fleet      bool
+	Unreported []string
+
+	// Tokens is what this host's database says. [History.Of] adds what a fleet does.
 	Tokens map[string]Use
 
-	file   string
-	spent  map[verifycache.Account]int64 // in the periods that are under way; nil if that is unknown
-	pauses []pause                       // oldest first
+	shared     map[[2]string]fleet.Count // by ID and Part
+	incomplete bool                      // some host has never reported
+	file       string
+	spent      map[verifycache.Account]int64 // in the periods that are under way; nil if that is unknown
+	pauses     []pause                       // oldest first
 }
 
 // A pause is a time in which nothing was tracked. The daemon was down, or ran
@@ -142,6 +154,31 @@ func (r Reader) History(first, last string) (*History, error) {
 }
 
 func (r Reader) historyAt(now time.Time, first, last string) (*History, error) {
+	v, err := r.readFleet("", first, last)
+	if err != nil {
+		return nil, err
+	}
+	h := &History{
+		Saved: v.asOf, Fleet: true, Unreported: v.unreported, incomplete: !v.complete, pauses: v.pauses,
+		spent: make(map[verifycache.Account]int64),
+	}
+	if !v.whole {
+		if h, err = r.ownHistory(now, first, last, v.counts == nil); err != nil {
+			return nil, err
+		}
+	}
+	h.shared = make(map[[2]string]fleet.Count, len(v.counts))
+	for _, c := range v.counts {
+		if !isAddress(c.Note) {
+			return nil, errors.New("the fleet's usage has an address that tokend did not write")
+		}
+		h.shared[[2]string{c.ID, c.Part}] = c
+	}
+	return h, nil
+}
+
+// ownHistory reads the database alone. With elsewhere, what it knows other hosts to have been granted counts as spent.
+func (r Reader) ownHistory(now time.Time, first, last string, elsewhere bool) (*History, error) {
 	if r.Dir != "" {
 		if h, err := readReleased(r.Dir); err != nil {
 			return nil, err
@@ -155,27 +192,14 @@ func (r Reader) historyAt(now time.Time, first, last string) (*History, error) {
 	h := &History{Tokens: make(map[string]Use), spent: make(map[verifycache.Account]int64)}
 	err := r.read(func(tx *transaction, saved time.Time) error {
 		h.Saved = saved
-		var id, earlier string
-		var since, used, from, to, spent int64
-		var u Use
-		const tokens = "SELECT id, since_ns, uses, last, key, earlier, address FROM tokens WHERE id BETWEEN ? AND ?"
-		for range tx.rows(tokens, []any{first, last}, &id, &since, &u.Uses, &used, &u.key, &earlier, &u.Address) {
-			if u.Since, u.Last, u.earlier = time.Unix(0, since).UTC(), timeOf(used), nil; earlier != "" {
-				u.earlier = parseSecrets(earlier)
-			}
-			if _, err := netip.ParseAddr(u.Address); u.Address != "" && (err != nil || strings.Contains(u.Address, "%")) {
-				return errDamaged
-			}
-			h.Tokens[id] = u
-		}
+		maps.Insert(h.Tokens, readUses(tx, first, last))
+		var from, to int64
 		for range tx.rows("SELECT from_ns, to_ns FROM pauses ORDER BY rowid", nil, &from, &to) {
 			h.pauses = append(h.pauses, pause{time.Unix(0, from), time.Unix(0, to)})
 		}
-		for _, period := range []shadow.Period{shadow.Hour, shadow.Day, shadow.Month, shadow.Total} {
-			a := verifycache.AccountOf("", period, now)
-			const quotas = "SELECT id, spent FROM quotas WHERE period = ? AND start = ? AND id BETWEEN ? AND ?"
-			for range tx.rows(quotas, []any{string(period), a.Start, first, last}, &a.ID, &spent) {
-				h.spent[a] = spent
+		for s := range readSpending(tx, first, last, now) {
+			if h.spent[s.Account] = s.Earlier + s.Spent; elsewhere {
+				h.spent[s.Account] += s.Elsewhere
 			}
 		}
 		return nil
@@ -186,9 +210,49 @@ func (r Reader) historyAt(now time.Time, first, last string) (*History, error) {
 	return h, nil
 }
 
+func readUses(tx *transaction, first, last string) iter.Seq2[string, Use] {
+	const query = "SELECT id, since_ns, uses, last, key, earlier, address FROM tokens WHERE id BETWEEN ? AND ?"
+	return func(yield func(string, Use) bool) {
+		var id, earlier string
+		var since, used int64
+		var u Use
+		for range tx.rows(query, []any{first, last}, &id, &since, &u.Uses, &used, &u.key, &earlier, &u.Address) {
+			if u.Since, u.Last, u.earlier = time.Unix(0, since).UTC(), timeOf(used), nil; earlier != "" {
+				u.earlier = parseSecrets(earlier)
+			}
+			if !isAddress(u.Address) {
+				tx.err = errDamaged
+			}
+			if tx.err != nil || !yield(id, u) {
+				return
+			}
+		}
+	}
+}
+
+// isAddress reports whether text is empty, or an IP address without a zone, which could hold any text.
+func isAddress(text string) bool {
+	_, err := netip.ParseAddr(text)
+	return text == "" || err == nil && !strings.Contains(text, "%")
+}
+
+// Of returns the use of the token that has an id and was created at some time.
+func (h *History) Of(id string, created time.Time) Use {
+	if len(h.shared) > 0 {
+		if c, found := h.shared[[2]string{id, lastUsePart(created)}]; found {
+			return h.Tokens[id].add(c)
+		}
+	}
+	return h.Tokens[id]
+}
+
 // Spent returns how much of a token's or owner's quota is spent in the period that holds now.
 func (h *History) Spent(id string, quota shadow.Quota, now time.Time) (spent int64, known bool) {
-	return h.spent[verifycache.AccountOf(id, quota.Period, now)], h.spent != nil && !quota.IsZero()
+	if h.spent == nil || quota.IsZero() {
+		return 0, false
+	}
+	a := verifycache.AccountOf(id, quota.Period, now)
+	return h.spent[a] + h.shared[[2]string{id, quotaPart(a)}].Cost, true
 }
 
 // Unused reports whether a token is known to have gone unused for the whole of
@@ -202,7 +266,11 @@ func (h *History) Unused(id string, created time.Time, span time.Duration) bool 
 
 func (h *History) unusedAt(now time.Time, id string, created time.Time, span time.Duration) bool {
 	allowed := span / 100
-	if now.Sub(h.Saved) > max(allowed, overdue) {
+	late := overdue
+	if h.Fleet {
+		late = lateReport
+	}
+	if h.incomplete || now.Sub(h.Saved) > max(allowed, late) {
 		return false
 	}
 	start := h.Saved.Add(-span)
@@ -216,7 +284,7 @@ func (h *History) unusedAt(now time.Time, id string, created time.Time, span tim
 		}
 		start = start.Add(-length)
 	}
-	use := h.Tokens[id]
+	use := h.Of(id, created)
 	// Uses are kept to the second, so one may be up to a second later than it says.
 	usedSince := use.Last.Add(time.Second).After(start)
 	return !use.Since.IsZero() && !use.Since.After(start) && !created.After(start) && !usedSince
@@ -251,24 +319,30 @@ type Row = wire.UsageRow
 // Report returns a month's usage.
 func (r Reader) Report(q Query) (*Report, error) {
 	report := &Report{Month: cmp.Or(q.Month, time.Now().UTC().Format(monthLayout)), Rows: []Row{}}
-	err := r.read(func(tx *transaction, saved time.Time) error {
-		report.AsOf = saved
-		var row Row
-		var scopes string
-		const query = "SELECT id, owner, requests, cost, refused, scopes FROM usage WHERE month = ?"
-		for range tx.rows(query, []any{report.Month}, &row.ID, &row.Owner, &row.Requests, &row.Cost, &row.Refused, &scopes) {
-			if shadow.CheckID(row.ID) != nil || row.Owner != "" && shadow.CheckID(row.Owner) != nil {
-				return errDamaged
+	v, err := r.readFleet(report.Month, "", AfterAll)
+	if report.AsOf, report.Unreported = v.asOf, v.unreported; err == nil && !v.whole {
+		err = r.read(func(tx *transaction, saved time.Time) error {
+			own := slices.Collect(readMonth(tx, report.Month))
+			if report.AsOf = saved; v.counts != nil {
+				own = fleet.Sum(v.counts, own)
 			}
-			if q.Keep == nil || q.Keep(row.ID, row.Owner, scopes) {
-				row.ID, row.Owner = secret.RedactStored(row.ID), secret.RedactStored(row.Owner)
-				report.Rows = append(report.Rows, row)
-			}
-		}
-		return nil
-	})
+			v.counts = own
+			return nil
+		})
+	}
 	if err != nil {
 		return nil, err
+	}
+	for _, c := range v.counts {
+		if shadow.CheckID(c.ID) != nil || c.Part != "" && shadow.CheckID(c.Part) != nil {
+			return nil, fmt.Errorf("the usage of %s: %w", report.Month, errDamaged)
+		}
+		if q.Keep == nil || q.Keep(c.ID, c.Part, c.Note) {
+			report.Rows = append(report.Rows, Row{
+				ID: secret.RedactStored(c.ID), Owner: secret.RedactStored(c.Part),
+				Requests: c.Requests, Cost: c.Cost, Refused: c.Refused,
+			})
+		}
 	}
 	if q.ByOwner {
 		report.Rows = byOwner(report.Rows)
@@ -280,6 +354,17 @@ func (r Reader) Report(q Query) (*Report, error) {
 		return cmp.Or(cmp.Compare(b.Cost, a.Cost), strings.Compare(a.ID, b.ID), strings.Compare(a.Owner, b.Owner))
 	})
 	return report, nil
+}
+
+// readMonth returns a month's rows, with the owner as their Part and the scopes as their Note.
+func readMonth(tx *transaction, month string) iter.Seq[fleet.Count] {
+	const query = "SELECT id, owner, requests, cost, refused, scopes FROM usage WHERE month = ?"
+	return func(yield func(fleet.Count) bool) {
+		var c fleet.Count
+		tx.rows(query, []any{month}, &c.ID, &c.Part, &c.Requests, &c.Cost, &c.Refused, &c.Note)(func() bool {
+			return yield(c)
+		})
+	}
 }
 
 func byOwner(tokens []Row) []Row {

@@ -150,6 +150,9 @@ func (t *Tracker) saveInterval() error {
 		if err != nil {
 			return err
 		}
+		if changes+counts+spending > 0 {
+			t.saves.Add(1)
+		}
 		if v.changes, v.order, v.spending = v.changes[changes:], v.order[counts:], v.spending[spending:]; last {
 			t.unsaved = nil
 		}
@@ -262,7 +265,9 @@ func prune(tx *transaction, now time.Time) error {
 		return nil
 	}
 	month, _ := shadow.Month.Bounds(now)
-	tx.exec("DELETE FROM usage WHERE month < ?", month.AddDate(0, -keptMonths, 0).Format(monthLayout))
+	oldest := month.AddDate(0, -keptMonths, 0).Format(monthLayout)
+	tx.exec("DELETE FROM usage WHERE month < ?", oldest)
+	tx.exec("DELETE FROM reported WHERE month > '' AND month < ?", oldest)
 	for _, period := range []shadow.Period{shadow.Hour, shadow.Day, shadow.Month} {
 		start, _ := period.Bounds(now.Add(-keptQuotas))
 		tx.exec("DELETE FROM quotas WHERE period = ? AND start < ?", string(period), start.Unix())

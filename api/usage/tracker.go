@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/fleet"
 	"github.com/tokend/tokend/verifycache"
 )
 
@@ -27,7 +28,7 @@ const (
 
 	// smallStore is the most tokens for which Start waits for the first save.
 	smallStore = 10_000
-	// stopWait is how long a stop waits for the ledger to take grants back.
+	// stopWait is how long a stop waits for the ledger to take grants back, and for a fleet to take the last report.
 	stopWait = 10 * time.Second
 )
 
@@ -48,7 +49,14 @@ type Tracker struct {
 	stopped      bool
 	failure      atomic.Pointer[error] // of the latest write
 	failedWrites atomic.Uint64
-	warnOfMirror sync.Once
+
+	fleet *fleet.Ledger
+	saves atomic.Uint64 // transactions that have saved something to report
+
+	// These are for Grant, of which one call runs at a time.
+	kept        keptUsage
+	turn        int64
+	fleetFailed bool
 
 	saver // used by one goroutine at a time
 }
@@ -84,7 +92,7 @@ func NewTracker(dir string, store *shadow.Store, log *slog.Logger) *Tracker {
 
 func newTracker(dir string, store *shadow.Store, log *slog.Logger, now func() time.Time) *Tracker {
 	t := &Tracker{dir: dir, store: store, log: log, now: now, recent: newInterval(), started: now()}
-	t.lastTick = t.started
+	t.lastTick, t.fleet = t.started, fleet.OpenLedger(store.Status().Path)
 	store.OnChange(t.noteChanges)
 	return t
 }
@@ -124,15 +132,16 @@ func (t *Tracker) Start(verifier *verifycache.Verifier) (stop func()) {
 	if t.store.Status().LastGood.Len() <= smallStore {
 		t.save()
 	}
-	stopping, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		t.saveUntil(stopping)
-	}()
+	ctx, cancel := context.WithCancel(context.Background())
+	r := &reporter{Tracker: t}
+	var running sync.WaitGroup
+	running.Go(func() { t.saveUntil(ctx.Done()) })
+	running.Go(func() { t.followRecalls(ctx) })
+	running.Go(func() { r.reportUntil(ctx) })
 	return func() {
-		close(stopping)
-		<-stopped
-		t.stop()
+		cancel()
+		running.Wait()
+		t.stop(r)
 	}
 }
 
@@ -163,12 +172,15 @@ func (t *Tracker) hasWork() bool {
 	return t.recent.counts.len > 0 || len(t.recent.changes) > 0 || !t.matched || t.Err() != nil || t.unsaved != nil
 }
 
-func (t *Tracker) stop() {
+func (t *Tracker) stop(r *reporter) {
 	ctx, cancel := context.WithTimeout(context.Background(), stopWait)
 	defer cancel()
 	t.verifier.ReturnGrants(ctx)
 	if t.save(); t.unsaved != nil {
 		t.log.Error("the latest usage is lost, because it could not be saved before stopping")
+	}
+	if _, err := r.pass(ctx, false); err != nil {
+		t.log.Warn("cannot report usage to the fleet; it is kept for the next start", "error", err.Error())
 	}
 	t.writeMu.Lock()
 	defer t.writeMu.Unlock()

@@ -65,7 +65,7 @@ type Count struct {
 func (c *Count) Add(other Count) {
 	c.ID, c.Part = other.ID, other.Part
 	c.Requests, c.Cost, c.Refused = c.Requests+other.Requests, c.Cost+other.Cost, c.Refused+other.Refused
-	if c.First == 0 || other.First < c.First {
+	if c.First == 0 || other.First != 0 && other.First < c.First {
 		c.First = other.First
 	}
 	if other.Last >= c.Last {

@@ -25,7 +25,7 @@ type Usage struct {
 	Host    string            `json:"host"`   // the name of the host that made the copy
 	Values  map[string][]byte `json:"values"` // by the rest of the key
 
-	// Hosts are the fleet's hosts. A file has none.
+	// Hosts are the fleet's hosts. They are nil in a file.
 	Hosts []string `json:"-"`
 }
 
@@ -107,10 +107,12 @@ func (u *Usage) carrying(host string, known []Spending) (*Usage, error) {
 }
 
 // Usage reads the fleet's counts of a month, or with "" those of no month, at one revision.
-// If id is not empty, those of other ids may be left out. Outside a fleet it fails with [ErrNotJoined].
+// If id is not empty, those of other ids may be left out. Outside a fleet it is [KeptUsage].
 func (b *Backend) Usage(ctx context.Context, month, id string) (*Usage, error) {
 	s, err := b.connect()
-	if err != nil {
+	if errors.Is(err, ErrNotJoined) {
+		return KeptUsage(b.path)
+	} else if err != nil {
 		return nil, err
 	}
 	counts := getAll(s.shards(month))
@@ -121,7 +123,9 @@ func (b *Backend) Usage(ctx context.Context, month, id string) (*Usage, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &Usage{Values: make(map[string][]byte), Hosts: slices.Sorted(maps.Keys(s.hostNames(v.extra[0])))}
+	u := &Usage{Values: make(map[string][]byte), Hosts: []string{}}
+	u.Hosts = slices.AppendSeq(u.Hosts, maps.Keys(s.hostNames(v.extra[0])))
+	slices.Sort(u.Hosts)
 	for _, kv := range slices.Concat(v.extra[1:]...) {
 		u.Values[strings.TrimPrefix(string(kv.Key), s.usage())] = kv.Value
 	}

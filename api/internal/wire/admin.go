@@ -48,6 +48,7 @@ type Token struct {
 	LastAddress  string           `json:"last_address"` // empty if it is not known
 	TrackedSince *time.Time       `json:"tracked_since"`
 	TrackedUntil *time.Time       `json:"tracked_until"`
+	Unreported   []string         `json:"unreported,omitempty"` // as in [Usage]
 	Previous     []PreviousSecret `json:"previous"`
 	Meta         json.RawMessage  `json:"meta"`
 }
@@ -121,6 +122,8 @@ type Usage struct {
 	Month string     `json:"month"` // such as "2030-01"
 	AsOf  time.Time  `json:"as_of"`
 	Rows  []UsageRow `json:"rows"` // busiest first
+	// Unreported names the hosts of a fleet whose counts are missing or late.
+	Unreported []string `json:"unreported,omitempty"`
 }
 
 // A UsageRow is one month's use of a token under one owner, or of all an owner's tokens.
