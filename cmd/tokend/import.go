@@ -107,12 +107,41 @@ func importFile(c *cli.Context) (err error) {
 		}
 	}
 
+	if err := checkShutOut(c, source); err != nil {
+		return err
+	}
+
 	var result manage.ImportResult
 	run := func(ctx context.Context, m *manage.Manager) (_ manage.Result, err error) {
 		result, err = m.Import(ctx, source.Accounts, o)
 		return result.Result, explainImport(c, err)
 	}
 	return editOrRehearse(c, run, func() error { return printImport(c, source, result) })
+}
+
+// checkShutOut refuses to skip a line that ends an account which still works in the store.
+func checkShutOut(c *cli.Context, source *importfile.Source) error {
+	if len(source.ShutOut) == 0 {
+		return nil
+	}
+	store, _ := readBackend(c) // the import itself reports a bad one
+	if store == nil {
+		return nil
+	}
+	var live []manage.Remark
+	for _, a := range source.ShutOut {
+		if e := store.ByID(a.ID); e != nil && !e.Disabled() && !e.Expired(time.Now()) {
+			live = append(live, manage.Remark{Line: a.Line, ID: a.ID, Reason: "it is shut out here, but not in the store"})
+		}
+	}
+	if len(live) == 0 {
+		return nil
+	}
+	listRemarks(c, live)
+	return hinted{
+		refusal{errors.New(nothingImported + "skipping would leave " + count(len(live), "account") + " working")},
+		"`tokend disable` them or, if they are to go on working, remove their lines",
+	}
 }
 
 func printImport(c *cli.Context, source *importfile.Source, result manage.ImportResult) error {

@@ -83,6 +83,7 @@ func exitCode(err error) int {
 	case hasType[*manage.UnconfirmedError](err): // before "no such id", which a repeated revocation gives too
 		return exitUnconfirmed
 	case hasType[refusal](err), hasType[*manage.InvalidError](err), hasType[*manage.ConflictError](err),
+		errors.Is(err, manage.ErrOlderHost),
 		errors.Is(err, manage.ErrExists), errors.Is(err, manage.ErrSameSecret),
 		errors.Is(err, manage.ErrEnded), errors.Is(err, manage.ErrNoHistory), errors.Is(err, shadow.ErrLost),
 		errors.Is(err, shadow.ErrNoSuchID), errors.Is(err, shadow.ErrLocked):

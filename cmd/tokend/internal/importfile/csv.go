@@ -58,10 +58,10 @@ func CSV(data []byte) (*Source, error) {
 	}
 	source.Warnings = similarOwners(records)
 	for _, r := range records {
-		if r.fault != nil {
-			r.ID = shortID(r.ID)
-		}
 		source.add(r)
+	}
+	for i, remark := range source.Unsupported {
+		source.Unsupported[i].ID = shortID(remark.ID)
 	}
 	return &source, nil
 }

@@ -62,6 +62,7 @@ func dovecotPassword(name, password string) record {
 		}
 	}
 	r := hashed(name, "")
+	r.Disabled = isLocked(text)
 	r.fault = errors.New("the password is missing or locked, or its scheme is not supported")
 	return r
 }

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/manage"
@@ -23,6 +24,7 @@ import (
 type Source struct {
 	Accounts    []manage.Account // each id at most once
 	Unsupported []manage.Remark  // accounts that tokend cannot verify
+	ShutOut     []manage.Account // those of Unsupported that the file disables, locks or has let expire
 	Repeated    []manage.Remark  // lines left out because another has the same name
 	Warnings    []manage.Remark  // about those of Accounts that may not be what the user expects
 }
@@ -43,8 +45,11 @@ func hashed(id, text string) record {
 	case hash.Foreign():
 		err = errors.New("a foreign token's digest can be imported only from CSV")
 	}
-	return record{manage.Account{Token: shadow.Token{ID: id}, Hash: hash}, err}
+	return record{manage.Account{Token: shadow.Token{ID: id, Disabled: isLocked(text)}, Hash: hash}, err}
 }
+
+// isLocked reports the marks that passwd -l and its like put before a hash, or in its place.
+func isLocked(hash string) bool { return strings.HasPrefix(hash, "!") || strings.HasPrefix(hash, "*") }
 
 func plaintext(id, text string) record {
 	return record{manage.Account{Token: shadow.Token{ID: id}, Plaintext: text}, secret.Check([]byte(text))}
@@ -78,6 +83,9 @@ func (r record) remark(reason string) manage.Remark {
 func (s *Source) add(r record) {
 	if r.fault != nil {
 		s.Unsupported = append(s.Unsupported, r.remark(r.fault.Error()))
+		if r.Disabled || !r.Expires.IsZero() && r.Expires.Before(time.Now()) {
+			s.ShutOut = append(s.ShutOut, r.Account)
+		}
 		return
 	}
 	s.Accounts = append(s.Accounts, r.Account)
