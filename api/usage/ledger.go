@@ -166,7 +166,7 @@ func (r Reader) Spending() (all []fleet.Spending, err error) {
 		}
 		return nil
 	})
-	if r.Dir == "" || errors.Is(err, fs.ErrNotExist) {
+	if r.Dir == "" || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errOtherStore) {
 		return nil, nil
 	}
 	return all, err

@@ -87,9 +87,11 @@ func checkFiles(path string) (hasLog bool, err error) {
 	return hasLog, nil
 }
 
+var errOtherStore = errors.New("the state is about")
+
 func (r Reader) checkStore(file string) error {
 	if r.Store != "" && !lockfile.SamePath(file, r.Store) {
-		return fmt.Errorf("the state is about %q", file)
+		return fmt.Errorf("%w %q", errOtherStore, file)
 	}
 	return nil
 }

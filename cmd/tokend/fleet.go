@@ -27,6 +27,7 @@ func etcdFlags(others ...cli.Flag) []cli.Flag {
 		&cli.StringFlag{Name: "etcd-user", Usage: "this host's `USER`, if etcd wants a password"},
 		&cli.StringFlag{Name: "etcd-password-file", Usage: "its password, at a `PATH` that the daemon cannot read", TakesFile: true},
 		&cli.StringFlag{Name: "host", Usage: "this host's `NAME` in the fleet, if not its host name"},
+		stateDirFlag(),
 	)
 }
 
@@ -79,7 +80,7 @@ func fleetInitVerb() *cli.Command {
 			if c.IsSet("lease") && lease < fleet.MinLease {
 				return misused(c.Command, fmt.Errorf("--lease must be at least %v; leave it out for no lease", fleet.MinLease))
 			}
-			options := fleet.InitOptions{Lease: lease, Force: c.Bool("force")}
+			options := fleet.InitOptions{Lease: lease, Force: c.Bool("force"), Spent: usageReader(c).Spending}
 			warnings, err := fleet.Init(c.Context, c.String("file"), config, options)
 			return afterJoining(c, config, warnings, err)
 		},
@@ -100,7 +101,8 @@ func fleetJoinVerb() *cli.Command {
 			if err := os.MkdirAll(filepath.Dir(c.String("file")), 0o750); err != nil {
 				return explainFleet(err)
 			}
-			warnings, err := fleet.Join(c.Context, c.String("file"), config, fleet.JoinOptions{DiscardLocal: c.Bool("discard-local")})
+			options := fleet.JoinOptions{DiscardLocal: c.Bool("discard-local"), Spent: usageReader(c).Spending}
+			warnings, err := fleet.Join(c.Context, c.String("file"), config, options)
 			return afterJoining(c, config, warnings, err)
 		},
 	}

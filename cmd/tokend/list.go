@@ -20,7 +20,7 @@ func listVerb() *cli.Command {
 	return &cli.Command{
 		Name:  "list",
 		Usage: "list the tokens",
-		Description: "Uses and last use are those on this host, as the daemon last saved them.\n" +
+		Description: "Uses and last use are as the daemon last saved them, or as all hosts of a fleet have reported them.\n" +
 			"--unused lists a token only if its use was tracked for that whole time.",
 		UsageText: "tokend list\ntokend list --unused 90d\ntokend list --expiring 14d --json",
 		Flags: []cli.Flag{
@@ -28,7 +28,7 @@ func listVerb() *cli.Command {
 			textFlag("owner", "only the tokens of the owner with this `ID`"),
 			textFlag("unused", "only tokens known to have gone unused for this `DURATION`"),
 			textFlag("expiring", "only active tokens that expire within this `DURATION`"),
-			stateDirFlag(), jsonFlag(),
+			stateDirFlag(), localFlag(), jsonFlag(),
 		},
 		Action: list,
 	}
@@ -61,7 +61,7 @@ func list(c *cli.Context) error {
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
 	}
-	history, historyErr := usageReader(c).History(c.String("prefix"), c.String("prefix")+usage.AfterAll)
+	history, historyErr := useOf(c, c.String("prefix"), c.String("prefix")+usage.AfterAll)
 
 	var tokens listReport
 	now, untracked := time.Now(), 0
@@ -102,7 +102,11 @@ func explainUnused(history *usage.History, err error, untracked int) {
 		warn("last use is unknown, so no token is listed as unused: " + err.Error())
 		return
 	}
-	fmt.Fprintln(os.Stderr, "Use on this host, up to", formatTime(history.Saved)+".")
+	where := "on this host"
+	if history.Fleet {
+		where = "in the fleet"
+	}
+	fmt.Fprintln(os.Stderr, "Use "+where+", up to", formatTime(history.Saved)+".")
 	if untracked > 0 {
 		warn(count(untracked, "token") + " left out: no use seen, but not tracked for that long")
 	}

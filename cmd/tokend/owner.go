@@ -53,7 +53,7 @@ func ownerListVerb() *cli.Command {
 		Name:      "owner list",
 		Usage:     "list the owners",
 		UsageText: "tokend owner list",
-		Flags:     []cli.Flag{prefixFlag(), stateDirFlag(), jsonFlag()},
+		Flags:     []cli.Flag{prefixFlag(), stateDirFlag(), localFlag(), jsonFlag()},
 		Action:    listOwners,
 	}
 }
@@ -64,7 +64,7 @@ func listOwners(c *cli.Context) error {
 		return err
 	}
 	// If this fails, the report says "unknown".
-	history, _ := usageReader(c).History(c.String("prefix"), c.String("prefix")+usage.AfterAll)
+	history, _ := useOf(c, c.String("prefix"), c.String("prefix")+usage.AfterAll)
 	d := admin.Describer{ByID: snapshot.ByID, History: history, Now: time.Now()}
 	var owners ownersReport
 	for e := range snapshot.Owners(c.String("prefix")) {

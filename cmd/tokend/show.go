@@ -20,7 +20,7 @@ func showVerb() *cli.Command {
 		Description: "Gives the last use of each earlier secret too, which tells when a rotation is\n" +
 			"safe to finish. It never shows a hash.",
 		UsageText: "tokend show ci",
-		Flags:     []cli.Flag{findBySecretFlag(), stateDirFlag(), jsonFlag()},
+		Flags:     []cli.Flag{findBySecretFlag(), stateDirFlag(), localFlag(), jsonFlag()},
 		Action:    show,
 	}
 }
@@ -54,7 +54,7 @@ func show(c *cli.Context) error {
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
 	}
-	history, _ := usageReader(c).History(e.ID(), e.ID()) // the report says "unknown"
+	history, _ := useOf(c, e.ID(), e.ID()) // the report says "unknown"
 	d := admin.Describer{ByID: snapshot.ByID, History: history, Now: time.Now()}
 	creator := creator{createdBy(c, e)}
 	if e.Kind() == shadow.KindOwner {

@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tokend/tokend/api/usage"
+	"github.com/tokend/tokend/shadow/fleet"
 )
 
 func usageVerb() *cli.Command {
@@ -27,7 +28,7 @@ func usageVerb() *cli.Command {
 			textFlag("month", "the `MONTH`, such as 2026-12, instead of this one"),
 			&cli.StringFlag{Name: "by", Value: "token", Usage: "one row for each `KIND`: token or owner"},
 			textFlag("owner", "only the tokens of the owner with this `ID`"),
-			stateDirFlag(), switchFlag("csv", "print CSV, with a header"), jsonFlag(),
+			stateDirFlag(), localFlag(), switchFlag("csv", "print CSV, with a header"), jsonFlag(),
 		},
 		Action: reportUsage,
 	}
@@ -49,7 +50,7 @@ func reportUsage(c *cli.Context) error {
 	} else if err != nil {
 		return err
 	}
-	if !c.Bool("json") {
+	if warnOfUnreported(report.Unreported); !c.Bool("json") {
 		fmt.Fprintf(os.Stderr, "Usage in %s, up to %s.\n", report.Month, formatTime(report.AsOf))
 	}
 	if c.Bool("csv") {
@@ -110,5 +111,29 @@ func stateDirFlag() cli.Flag {
 }
 
 func usageReader(c *cli.Context) usage.Reader {
-	return usage.Reader{Dir: c.String("state-dir"), Store: c.String("file")}
+	reader := usage.Reader{Dir: c.String("state-dir"), Store: c.String("file")}
+	if !c.Bool("local") {
+		reader.Fleet = fleet.Open(c.String("file"), fleet.Options{}) // it connects only on a mirror, until the verb ends
+	}
+	return reader
+}
+
+func localFlag() cli.Flag { return switchFlag("local", "count this host alone, and not its fleet") }
+
+// useOf returns the use of the ids from first to last. With an error it is nil, which a
+// report shows as unknown. On a fleet it warns of what is missing.
+func useOf(c *cli.Context, first, last string) (*usage.History, error) {
+	history, err := usageReader(c).History(first, last)
+	if err == nil {
+		warnOfUnreported(history.Unreported)
+	} else if !c.Bool("local") && fleet.Joined(c.String("file")) {
+		warn("the fleet's use is unknown, and --local gives this host's: " + err.Error())
+	}
+	return history, err
+}
+
+func warnOfUnreported(hosts []string) {
+	if len(hosts) > 0 {
+		warn("these hosts have not reported their latest use: " + strings.Join(hosts, ", "))
+	}
 }
