@@ -19,7 +19,9 @@ func (s *Server) logEdit(c *call, verb string, result manage.Result, err error) 
 	if len(result.Changed) == 0 {
 		return
 	}
-	attrs := []slog.Attr{slog.String("verb", verb), idList("ids", result.Changed), slog.String("actor", secret.Redact(c.actor))}
+	attrs := []slog.Attr{
+		slog.String("verb", verb), idList("ids", result.Changed), slog.String("actor", secret.Redact(c.actor)),
+	}
 	if len(result.Disabled) > 0 {
 		attrs = append(attrs, idList("disabled", result.Disabled))
 	}
@@ -42,7 +44,8 @@ func idList(key string, ids []string) slog.Attr {
 
 // logRefused logs an error reply. Its text goes to the caller alone, since it may name the caller's words.
 func (s *Server) logRefused(from transport.Peer, r reply) {
-	kind := refusals.Kind{Level: slog.LevelWarn, Message: "refused", Reason: cmp.Or(string(r.reason), strconv.Itoa(r.status))}
+	reason := cmp.Or(string(r.reason), strconv.Itoa(r.status))
+	kind := refusals.Kind{Level: slog.LevelWarn, Message: "refused", Reason: reason}
 	if r.cause != nil {
 		kind.Level, kind.Message = slog.LevelError, "request failed"
 	}

@@ -45,8 +45,10 @@ func problem(status int, message string) reply {
 
 const notSynced = "the edit was made, but a crash could undo it; the server's log has the cause"
 
-func unavailable(cause error) reply {
-	return problem(http.StatusServiceUnavailable, "the store cannot be used; the server's log has the cause").causedBy(cause)
+func unavailable(cause error) reply { return cannot("the store cannot be used", cause) }
+
+func cannot(message string, cause error) reply {
+	return problem(http.StatusServiceUnavailable, message+"; the server's log has the cause").causedBy(cause)
 }
 
 // causedBy keeps cause for the log alone, since it may name entries out of reach.
@@ -69,7 +71,8 @@ func (c *call) failure(err error) reply {
 		return r
 	}
 	if _, ok := errors.AsType[*manage.GraceError](err); ok {
-		return problem(http.StatusConflict, "the token has too many earlier secrets; rotate without a grace, or wait until one ends")
+		return problem(http.StatusConflict,
+			"the token has too many earlier secrets; rotate without a grace, or wait until one ends")
 	}
 	switch {
 	case errors.Is(err, manage.ErrRevoked):
@@ -79,7 +82,7 @@ func (c *call) failure(err error) reply {
 	case errors.Is(err, manage.ErrExpired), errors.Is(err, manage.ErrSuperseded):
 		return problem(http.StatusConflict, err.Error())
 	case errors.Is(err, manage.ErrOlderHost): // the whole error names hosts, which are the operator's business
-		return problem(http.StatusConflict, manage.ErrOlderHost.Error()+", which knows no owners or quotas").causedBy(err)
+		return problem(http.StatusConflict, "a host of the fleet does not know this field yet").causedBy(err)
 	case errors.Is(err, manage.ErrKeyReused):
 		return problem(http.StatusUnprocessableEntity, err.Error())
 	case errors.Is(err, shadow.ErrNoSuchID) && c.kind == shadow.KindOwner:

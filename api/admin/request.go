@@ -121,7 +121,8 @@ func (p *params) parseQuery(query string, allowed []string) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		switch {
 		case !slices.Contains(allowed, name):
-			return fmt.Errorf("unknown parameter%s; this route takes %s", secret.Mention(name), strings.Join(allowed, ", "))
+			return fmt.Errorf("unknown parameter%s; this route takes %s",
+				secret.Mention(name), strings.Join(allowed, ", "))
 		case len(values[name]) > 1:
 			return fmt.Errorf("the parameter %q is given twice", name)
 		}

@@ -135,7 +135,8 @@ func (s *Server) answer(conn connection, w http.ResponseWriter, r *http.Request)
 	}
 	if keys := r.Header.Values(wire.IdempotencyHeader); keys != nil && r.Method == http.MethodPost {
 		if len(keys) > 1 || keys[0] == "" || len(keys[0]) > maxKeyLen {
-			return problem(http.StatusBadRequest, fmt.Sprintf("send one Idempotency-Key, of 1 to %d bytes", maxKeyLen)).to(c.actor)
+			message := fmt.Sprintf("send one Idempotency-Key, of 1 to %d bytes", maxKeyLen)
+			return problem(http.StatusBadRequest, message).to(c.actor)
 		}
 		c.reach = c.reach.WithIdempotencyKey(keys[0], fmt.Sprintf("%s %q %s", pattern, id, canonical(body)))
 	}
@@ -145,7 +146,8 @@ func (s *Server) answer(conn connection, w http.ResponseWriter, r *http.Request)
 // unreadable answers a request whose body could not be read.
 func unreadable(err error) reply {
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return problem(http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d KiB", transport.MaxBodyBytes>>10))
+		return problem(http.StatusRequestEntityTooLarge,
+			fmt.Sprintf("the body is larger than %d KiB", transport.MaxBodyBytes>>10))
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return problem(http.StatusRequestTimeout, "the request took too long to arrive")

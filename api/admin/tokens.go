@@ -72,7 +72,9 @@ func (c *call) edited(status int, result manage.Result, err error, history *usag
 		body := wire.EditedOwner{Owner: d.Owner(result.Entry), Unconfirmed: hosts, Error: message}
 		return jsonReply(status, body).causedBy(err)
 	}
-	body := wire.EditedToken{Token: d.Token(result.Entry), Secret: string(result.Secret), Unconfirmed: hosts, Error: message}
+	body := wire.EditedToken{
+		Token: d.Token(result.Entry), Secret: string(result.Secret), Unconfirmed: hosts, Error: message,
+	}
 	return jsonReply(status, body).causedBy(err)
 }
 

@@ -28,7 +28,7 @@ func (s *Server) report(c *call) reply {
 	}
 	report, err := s.usage.Report(query)
 	if err = cmp.Or(err, filter.Err); err != nil { // an empty or partial report would pass for a bill
-		return problem(http.StatusServiceUnavailable, "usage cannot be read; the server's log has the cause").causedBy(err)
+		return cannot("usage cannot be read", err)
 	}
 	return jsonReply(http.StatusOK, report)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/tokend/tokend/api/client"
 	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/manage"
 	"github.com/tokend/tokend/verifycache"
 )
 
@@ -41,7 +42,11 @@ func TestUsageOutlivesItsTokens(t *testing.T) {
 	}
 	f.add(shadow.Token{ID: "cust-plain"})
 	f.add(shadow.Token{ID: "cust-strong", Scopes: []string{"admin"}})
+	f.add(shadow.Token{ID: "cust-promoted"})
 	f.countUses(func(*shadow.Entry) {})
+	f.change("cust-promoted", func(t *shadow.Token) { t.Scopes = []string{"admin"} })
+	_, err = manage.New(f.backend).Delete(ctx, manage.Selection{IDs: []string{"cust-promoted"}})
+	must(t, err)
 	must(t, admin.DeleteOwner(ctx, "cust-acme"))
 	for _, id := range []string{"cust-plain", "cust-strong"} { // by another program, so the history does not know
 		must(t, shadow.Edit(ctx, f.file, func(d *shadow.Draft) error { return d.Delete(id) }))

@@ -16,8 +16,8 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// Fields are what a token or an owner holds other than its id and secrets. A nil pointer leaves
-// a field as it is, and a pointer to the zero value clears it.
+// Fields are what a token or an owner holds other than its id and secrets. A nil
+// pointer leaves a field as it is, and a pointer to the zero value clears it.
 type Fields struct {
 	Scopes   *[]string
 	Comment  *string
@@ -86,7 +86,7 @@ func (f *Fields) Parse(name string, now time.Time, texts ...string) (err error) 
 	case "comment":
 		f.Comment, err = parseOne(texts, func(text string) (string, error) { return text, checkComment(text) })
 	case "meta":
-		f.Meta, err = parseOne(texts, func(text string) ([]byte, error) { return []byte(text), checkMeta([]byte(text)) })
+		f.Meta, err = parseOne(texts, parseMeta)
 	case "rate":
 		f.Rate, err = parseOne(texts, limitParser(shadow.ParseRate))
 	case "quota":
@@ -134,6 +134,8 @@ func limitParser[T any](parse func(string) (T, error)) func(string) (T, error) {
 	}
 }
 
+func parseMeta(text string) ([]byte, error) { return []byte(text), checkMeta([]byte(text)) }
+
 func parseBool(text string) (bool, error) {
 	switch strings.ToLower(text) {
 	case "true", "t", "yes", "y", "on", "1", "1.0":
@@ -162,7 +164,8 @@ func (f Fields) check(secret *newSecret) error {
 func checkValues(t shadow.Token, secret *newSecret) error {
 	reads := func(name, text string) error { return new(Fields).Parse(name, time.Time{}, text) }
 	faults := []error{
-		checkScopes("scopes", t.Scopes), checkScopesSize(t.Scopes), reads("comment", t.Comment), reads("owner", t.Owner),
+		checkScopes("scopes", t.Scopes), checkScopesSize(t.Scopes),
+		reads("comment", t.Comment), reads("owner", t.Owner),
 		reads("meta", string(t.Meta)), reads("rate", t.Rate.String()), reads("quota", t.Quota.String()),
 	}
 	for _, cidr := range t.CIDRs {

@@ -27,7 +27,8 @@ func (m *Manager) SetOwner(ctx context.Context, id string, f Fields) (Result, er
 	if err := cmp.Or(checkNewID(id, nil), f.checkForOwner()); err != nil {
 		return Result{}, err
 	}
-	return m.edit(ctx, action{verb: "owner set", create: true}, withoutStoredKeys(id, func(d *shadow.Draft, r *Result) (err error) {
+	a := action{verb: "owner set", create: true}
+	return m.edit(ctx, a, withoutStoredKeys(id, func(d *shadow.Draft, r *Result) (err error) {
 		owner := newOwner(id)
 		if d.Has(id) {
 			if owner, err = getKind(d, shadow.KindOwner, id); err != nil {

@@ -242,12 +242,14 @@ func (may rights) give(d *shadow.Draft, f Fields, owner string) error {
 		return fmt.Errorf("%w: an issuer cannot make or change an issuer", ErrForbidden)
 	case f.Scopes != nil && !may.giveScopes(*f.Scopes):
 		return fmt.Errorf("%w: this issuer can give only the scopes %q", ErrForbidden, may.Scopes)
-	case f.Owner == nil || *f.Owner == "" || *f.Owner == owner:
+	case f.Owner == nil || *f.Owner == "":
 		return nil
 	case !may.giveOwner(*f.Owner):
 		return fmt.Errorf("%w: the owner's id must start with %s", ErrForbidden, secret.Quote(may.Prefix))
 	case !may.reach(d.Entry(*f.Owner), time.Now()):
 		return invalid("owner", ErrNoSuchOwner) // a locked one too, which must look like none
+	case *f.Owner == owner:
+		return nil
 	}
 	return may.controlOwner(d, *f.Owner)
 }

@@ -48,7 +48,8 @@ func (h Hashing) hash(secret []byte) (c shadow.Credential, err error) {
 // describes reports whether a stored hash agrees with what h specifies.
 func (h Hashing) describes(stored shadow.Hash) bool {
 	if h.Cost != (shadow.Cost{}) && cmp.Or(h.Scheme, Argon2id) == Argon2id {
-		return strings.HasPrefix(stored.Text(), fmt.Sprintf("$argon2id$v=19$m=%d,t=%d,p=%d$", h.Cost.MemoryKiB, h.Cost.Passes, h.Cost.Threads))
+		setting := fmt.Sprintf("$argon2id$v=19$m=%d,t=%d,p=%d$", h.Cost.MemoryKiB, h.Cost.Passes, h.Cost.Threads)
+		return strings.HasPrefix(stored.Text(), setting)
 	}
 	return h.Scheme == "" || stored.Scheme() == string(h.Scheme)
 }
@@ -70,7 +71,8 @@ func hashedSecret(text []byte, h Hashing) (*newSecret, error) {
 	s := &newSecret{text: text, generated: text == nil, hashing: h}
 	if s.generated {
 		if h.Scheme == Foreign {
-			return nil, invalid("scheme", errors.New("the foreign scheme is for a secret that another system has issued"))
+			return nil, invalid("scheme",
+				errors.New("the foreign scheme is for a secret that another system has issued"))
 		}
 		s.text = shadow.GenerateToken()
 	}

@@ -29,24 +29,24 @@ func (m *Manager) Set(ctx context.Context, o SetOptions) (Result, error) {
 	if err := secret.Check(o.Secret); err != nil && o.Secret != nil {
 		return Result{}, invalid("secret", err)
 	}
-	var secret *newSecret
+	var next *newSecret
 	if o.Secret != nil {
-		secret = &newSecret{text: o.Secret, hashing: o.Hashing}
+		next = &newSecret{text: o.Secret, hashing: o.Hashing}
 	}
 	if o.Grace > 0 && o.EndGrace {
 		return Result{}, invalid("grace", errors.New("a grace cannot both start and end"))
 	}
-	if err := cmp.Or(invalid("id", shadow.CheckID(o.ID)), checkGrace(o.Grace), o.Fields.check(secret)); err != nil {
+	if err := cmp.Or(invalid("id", shadow.CheckID(o.ID)), checkGrace(o.Grace), o.Fields.check(next)); err != nil {
 		return Result{}, err
 	}
-	a := action{verb: "set", create: secret != nil, revive: o.Revive}
+	a := action{verb: "set", create: next != nil, revive: o.Revive}
 	return m.editSecret(ctx, a, o.ID, o.Secret, withoutStoredKeys(o.ID, func(d *shadow.Draft, r *Result) error {
 		t, err := getKind(d, shadow.KindToken, o.ID)
-		if secret != nil && !d.Has(o.ID) {
-			t, err = newToken(o.ID), checkNewID(o.ID, secret)
+		if next != nil && !d.Has(o.ID) {
+			t, err = newToken(o.ID), checkNewID(o.ID, next)
 		}
-		if err == nil && secret != nil {
-			err = setSecret(&t, secret, o.Grace)
+		if err == nil && next != nil {
+			err = setSecret(&t, next, o.Grace)
 		}
 		if err != nil {
 			return err
@@ -71,19 +71,19 @@ func setFields(d *shadow.Draft, r *Result, t shadow.Token, f Fields) error {
 	return put(d, t, r)
 }
 
-// setSecret makes secret the current one. Hashing the same secret again ends no grace.
-func setSecret(t *shadow.Token, secret *newSecret, grace time.Duration) error {
-	same, err := secret.is(t.Current)
-	if err != nil || same && secret.hashing.describes(t.Current.Hash) {
+// setSecret makes next the current secret. Hashing the same secret again ends no grace.
+func setSecret(t *shadow.Token, next *newSecret, grace time.Duration) error {
+	same, err := next.is(t.Current)
+	if err != nil || same && next.hashing.describes(t.Current.Hash) {
 		return err
 	}
-	next, err := secret.hashed()
+	credential, err := next.hashed()
 	switch now := time.Now(); {
 	case err != nil:
 	case same || t.Current == shadow.Credential{}:
-		t.Current = next
+		t.Current = credential
 	default:
-		t.Rotate(next, now, after(now, grace))
+		t.Rotate(credential, now, after(now, grace))
 	}
 	return err
 }

@@ -94,7 +94,8 @@ func ParseTime(text string) (time.Time, error) {
 // other systems write for "never".
 func CheckTime(t time.Time) error {
 	if t.Unix() <= 0 || t.UTC().Year() > 9999 {
-		return errors.New("a time outside the years 1970 to 9999 may mean never or long ago; write a real date, or never")
+		return errors.New("a time outside the years 1970 to 9999 may mean never or long ago; " +
+			"write a real date, or never")
 	}
 	return nil
 }

@@ -58,6 +58,7 @@ func TestTheReplyIsThatOfShow(t *testing.T) {
 	rig.Must(t, err)
 	var got, want map[string]any
 	rig.Must(t, errors.Join(json.Unmarshal([]byte(reply.Body), &got), json.Unmarshal([]byte(h.Must("show", "cust-1", "--json")), &want)))
+	delete(want, "created_by") // it may name an operator, so an issuer does not get it
 	if !reflect.DeepEqual(got, want) || got["uses"] != 3.0 {
 		t.Errorf("the API gives %v\nand show gives %v, of a token used 3 times", got, want)
 	}
