@@ -72,12 +72,7 @@ type Cluster []*Member
 // leader. route, unless it is nil, gives the address by which the other members
 // reach one that listens at peerAddress.
 func Start(dir string, size int, route func(peerAddress string) string, flags ...string) (Cluster, error) {
-	return StartTool("etcd", dir, size, route, flags...)
-}
-
-// StartTool is [Start] with another server.
-func StartTool(tool, dir string, size int, route func(peerAddress string) string, flags ...string) (Cluster, error) {
-	binary, err := Tool(tool)
+	binary, err := Tool("etcd")
 	if err != nil {
 		return nil, err
 	}

@@ -100,19 +100,6 @@ func TestAnEtcdThatWantsAPassword(t *testing.T) {
 	h.Must("delete", ids[0], "--wait", "1m")
 }
 
-func TestAnEtcdThatHidesItsVersionGetsNoLease(t *testing.T) {
-	t.Parallel()
-	etcd, err := etcdrig.StartTool(etcdrig.Old, t.TempDir(), 1, nil, "--bcrypt-cost=4")
-	rig.Must(t, err)
-	t.Cleanup(etcd.Kill)
-	h := newHost(t, "ops")
-	h.create("kept")
-	file, _ := requirePassword(t, etcd, h)
-	init := []string{"fleet", "init", "--etcd", etcd.URLs(), "--etcd-user", "ops", "--etcd-password-file", file}
-	h.Want(3, "is version 3.6.8", append(init, "--lease", "5s")...)
-	h.Want(0, "is version 3.6.8", init...)
-}
-
 func TestALearnerOrADeadMemberAmongTheEndpoints(t *testing.T) {
 	t.Parallel()
 	etcd, a, b := startEtcd(t), newHost(t, "a"), newHost(t, "b")
@@ -124,12 +111,13 @@ func TestALearnerOrADeadMemberAmongTheEndpoints(t *testing.T) {
 	urls := "http://" + learner.Address + "," + etcd.URLs()
 	ids, kept := a.createMany(10), a.create("kept")
 
-	// A version that is unknown gets no lease, but a host can join while a member is down.
-	a.Want(3, "a lease needs", "fleet", "init", "--etcd", urls+",http://"+dead, "--lease", "5s")
 	a.enter("init", urls, "--etcd-prefix", "/unleased")
 	for _, id := range ids {
 		a.Must("delete", id, "--wait", "1m")
 	}
+
+	// A version that is unknown gets no lease, but a host can join while a member is down.
+	a.Want(3, "a lease needs", "fleet", "init", "--etcd", urls+",http://"+dead, "--lease", "5s")
 	a.Must("fleet", "init", "--etcd", etcd.URLs(), "--host", "a", "--lease", "1m")
 	b.Want(0, "cannot check the version", "fleet", "join", "--etcd", urls+",http://"+dead, "--host", "b")
 	b.WantVerdict(kept, http.StatusOK)

@@ -21,31 +21,35 @@ import (
 // followTheManual is the part of the fault test that runs the manual's
 // procedures. After each, revocations must get through again.
 func (w *world) followTheManual(random *rand.Rand) {
-	ctx, stop := context.WithCancel(w.t.Context())
-	var patching sync.WaitGroup
-	var patches atomic.Int64
-	defer patching.Wait()
+	stop := w.hosts[0].keepPatching(w.issuer, "cust-1")
 	defer stop()
-	for range 2 {
-		patching.Go(func() {
-			for ctx.Err() == nil {
-				if status, _ := w.hosts[0].patch(w.issuer, "cust-1", rand.Int()); status/100 == 2 {
-					patches.Add(1)
-				}
-			}
-		})
-	}
-	rig.Eventually(w.t, "the issuer edits", func() bool { return patches.Load() > 10 })
 	w.waitForRevocations()
 	w.startNewFleet(w.hosts[random.IntN(3)])
 	stop()
-	patching.Wait()
 	w.waitForRevocations()
 
 	w.leaveAndJoin(w.hosts[random.IntN(3)])
 	w.waitForRevocations()
 	w.restoreEtcd()
 	w.waitForRevocations()
+}
+
+// keepPatching has an issuer edit without pause. It returns once some edits are stored.
+func (h *host) keepPatching(issuer, id string) (stop func()) {
+	ctx, cancel := context.WithCancel(h.T.Context())
+	var patching sync.WaitGroup
+	var stored atomic.Int64
+	for range 2 {
+		patching.Go(func() {
+			for ctx.Err() == nil {
+				if status, _ := h.patch(issuer, id, rand.Int()); status/100 == 2 {
+					stored.Add(1)
+				}
+			}
+		})
+	}
+	rig.Eventually(h.T, "the issuer edits", func() bool { return stored.Load() > 10 })
+	return func() { cancel(); patching.Wait() }
 }
 
 // runAsMember waits while the host is out of the fleet, where an edit would be its own.

@@ -41,6 +41,26 @@ func TestTwoHostsCreateOneID(t *testing.T) {
 	}
 }
 
+func TestALargeRevocationBesideABusyApplication(t *testing.T) {
+	t.Parallel()
+	etcd, h := startEtcd(t), newHost(t, "a")
+	ids, issuer := h.createMany(4000), h.create("issuer", "--issue-prefix", "cust-")
+	h.create("cust-1")
+	h.enter("init", etcd.URLs())
+	h.startAdmin(issuer, "0s")
+	defer h.keepPatching(issuer, "cust-1")()
+
+	h.Must(append([]string{"delete", "--wait", "1m"}, ids[:3100]...)...)
+	h.Want(1, "no such id", "show", ids[3099])
+	client := connect(t, etcd)
+	first, err := client.Get(t.Context(), "/tokend/data/log/", clientv3.WithFirstKey()...)
+	rig.Must(t, err)
+	rewritten, err := client.Get(t.Context(), "/tokend/data/t/", clientv3.WithPrefix(), clientv3.WithMinModRev(first.Kvs[0].ModRevision))
+	if rig.Must(t, err); len(rewritten.Kvs) != 1 {
+		t.Errorf("%d tokens were written again, want only the application's", len(rewritten.Kvs))
+	}
+}
+
 func TestALargeImportIsAllOrNothing(t *testing.T) {
 	t.Parallel()
 	const size = 100_000

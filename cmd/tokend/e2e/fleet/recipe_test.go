@@ -28,12 +28,13 @@ type recipe struct {
 	path                               string // for the shell, to find the programs
 }
 
-func readRecipe(t *testing.T, tokend string) *recipe {
-	r := &recipe{t: t, dir: t.TempDir(), path: filepath.Dir(tokend)}
-	for _, name := range []string{"etcd", "etcdctl"} {
-		tool, err := etcdrig.Tool(name)
+func readRecipe(t *testing.T, tokend, server string) *recipe {
+	programs := t.TempDir()
+	r := &recipe{t: t, dir: t.TempDir(), path: filepath.Dir(tokend) + ":" + programs}
+	for name, tool := range map[string]string{"etcd": server, "etcdctl": "etcdctl"} {
+		path, err := etcdrig.Tool(tool)
 		rig.Must(t, err)
-		r.path += ":" + filepath.Dir(tool)
+		rig.Must(t, os.Symlink(path, filepath.Join(programs, name)))
 	}
 	port := func() string {
 		address, err := rig.FreePort()
@@ -63,10 +64,10 @@ func (r *recipe) command(h *host, script string, variables ...string) *exec.Cmd 
 	return cmd
 }
 
-func TestTheManualsRecipeForTLSAndRoles(t *testing.T) {
-	t.Parallel()
-	ops, web, stranger := newHost(t, "ops"), newHost(t, "web1"), newHost(t, "stranger")
-	r := readRecipe(t, ops.Binary)
+// setUpEtcd follows the recipe on ops, up to the point where hosts enter the fleet.
+func setUpEtcd(ops *host, server string) *recipe {
+	t := ops.T
+	r := readRecipe(t, ops.Binary, server)
 	r.want(0, "", ops, r.certificates)
 	for n := 1; n <= 3; n++ {
 		// The election timeout is generous, for a machine that is busy with other tests.
@@ -81,7 +82,23 @@ func TestTheManualsRecipeForTLSAndRoles(t *testing.T) {
 		return rig.OutcomeOf(r.command(ops, exports+"\netcdctl endpoint health --cluster")).Code == 0
 	})
 	r.want(0, "", ops, r.roles)
+	return r
+}
 
+// Its Status is for root alone.
+func TestAnEtcdThatHidesItsVersionGetsNoLease(t *testing.T) {
+	t.Parallel()
+	ops := newHost(t, "ops")
+	r := setUpEtcd(ops, etcdrig.Old)
+	ops.create("kept")
+	r.want(3, "is version 3.6.8", ops, strings.Replace(r.enter, "$VERB", "$VERB --lease 5s", 1), "VERB=init", "NAME=ops")
+	r.want(0, "is version 3.6.8", ops, r.enter, "VERB=init", "NAME=ops")
+}
+
+func TestTheManualsRecipeForTLSAndRoles(t *testing.T) {
+	t.Parallel()
+	ops, web, stranger := newHost(t, "ops"), newHost(t, "web1"), newHost(t, "stranger")
+	r := setUpEtcd(ops, "etcd")
 	leaked := ops.create("leaked")
 	r.want(0, "", ops, r.enter, "VERB=init", "NAME=ops")
 	r.want(0, "", web, r.enter, "VERB=join", "NAME=web1")
