@@ -36,11 +36,6 @@ func Edit(ctx context.Context, path string, change func(*Draft) error) error {
 	return NewEditor(path).Edit(ctx, change)
 }
 
-// EditOrCreate is like [Edit], but takes a missing file as one without tokens.
-func EditOrCreate(ctx context.Context, path string, change func(*Draft) error) error {
-	return NewEditor(path).EditOrCreate(ctx, change)
-}
-
 // Init writes a file without tokens where path is missing or empty, and reports
 // whether it did. It changes no other file, and fails if that is unusable.
 func Init(ctx context.Context, path string) (written bool, err error) {

@@ -12,9 +12,6 @@ import (
 	"github.com/tokend/tokend/shadow/secret"
 )
 
-// MaxSecretLen is the length of the longest secret, in bytes.
-const MaxSecretLen = secret.MaxLen
-
 // maxPrevious is how many earlier secrets a token may have.
 const maxPrevious = 4
 
@@ -67,13 +64,6 @@ func (c Credential) Holds(text []byte) bool {
 
 // GenerateToken returns a new random token.
 func GenerateToken() []byte { return secret.Generate() }
-
-// TokenShaped reports whether secret has the form of a generated token, whether
-// or not its checksum is correct.
-func TokenShaped(text []byte) bool { return secret.Shaped(text) }
-
-// CheckSecret is [secret.Check].
-func CheckSecret(text []byte) error { return secret.Check(text) }
 
 // NewCredential hashes a secret with argon2id. The zero cost stands for 64 KiB and
 // one pass if it is a generated token, and otherwise for [DefaultCost].

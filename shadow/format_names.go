@@ -50,15 +50,6 @@ func outsideScope(r rune) bool {
 	return !('a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("._:-", r))
 }
 
-// ContainsToken is [secret.ContainsToken].
-func ContainsToken(text string) bool { return secret.ContainsToken(text) }
-
-// Redact is [secret.Redact].
-func Redact(text string) string { return secret.Redact(text) }
-
-// Quote is [secret.Quote].
-func Quote(name string) string { return secret.Quote(name) }
-
 // NoSuchID returns the [ErrNoSuchID] for id.
 func NoSuchID(id string) error { return fmt.Errorf("%w: %s", ErrNoSuchID, secret.QuoteUnknown(id)) }
 

@@ -96,3 +96,19 @@ func TestDummyHashesAreTheLiveSecretsThatAreNotTokens(t *testing.T) {
 		t.Error("an ended or locked secret is a dummy hash")
 	}
 }
+
+func TestSampleWithOwnersIsReadAndWritten(t *testing.T) {
+	text := content(t, "testdata/version1-owners.shadow")
+	snapshot, path := parse(t, text), saved(t, noTokens)
+	token, _, ok := snapshot.ByForeignToken([]byte(foreignToken), time.Now())
+	if !ok || token.Quota() != (shadow.Quota{Limit: 100, Period: shadow.Day}) || snapshot.IssuedUnder(token.ID()) != "cust-" {
+		t.Fatalf("got %v, %v", token, ok)
+	}
+	if owner, err := snapshot.OwnerOf(token); err != nil || owner.Quota().String() != "1000/month" {
+		t.Errorf("got the owner %v, %v", owner, err)
+	}
+	for e := range snapshot.Entries("") {
+		must(t, shadow.Edit(t.Context(), path, putting(e.Token())))
+	}
+	wantContent(t, path, text)
+}

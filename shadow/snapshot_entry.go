@@ -231,8 +231,7 @@ func (e *Entry) Expired(now time.Time) bool {
 // Scopes returns the token's scopes, separated by spaces.
 func (e *Entry) Scopes() string { return e.fields().scopes }
 
-// HasScope reports whether the token holds exactly this scope.
-func (e *Entry) HasScope(scope string) bool {
+func (e *Entry) hasScope(scope string) bool {
 	for held := range strings.FieldsSeq(e.Scopes()) {
 		if held == scope {
 			return true
@@ -246,7 +245,7 @@ func (e *Entry) HasScope(scope string) bool {
 func (e *Entry) HasScopes(scopes []string) bool {
 	const few = 4 // scanning the held scopes this often is cheaper than making a set
 	if len(scopes) <= few {
-		return !slices.ContainsFunc(scopes, func(scope string) bool { return !e.HasScope(scope) })
+		return !slices.ContainsFunc(scopes, func(scope string) bool { return !e.hasScope(scope) })
 	}
 	missing := make(map[string]struct{}, len(scopes))
 	for _, scope := range scopes {

@@ -58,3 +58,23 @@ func TestFirstReleaseRefusesAMirror(t *testing.T) {
 		t.Errorf("the mirror changed: %v\n%s", err, after)
 	}
 }
+
+// The latest release must lock only the entries that it does not understand, and keep them through its edits.
+func TestLatestReleaseLocksOwnersAndQuotas(t *testing.T) {
+	released, current := latest.bothVersions(t)
+	sample, err := os.ReadFile("../../../../shadow/testdata/version1-owners.shadow")
+	rig.Must(t, err)
+	rig.Must(t, current.Write(string(sample)))
+	current.MustWith(chosenSecret, "create", "metered", "--secret-stdin", "--quota", "5/d")
+	current.MustWith(chosenSecret, "create", "owned", "--secret-stdin", "--owner", "cust-acme")
+
+	released.MustWith(chosenSecret, "create", "plain", "--secret-stdin")
+	verifyAll(t, released, []credential{
+		{"cust-1", "shop_live_0123456789abcdefghijklmnopqrstuv", "invalid"},
+		{"cust-acme", chosenSecret, "invalid"},
+		{"metered", chosenSecret, "invalid"},
+		{"owned", chosenSecret, "invalid"},
+		{"plain", chosenSecret, "accepted"},
+	})
+	wantFields(t, current.Must("check", "--json"), map[string]string{"/ok": "true", "/tokens": "4"})
+}
