@@ -150,6 +150,7 @@ func (b *Backend) Edit(ctx context.Context, o manage.EditOptions, change func(*s
 		isRetired := func(kv *mvccpb.KeyValue) bool { return decodeInstance(kv.Value).Retired }
 		r.instances = slices.DeleteFunc(r.instances, isRetired)
 	}
+	defer e.trimHistory(ctx)
 	return b.confirm(ctx, s, r, e.addOnly)
 }
 
@@ -205,7 +206,7 @@ func (e *edit) attempt(ctx context.Context) (receipt, error) {
 		return receipt{}, err
 	}
 	e.addOnly = len(changes) > 0 && !slices.ContainsFunc(changes, func(c shadow.Change) bool { return c.Old != nil })
-	if len(changes) == 0 {
+	if len(changes) == 0 && !e.hasLines() {
 		return v.receipt(), nil
 	}
 	if e.place.revokes = a.revokes; len(e.place.ahead(queue)) > 0 {
@@ -215,6 +216,7 @@ func (e *edit) attempt(ctx context.Context) (receipt, error) {
 	if err != nil {
 		return receipt{}, err
 	}
+	p = e.withLines(p, a)
 	if size := sizeOf(p.staged...); size > 0 {
 		// Revocations and older releases can still get in first, and each try takes room in etcd.
 		if e.staged > 2*size {

@@ -13,6 +13,7 @@
 //	PREFIX/data/queue/RANDOM    an edit that waits for its turn to commit
 //	PREFIX/data/log/SEQUENCE    that edit's random nonce, and the ids it changed
 //	PREFIX/data/t/GENERATION/ID an entry's JSON
+//	PREFIX/data/history/…       the lines of each edit, as history.go describes
 //	PREFIX/hosts/NAME/INSTANCE  what one sync process has applied, and whether it is retired
 //	PREFIX/usage/quota/PERIOD/ID    what each host has been granted of a quota
 //	PREFIX/usage/recall/PERIOD/ID   the hosts that are to return what they hold of it

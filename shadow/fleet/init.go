@@ -12,6 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/history"
 )
 
 // MinLease is the shortest lease. A shorter one would end during an election in etcd.
@@ -56,7 +57,16 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 		if from.usage, err = KeptUsage(path); err != nil {
 			return state{}, err
 		}
-		err := withSession(path, func(old session) error { return old.closeFleet(ctx, config, &from) })
+		if err := (history.File{Store: path}).Check(); err != nil {
+			return state{}, err
+		}
+		err := withSession(path, func(old session) error {
+			err := old.closeFleet(ctx, config, &from)
+			if err == nil {
+				_ = old.copyHistory(ctx, path, false) // closeCopy notes a failure
+			}
+			return err
+		})
 		switch {
 		case err == nil, errors.Is(err, ErrNotJoined), errors.Is(err, errNoFleet), errors.Is(err, errOtherFleet):
 		case o.Force:
@@ -71,6 +81,10 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 				return state{}, err
 			}
 		}
+		closeCopy(path, from.mirror)
+		if from.lines, err = (history.File{Store: path}).Export(maxCarried); err != nil {
+			return state{}, err
+		}
 		s, err := c.create(ctx, from, o.Lease)
 		if err != nil && from.closed {
 			err = fmt.Errorf("%w; the old fleet is closed, so run this again", err)
@@ -78,7 +92,7 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 		return s, err
 	})
 	if err == nil { // the daemon has gone on with its own ledger until now
-		warnings = append(warnings, carryIn(ctx, path, o.Spent)...)
+		warnings = slices.Concat(warnings, carryIn(ctx, path, o.Spent), mergeHistory(ctx, path, nil))
 	}
 	return warnings, err
 }
@@ -90,6 +104,7 @@ type seed struct {
 	closed  bool          // that fleet takes no more edits
 	hosts   []expectedHost
 	usage   *Usage // nil for none
+	lines   []byte // of the history
 }
 
 type expectedHost struct {
@@ -159,7 +174,7 @@ func (c *cluster) clear(ctx context.Context) error {
 	}
 	return c.explainTaken(c.writeIf(ctx, c.noFleet(),
 		clientv3.OpDelete(c.hosts(), clientv3.WithPrefix()), clientv3.OpDelete(c.logs(), clientv3.WithPrefix()),
-		clientv3.OpDelete(c.usage(), clientv3.WithPrefix())))
+		clientv3.OpDelete(c.usage(), clientv3.WithPrefix()), clientv3.OpDelete(c.histories(), clientv3.WithPrefix())))
 }
 
 // create stores a new fleet.
@@ -189,6 +204,6 @@ func (c *cluster) create(ctx context.Context, from seed, lease time.Duration) (s
 	for key, i := range expected {
 		p.writes = append(p.writes, clientv3.OpPut(key, encode(i)))
 	}
-	_, _, err = c.commit(ctx, p)
+	_, _, err = c.commit(ctx, c.withLines(p, from.lines))
 	return state{p.next.mirror(), entries}, c.explainTaken(err)
 }

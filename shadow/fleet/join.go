@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/tokend/tokend/lockfile"
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/internal/history"
 	"github.com/tokend/tokend/shadow/internal/leasefile"
 	"github.com/tokend/tokend/shadow/secret"
 )
@@ -40,7 +42,9 @@ type JoinOptions struct {
 
 // Join registers this host, and makes the store at path a mirror of the fleet.
 // The store need not exist. Joining again is harmless, and saves the new config.
+// It refuses a fleet that holds a token which the host's history has revoked.
 func Join(ctx context.Context, path string, config Config, o JoinOptions) (warnings []string, err error) {
+	var own []history.Line
 	err = enter(ctx, path, config, func(c *cluster, local *shadow.Snapshot) (state, error) {
 		v, err := c.observe(ctx, "", state{})
 		if err != nil {
@@ -53,6 +57,12 @@ func Join(ctx context.Context, path string, config Config, o JoinOptions) (warni
 		base := stateOf(local, v.Fleet)
 		v, s, err := c.latest(ctx, v.Fleet, base, clientv3.OpGet(c.origin()))
 		if err != nil || base.entries != nil { // what an older mirror of this fleet loses, the fleet has revoked
+			return s, err
+		}
+		if err := c.checkNoneRevoked(ctx, path, local, s); err != nil {
+			return s, err
+		}
+		if own, err = (history.File{Store: path}).OwnEnds(maxCarried); err != nil {
 			return s, err
 		}
 		var from origin
@@ -68,7 +78,7 @@ func Join(ctx context.Context, path string, config Config, o JoinOptions) (warni
 		return s, checkNothingLost(path, local, s.entries)
 	})
 	if err == nil {
-		warnings = append(warnings, carryIn(ctx, path, o.Spent)...)
+		warnings = slices.Concat(warnings, carryIn(ctx, path, o.Spent), mergeHistory(ctx, path, own))
 	}
 	return warnings, err
 }

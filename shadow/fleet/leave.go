@@ -38,6 +38,8 @@ func (s session) leave(ctx context.Context, path string) error {
 			if err != nil {
 				return nil, nil, err
 			}
+			_ = s.copyHistory(ctx, path, false) // closeCopy notes a failure
+			closeCopy(path, latest.Mirror)
 			usage, err := s.copyUsage(ctx)
 			if err == nil {
 				err = usage.keep(ctx, path)
@@ -115,6 +117,8 @@ func leaveAlone(ctx context.Context, path string) error {
 			if local == nil {
 				return nil, nil, whyUnusable(path)
 			}
+			last, _ := local.Mirror()
+			closeCopy(path, last)
 			return local, nil, nil
 		})
 		if err != nil {

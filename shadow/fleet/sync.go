@@ -89,6 +89,7 @@ func (w *mirrorWriter) follow(ctx context.Context, p *progress) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	moved := w.watch(ctx, w.head())
+	w.copier.onError = func(err error) { p.Logger.Error("cannot copy the history", "error", err.Error()) }
 	for {
 		if err := w.settings.checkCurrent(w.path); err != nil {
 			return err
@@ -186,6 +187,8 @@ type mirrorWriter struct {
 
 	predecessors []string // keys of this host's earlier instances, which it has retired
 	removableAt  time.Time
+
+	copier historyCopier
 }
 
 func newMirrorWriter(s session, path string) *mirrorWriter {
@@ -209,6 +212,7 @@ func (w *mirrorWriter) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	waitForCopy := w.startCopy(ctx, v.Sequence)
 	next, err := w.fetch(ctx, v)
 	if err != nil {
 		return err
@@ -230,6 +234,7 @@ func (w *mirrorWriter) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	waitForCopy()
 	if err := w.acknowledge(ctx, own, v.Sequence, 0); err != nil {
 		return err
 	}

@@ -118,7 +118,7 @@ func (f file) Edit(ctx context.Context, o EditOptions, change func(*shadow.Draft
 	if unwritable != nil {
 		err = f.edit(ctx, o, recorded) // now only the revocations among the calls
 	}
-	if err == nil && record.Warning == nil && (!record.Revocation || record.addsSecret) && o.Stored != nil {
+	if err == nil && record.Warning == nil && record.MayTrim() && o.Stored != nil {
 		o.Stored()
 		record.Warning = f.history.Trim()
 	}

@@ -60,6 +60,10 @@ type Record struct {
 	addsSecret bool
 }
 
+// MayTrim reports whether the edit may take the time to trim a full history. Those
+// that may not cannot fill it either, since there is only so much to take away.
+func (r *Record) MayTrim() bool { return !r.Revocation || r.addsSecret }
+
 // IsRevocation reports whether changes only take away. An issuer could rotate or
 // narrow a token without end, so that counts only if an operator does it, for whom issuer is empty.
 func IsRevocation(issuer string, changes []shadow.Change) bool {
@@ -152,7 +156,7 @@ func (m *Manager) editSecret(ctx context.Context, a action, id string, text []by
 		if err := c(d, r); err != nil || before != nil && before.Token().Current == r.Entry.Token().Current {
 			return err
 		}
-		if err := checkOneDigest(d.Base(), r.Entry.Token(), text); err != nil || a.revive || hasLive(before, fingerprints) {
+		if err := checkOneDigest(d.Base(), r.Entry.Token(), text); err != nil || a.revive || history.HasLive(before, fingerprints...) {
 			return err
 		}
 		if slices.ContainsFunc(fingerprints, func(f string) bool { return bytes.Contains(r.attempt.record.Lines, []byte(f)) }) {
@@ -165,13 +169,5 @@ func (m *Manager) editSecret(ctx context.Context, a action, id string, text []by
 			return fmt.Errorf("%w %v", ErrEnded, end)
 		}
 		return nil
-	})
-}
-
-// hasLive reports whether e, which may be nil, has a live secret with one of the
-// fingerprints. That has not ended, whatever a line says: its writer may have been killed.
-func hasLive(e *shadow.Entry, fingerprints []string) bool {
-	return slices.ContainsFunc(e.Credentials(), func(c shadow.Credential) bool {
-		return c.Live(time.Now()) && slices.Contains(fingerprints, history.Fingerprint(e.ID(), c))
 	})
 }

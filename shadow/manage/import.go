@@ -232,7 +232,7 @@ func (im *importer) endOf(a *Account, stored *shadow.Entry, fingerprints []strin
 		return end, true
 	}
 	end, ended := im.ends.Of(fingerprints...)
-	return end, ended && !hasLive(stored, fingerprints)
+	return end, ended && !history.HasLive(stored, fingerprints...)
 }
 
 // start returns the stored token for an account, or a new one, and whether it has the account's secret.

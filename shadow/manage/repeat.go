@@ -123,7 +123,7 @@ func (x *requestIndex) wasStored(r *indexedRequest, s *shadow.Snapshot) bool {
 	if len(r.began) == 0 {
 		return s.ByID(r.id) != nil
 	}
-	return r.ended || x.lastLost > r.number || hasLive(s.ByID(r.id), r.began)
+	return r.ended || x.lastLost > r.number || history.HasLive(s.ByID(r.id), r.began...)
 }
 
 // earlier returns, within a change, the latest line of the last day whose request

@@ -1,6 +1,7 @@
 package manage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -79,6 +80,10 @@ type latestLine struct {
 	history.End
 	entry, prefix string
 	removed       bool
+
+	// These may be from earlier lines of the id.
+	began     string      // the last secret that it was given
+	chosenEnd history.End // the last line that ended a chosen one
 }
 
 func (re *restorer) start() {
@@ -99,11 +104,25 @@ func (re *restorer) visit(n int, t history.Text) {
 		}
 		return
 	}
-	if re.to = l.Time; re.from.IsZero() {
+	if re.from.IsZero() || l.Time.Before(re.from) {
 		re.from = l.Time
 	}
-	if latest != nil || l.Prefix != "" || re.backup.ByID(l.ID) != nil {
-		re.latest[l.ID] = &latestLine{history.End{Number: n, Text: slices.Clone(t)}, l.Entry, l.Prefix, l.Change == history.Removed}
+	if l.Time.After(re.to) {
+		re.to = l.Time
+	}
+	// A line without a Change is another store's, and says only which secrets have ended.
+	if l.Change == "" || latest == nil && l.Prefix == "" && re.backup.ByID(l.ID) == nil {
+		return
+	}
+	latest = cmp.Or(latest, new(latestLine))
+	re.latest[l.ID] = latest
+	latest.End = history.End{Number: n, Text: slices.Clone(t)}
+	latest.entry, latest.prefix, latest.removed = l.Entry, l.Prefix, l.Change == history.Removed
+	if len(l.Began) > 0 {
+		latest.began = l.Began[0]
+	}
+	if slices.ContainsFunc(l.Ended, history.IsChosen) {
+		latest.chosenEnd = latest.End
 	}
 }
 
@@ -172,14 +191,7 @@ func (re *restorer) decide(e *shadow.Entry, holders map[string]string) (t shadow
 		note(&re.result.Suspect, doubt)
 	}
 
-	// If the entry is as its latest line left it, its secrets were live then: in their
-	// grace, or because a killed writer never ended them. Only a salt can deceive.
-	endOf := func(c shadow.Credential) (history.End, bool) {
-		fingerprint := history.Fingerprint(t.ID, c)
-		end, ended := re.ends.Of(fingerprint)
-		vouchedFor := same && end.Number <= latest.Number && (!history.IsChosen(fingerprint) || !c.Until.IsZero())
-		return end, ended && !vouchedFor
-	}
+	endOf := func(c shadow.Credential) (history.End, bool) { return re.endOf(t.ID, c, same) }
 	listed := len(t.Previous)
 	t.Previous = slices.DeleteFunc(t.Previous, func(c shadow.Credential) bool {
 		_, ended := endOf(c)
@@ -195,6 +207,23 @@ func (re *restorer) decide(e *shadow.Entry, holders map[string]string) (t shadow
 		note(&re.result.Replaced, "an earlier secret is dropped, since it has ended")
 	}
 	return t, true, err
+}
+
+// endOf returns the line that ended a secret of the backup. same says that its entry
+// is as the id's latest line left it.
+func (re *restorer) endOf(id string, c shadow.Credential, same bool) (history.End, bool) {
+	fingerprint, latest := history.Fingerprint(id, c), re.latest[id]
+	end, ended := re.ends.Of(fingerprint)
+	switch chosen := history.IsChosen(fingerprint); {
+	case same && end.Number <= latest.Number && (!chosen || !c.Until.IsZero()):
+		// It was live then: in its grace, or because a killed writer never ended it. A
+		// chosen secret that is current may just share its salt with the one that is.
+		return end, false
+	case !ended && chosen && !same && latest != nil && latest.began != fingerprint:
+		// The chosen secret that has ended may be this one, under another salt.
+		return latest.chosenEnd, latest.chosenEnd.Number > 0
+	}
+	return end, ended
 }
 
 // keepPrefixes makes sure that a restored token which was issued is still under an

@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"hash/maphash"
 	"io/fs"
+	"math"
 	"os"
+	"slices"
 )
 
 // On a host of a fleet, the file is a copy of what etcd holds. A checkpoint is the
@@ -45,8 +47,9 @@ type Copy struct {
 
 var lineSeed = maphash.MakeSeed()
 
-// StartCopy finds out how much of a fleet's history the file has.
-func (f File) StartCopy(fleet string) (*Copy, error) {
+// StartCopy finds out how much of a fleet's history the file has. With afresh,
+// the copy starts at the fleet's first edit all the same.
+func (f File) StartCopy(fleet string, afresh bool) (*Copy, error) {
 	c := &Copy{file: f, fleet: fleet}
 	file, _, err := f.open()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -57,17 +60,16 @@ func (f File) StartCopy(fleet string) (*Copy, error) {
 	defer file.Close()
 	last, size, err := lastLine(file)
 	c.last = last
-	if sequence, ok := trimmed(last).checkpointOf(fleet); ok || err != nil {
+	if sequence, ok := trimmed(last).checkpointOf(fleet); ok && !afresh || err != nil {
 		c.Sequence = sequence
 		return c, err
 	}
 	c.has = make(map[uint64]bool)
 	return c, new(cursor).scan(file, size, func(t Text, _ bool) bool {
-		if sequence, ok := t.checkpointOf(fleet); ok {
+		if sequence, ok := t.checkpointOf(fleet); ok && !afresh {
 			c.Sequence = sequence
-		} else if !t.IsLost() {
-			c.has[maphash.Bytes(lineSeed, t)] = true
 		}
+		c.has[maphash.Bytes(lineSeed, t)] = true
 		return true
 	})
 }
@@ -77,12 +79,18 @@ var ErrOvertaken = errors.New("another process is copying the history")
 
 // Finish appends the lines of the edits after c.Sequence and up to sequence.
 func (c *Copy) Finish(lines []byte, sequence uint64) error {
-	var added []byte
+	var added, lost []byte
 	for line := range bytes.Lines(lines) {
-		if !c.has[maphash.Bytes(lineSeed, trimmed(line))] {
-			added = append(added, line...)
+		switch t := trimmed(line); {
+		case t.IsLost():
+			lost = append(lost, line...)
+		case c.has[maphash.Bytes(lineSeed, t)]:
+			lost = nil // the file goes past this gap, and has its own word on it
+		default:
+			added, lost = append(append(added, lost...), line...), nil
 		}
 	}
+	added = append(added, lost...)
 	added = seal(added, fmt.Appendf(nil, checkpointFormat, c.fleet, sequence))
 	return c.file.locked(func(file *os.File) error {
 		if last, _, err := lastLine(file); err != nil || !bytes.Equal(last, c.last) {
@@ -92,8 +100,10 @@ func (c *Copy) Finish(lines []byte, sequence uint64) error {
 	})
 }
 
-// Export returns the lines for a new fleet, trimmed to about budget bytes. It
-// fails if one is damaged.
+// Check fails if the file cannot be read, or has a damaged line.
+func (f File) Check() error { return NewEnds().Read(f, math.MaxInt64) }
+
+// Export returns the lines for a new fleet, trimmed to about budget bytes.
 func (f File) Export(budget int64) (lines []byte, err error) {
 	file, size, err := f.open()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -102,9 +112,6 @@ func (f File) Export(budget int64) (lines []byte, err error) {
 		return nil, err
 	}
 	defer file.Close()
-	if err := (&Reader{Start: func() {}, Visit: func(int, Text) {}}).Read(f, size<<1); err != nil {
-		return nil, err
-	}
 	var all bytes.Buffer
 	w := bufio.NewWriter(&all)
 	_, err = writeWithin(w, file, size, budget)
@@ -116,6 +123,41 @@ func (f File) Export(budget int64) (lines []byte, err error) {
 	}
 	if f.markedLost() {
 		lines = AppendLost(lines, "")
+	}
+	return lines, err
+}
+
+// OwnEnds returns the lines that have ended a secret since the host was last in a
+// fleet. If they take more than budget bytes, it leaves out issuers' lines first.
+func (f File) OwnEnds(budget int) (lines []Line, err error) {
+	file, size, err := f.open()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	var texts []Text
+	total := 0
+	err = new(cursor).scan(file, size, func(t Text, intact bool) bool {
+		if t.isCheckpoint() {
+			texts, total = nil, 0
+		} else if _, ended := t.secrets(); intact && len(ended) > 0 {
+			texts, total = append(texts, bytes.Clone(t)), total+len(t)
+		}
+		return true
+	})
+	for _, issuersOnly := range []bool{true, false} {
+		texts = slices.DeleteFunc(texts, func(t Text) bool {
+			drop := total > budget && (!issuersOnly || IsIssuer(t.Actor()))
+			if drop {
+				total -= len(t)
+			}
+			return drop
+		})
+	}
+	for _, t := range texts {
+		lines = append(lines, t.Decode())
 	}
 	return lines, err
 }

@@ -154,6 +154,14 @@ func FingerprintsOf(text []byte) (list []string) {
 	return list
 }
 
+// HasLive reports whether e, which may be nil, has a live secret with one of the
+// fingerprints. That has not ended, whatever a line says: its writer may have been killed.
+func HasLive(e *shadow.Entry, fingerprints ...string) bool {
+	return slices.ContainsFunc(e.Credentials(), func(c shadow.Credential) bool {
+		return c.Live(time.Now()) && slices.Contains(fingerprints, Fingerprint(e.ID(), c))
+	})
+}
+
 func fingerprints(e *shadow.Entry) (list []string) {
 	for _, c := range e.Credentials() {
 		list = append(list, Fingerprint(e.ID(), c))

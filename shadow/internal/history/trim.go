@@ -20,7 +20,7 @@ func Excess(sizes map[string]int64, budget int64) map[string]int64 {
 	var issuers, operators []string
 	var issued, operated int64
 	for actor, size := range sizes {
-		if IsIssuer([]byte(actor)) {
+		if IsIssuer([]byte(actor)) || actor == "" { // lines that stand for lost ones have no actor
 			issuers, issued = append(issuers, actor), issued+size
 		} else {
 			operators, operated = append(operators, actor), operated+size
@@ -166,7 +166,7 @@ func writeWithin(w *bufio.Writer, file *os.File, size, budget int64) (cursor, er
 		case *toLose <= 0:
 			write(t, false)
 			if losers > 0 {
-				kept[string(t.id())] = true
+				kept[string(t.id())] = !t.IsLost()
 			}
 		default:
 			if *toLose -= int64(len(t) + 1); *toLose <= 0 {
