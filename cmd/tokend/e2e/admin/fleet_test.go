@@ -26,9 +26,40 @@ func (h *host) startSync() *rig.Process {
 
 func (h *host) wantVerdict(status int, token string) {
 	h.T.Helper()
-	if reply, err := h.Ask(rig.Request("GET /v1/auth", "Authorization: Bearer "+token)); err != nil || reply.Status != status {
+	if reply, err := h.Ask(rig.Request("GET /v1/auth?prefix=cust-", "Authorization: Bearer "+token)); err != nil || reply.Status != status {
 		h.T.Fatalf("the daemon answers %d (%v), want %d", reply.Status, err, status)
 	}
+}
+
+// The repeat reaches a host whose own copy of the history does not have the first request yet.
+func TestARequestIsRepeatedOnAnotherHost(t *testing.T) {
+	etcd, err := etcdrig.Start(t.TempDir(), 1, nil)
+	rig.Must(t, err)
+	t.Cleanup(etcd.Kill)
+	a, ctx := newHost(t), t.Context()
+	b := &host{Host: rig.NewHost(t), token: a.token}
+	b.adminSocket = filepath.Join(b.Dir, "admin.sock")
+	a.Must("fleet", "init", "--etcd", etcd.URLs(), "--host", "a")
+	b.Must("fleet", "join", "--etcd", etcd.URLs(), "--host", "b")
+	a.startSync()
+	rig.Must(t, b.startSync().Signal(syscall.SIGSTOP))
+	a.StartDaemon()
+
+	var issued []client.IssuedToken
+	for _, h := range []*host{a, b} {
+		h.startAdmin("--wait", "0s")
+	}
+	for _, h := range []*host{a, b, a} {
+		key, err := h.issuer().WithIdempotencyKey("order-1").Create(ctx, "", client.TokenFields{})
+		rig.Must(t, err)
+		if issued = append(issued, key); key.ID != issued[0].ID {
+			t.Fatalf("the repeat has made %s beside %s", key.ID, issued[0].ID)
+		}
+	}
+	rig.Eventually(t, "the last secret", func() bool { return a.Verdict(issued[2].Secret) == 403 }) // it needs a scope
+	a.wantVerdict(200, issued[2].Secret)
+	a.wantVerdict(401, issued[0].Secret)
+	a.wantVerdict(401, issued[1].Secret)
 }
 
 func TestOnAFleet(t *testing.T) {
