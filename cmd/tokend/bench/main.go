@@ -51,6 +51,7 @@ var scenarios = []struct {
 	{"guessing", "200 connections of fresh wrong secrets and 32 of valid ones", (*bench).guessing},
 	{"reloads", "100,000 tokens, all in use, while they are edited", (*bench).reloads},
 	{"large-cli", "The command line at 100,000 tokens", (*bench).largeCLI},
+	{"history", "The command line with a full history", (*bench).history},
 	{"million", "1,000,000 tokens, all in use", (*bench).million},
 	{"restart", "Asking for every default argon2id token in use, after a SIGHUP or a restart", (*bench).restart},
 	{"fleet", "A fleet of 1,000 tokens, with one etcd member on the same machine", (*bench).fleet},

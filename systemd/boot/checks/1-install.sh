@@ -319,6 +319,8 @@ check_the_journal_names_the_actor_of_each_edit() {
 	as alice sudo tokend create by-hand --scheme sha256 >/dev/null
 	eventually journal_has "msg=edit verb=create ids=.cust-1. actor=shop uid=$(id -u shop) "
 	eventually journal_has "msg=edit verb=delete ids=.cust-1. actor=shop uid=$(id -u shop) "
+	is "$(tokend history --issuer shop --json | jq -r 'last.verb')" delete
+	is "$(stat -c '%a %U' "$store.history")" '600 root'
 	eventually journal_has 'verb=create .*by-hand.* actor=.*uid 0, SUDO_USER alice'
 }
 

@@ -30,7 +30,9 @@ check_the_commands_of_the_operating_page_run() {
 
 	leaked=$(tokend create leaked)
 	documented operating 'Backup and restore' 1
+	tokend delete leaked
 	rm "$store"
+	exits 1 tokend init
 	documented operating 'Backup and restore' 2
 	is "$(auth "$(<token)")" 200
 	is "$(auth "$leaked")" 401
@@ -73,6 +75,7 @@ check_a_fleet_works_inside_the_sandboxes() {
 	tokend delete cust-2 --wait 4m
 	exits 1 answers 200 "$token"
 	eventually answers 401 "$token"
+	eventually grep '"id":"cust-2","change":"removed"' "$store.history" # sync has copied it
 	eventually tokend fleet status --wait 1s
 	is "$(service NRestarts tokend-sync)" 0
 }

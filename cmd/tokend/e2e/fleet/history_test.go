@@ -84,7 +84,8 @@ func TestJoinRefusesAFleetThatHoldsWhatTheHostRevoked(t *testing.T) {
 	a.run("enable", "resumed", "--wait=0s")
 
 	join := []string{"fleet", "join", "--etcd", etcd.URLs(), "--host", "b", "--discard-local"}
-	b.wantIn(b.Want(1, "holds 2 of the tokens that this host has revoked", join...), `"leaked", revoked at`, `"paused", revoked at`)
+	b.Want(1, `holds 2 of the tokens that this host has revoked: "leaked", revoked at`, join...)
+	b.Want(1, `; "paused", revoked at`, join...)
 	b.WantVerdict(leaked, http.StatusUnauthorized)
 	a.run("delete", "leaked", "--wait=0s")
 	a.run("disable", "paused", "--wait=0s")
