@@ -29,7 +29,8 @@ func newMetrics(s *Server) *metrics {
 			Name: "tokend_verdicts_total", Help: "Verdicts given, by reason.",
 		}, []string{"reason"}),
 		hashSeconds: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "tokend_hash_duration_seconds", Help: "Time taken by stored-hash checks, without their wait in the queue.",
+			Name:    "tokend_hash_duration_seconds",
+			Help:    "Time taken by stored-hash checks, without their wait in the queue.",
 			Buckets: []float64{0.0001, 0.001, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5},
 		}, []string{"scheme"}),
 	}
@@ -76,17 +77,23 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 
 	file, stats := c.server.fileStatus(), c.server.verifier.Stats()
 	locked, expiring := file.LastGood.Census(time.Now(), expiringWithin)
-	send(prometheus.GaugeValue, "build_info", "Always 1; the label gives the version.", 1, prometheus.Labels{"version": c.server.config.Version})
-	gauge("file_healthy", "1 while the token file is good, 0 while every request is refused as unavailable.", one[file.Err == nil])
-	gauge("file_loaded_timestamp_seconds", "When the last good file was loaded; 0 if none was.", int(max(file.LoadedAt.Unix(), 0)))
+	send(prometheus.GaugeValue, "build_info", "Always 1; the label gives the version.",
+		1, prometheus.Labels{"version": c.server.config.Version})
+	gauge("file_healthy", "1 while the token file is good, 0 while every request is refused as unavailable.",
+		one[file.Err == nil])
+	gauge("file_loaded_timestamp_seconds", "When the last good file was loaded; 0 if none was.",
+		int(max(file.LoadedAt.Unix(), 0)))
 	counter("reloads_total", "Times that a changed file was loaded.", file.Reloads)
 	gauge("tokens", "Entries in the last good file.", file.LastGood.Len())
 	gauge("tokens_locked", "Entries that accept nothing because of a fault.", locked)
 	gauge("tokens_expiring", "Enabled tokens that expire within 14 days.", expiring)
 	if mirror, ok := file.LastGood.Mirror(); ok {
-		send(prometheus.GaugeValue, "mirror_sequence", "The sequence number of the fleet's tokens that the file mirrors.", float64(mirror.Sequence), nil)
+		send(prometheus.GaugeValue, "mirror_sequence",
+			"The sequence number of the fleet's tokens that the file mirrors.", float64(mirror.Sequence), nil)
 		if mirror.Lease > 0 {
-			send(prometheus.GaugeValue, "lease_remaining_seconds", "Time left on the mirror's lease; at 0 every request is refused as unavailable.", file.LeaseLeft.Seconds(), nil)
+			send(prometheus.GaugeValue, "lease_remaining_seconds",
+				"Time left on the mirror's lease; at 0 every request is refused as unavailable.",
+				file.LeaseLeft.Seconds(), nil)
 		}
 	}
 
@@ -106,6 +113,7 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	counter("log_lines_dropped_total", "Log lines lost because the log was blocked.", c.server.logBuffer.Dropped())
 	counter("hashes_total", "Stored-hash checks, dummies included.", stats.Hashes)
 	for lane, depth := range map[string]int{"generated": stats.QueuedTokens, "other": stats.QueuedOthers} {
-		send(prometheus.GaugeValue, "hash_queue_depth", "Hashes waiting or running, by kind of secret.", float64(depth), prometheus.Labels{"lane": lane})
+		send(prometheus.GaugeValue, "hash_queue_depth", "Hashes waiting or running, by kind of secret.",
+			float64(depth), prometheus.Labels{"lane": lane})
 	}
 }

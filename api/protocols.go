@@ -15,8 +15,10 @@ import (
 )
 
 // This file answers in the protocols that other servers already speak. Each has
-// only "yes", "no" and an error, and its clients remember a "no" or ask their user
-// for a new password. So a verdict that could pass by itself is never a "no".
+// only "yes", "no" and an error.
+
+// temporary reports whether a refusal must be sent as an error, because the secret
+// may be good. A client would remember a "no", or ask its user for a new password.
 func temporary(reason verifycache.Reason) bool {
 	return wire.StatusOf(reason) >= http.StatusTooManyRequests
 }
@@ -32,7 +34,9 @@ func (s *Server) saslauthd(c call) bool {
 	}
 	// The service is always required as a scope. One that is empty or no valid
 	// scope is held by no token.
-	request := verifycache.Request{ID: string(login.ID()), Secret: login.Password, Scopes: []string{string(login.Service)}}
+	request := verifycache.Request{
+		ID: string(login.ID()), Secret: login.Password, Scopes: []string{string(login.Service)},
+	}
 	verdict, ok := s.check(c, &request, cause)
 	switch {
 	case !ok:
@@ -74,7 +78,9 @@ func (s *Server) introspect(c call) bool {
 		if !verdict.Accepted() {
 			return introspection{}
 		}
-		answer := introspection{Active: true, Subject: e.ID(), Username: e.ID(), Scope: new(e.Scopes()), Owner: e.Owner()}
+		answer := introspection{
+			Active: true, Subject: e.ID(), Username: e.ID(), Scope: new(e.Scopes()), Owner: e.Owner(),
+		}
 		if !verdict.Expires.IsZero() {
 			answer.Expires = verdict.Expires.Unix()
 		}

@@ -21,6 +21,9 @@ const (
 // verifying are the listeners that give verdicts over HTTP.
 const verifying = transport.Local | transport.Network
 
+// monitoring are those that give metrics.
+const monitoring = transport.Local | transport.Metrics
+
 type route struct {
 	method string         // empty for any
 	roles  transport.Role // the listeners that serve it
@@ -40,9 +43,9 @@ var routes = map[string]route{
 	"/v1/cache/enable":  {method: "POST", roles: transport.Local, serve: offLoop((*Server).enableCache)},
 	"/v1/cache/disable": {method: "POST", roles: transport.Local, serve: offLoop((*Server).disableCache)},
 	"/v1/reload":        {method: "POST", roles: transport.Local, serve: offLoop((*Server).reload)},
-	"/healthz":          {method: "GET", roles: verifying | transport.Metrics, serve: (*Server).healthz},
-	"/readyz":           {method: "GET", roles: verifying | transport.Metrics, serve: offLoop((*Server).readyz)},
-	"/metrics":          {method: "GET", roles: transport.Local | transport.Metrics, serve: offLoop((*Server).serveMetrics)},
+	"/healthz":          {method: "GET", roles: verifying | monitoring, serve: (*Server).healthz},
+	"/readyz":           {method: "GET", roles: verifying | monitoring, serve: offLoop((*Server).readyz)},
+	"/metrics":          {method: "GET", roles: monitoring, serve: offLoop((*Server).serveMetrics)},
 }
 
 // routeOf returns the zero route, which no listener serves, for an unknown path.

@@ -111,7 +111,8 @@ func (s *Server) logRefused(c call, client netip.Addr, verdict *verifycache.Verd
 	}
 	s.refusals.Write(kind, c.Peer, func() []slog.Attr {
 		attrs := withClient(client, slog.String("reason", string(verdict.Reason)))
-		for _, attr := range [][2]string{{"id", secret.Redact(verdict.Subject)}, {"key", verdict.UnknownKey}, {"cause", cause}} {
+		id := secret.Redact(verdict.Subject)
+		for _, attr := range [][2]string{{"id", id}, {"key", verdict.UnknownKey}, {"cause", cause}} {
 			if attr[1] != "" {
 				attrs = append(attrs, slog.String(attr[0], attr[1]))
 			}

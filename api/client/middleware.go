@@ -181,7 +181,8 @@ func (g *guard) identify(w http.ResponseWriter, r *http.Request, outer *acceptan
 // other would fail, and a client could then fill the log with 503s.
 func sendable(value string) bool {
 	const longest = 8 << 10 // the longest id and secret fit, even percent-encoded
-	return len(value) <= longest && !strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f })
+	isControl := func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }
+	return len(value) <= longest && !strings.ContainsFunc(value, isControl)
 }
 
 // narrow applies g to a token that an outer guard has accepted. It asks the daemon

@@ -113,7 +113,8 @@ func (l *loop) closeListeners() {
 
 func (l *loop) accept(a *acceptor) {
 	for range maxAccepts {
-		fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(a.fd), 0, 0, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+		const flags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
+		fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(a.fd), 0, 0, flags, 0, 0)
 		switch {
 		case errno == 0:
 			l.admit(a, socket{fd: int(fd)})

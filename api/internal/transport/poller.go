@@ -63,7 +63,8 @@ func (p *poller) watch(fd int, from, to uint32) error {
 	case to == notWatched:
 		operation = unix.EPOLL_CTL_DEL
 	}
-	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.epoll, operation, fd, &unix.EpollEvent{Events: to, Fd: int32(fd)}))
+	event := unix.EpollEvent{Events: to, Fd: int32(fd)}
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.epoll, operation, fd, &event))
 }
 
 // wait returns the events that are ready within timeout, which may be none.

@@ -76,7 +76,8 @@ func (s *socket) write(p []byte) error {
 
 // transfer is recv or send. Neither can block, so Go's scheduler need not be told.
 func transfer(call uintptr, fd int, p []byte, flags uintptr) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
+	data := unsafe.Pointer(unsafe.SliceData(p))
+	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(data), uintptr(len(p)), flags, 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}

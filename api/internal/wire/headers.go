@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // The challenges of a 401.
@@ -42,7 +44,8 @@ func ScopeChallenge(scopes []string) string {
 	const challenge, longestList = BearerChallenge + `, error="insufficient_scope"`, 512
 	list := strings.Join(scopes, " ")
 	needsEscape := func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }
-	if list == "" || len(list) > longestList || strings.Contains(list, "tkd_") || strings.ContainsFunc(list, needsEscape) {
+	if list == "" || len(list) > longestList ||
+		strings.Contains(list, secret.Prefix) || strings.ContainsFunc(list, needsEscape) {
 		return challenge
 	}
 	return challenge + `, scope="` + list + `"`
