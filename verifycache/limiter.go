@@ -346,7 +346,7 @@ func (l *limiter) sweep() {
 		letRequestsIn()
 	}
 	for key, a := range l.accounts {
-		ended := a.Period != shadow.Total && now.After(a.End())
+		ended := a.Period != shadow.Total && !now.Before(a.End())
 		if a.recorded == a.Spent && !a.due && (ended || !a.unreported) {
 			delete(l.accounts, key)
 			delete(l.unreported, a)

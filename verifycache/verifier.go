@@ -239,6 +239,8 @@ type Options struct {
 	// [Unavailable] if it or its owner has a quota, unless IgnoreQuotas is set.
 	Ledger       Ledger
 	IgnoreQuotas bool
+	// Now is the clock, if it is not [time.Now].
+	Now func() time.Time
 
 	// OnHash, if set, is told how long each hash took, and OnUse of each request whose
 	// secret was correct. They run in any goroutine and delay the verdict, so they must be quick.
@@ -264,7 +266,10 @@ type Verifier struct {
 
 // New returns a verifier for store. It lasts as long as the store does.
 func New(store *shadow.Store, options Options) *Verifier {
-	return newVerifier(store, options, time.Now, runtime.GOMAXPROCS(0))
+	if options.Now == nil {
+		options.Now = time.Now
+	}
+	return newVerifier(store, options, options.Now, runtime.GOMAXPROCS(0))
 }
 
 func newVerifier(store *shadow.Store, options Options, now func() time.Time, cores int) *Verifier {

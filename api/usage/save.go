@@ -234,7 +234,7 @@ func (t *Tracker) match(snapshot *shadow.Snapshot, now time.Time) error {
 					saveChange(tx, change{e.ID(), t.started.UnixNano()})
 				} else if r.last == 0 {
 					continue
-				} else if created := e.Token().Created; created.Unix() > r.last && created.Before(now) {
+				} else if created := e.Token().Created; created.Unix() > r.last && !created.After(now) {
 					saveChange(tx, change{e.ID(), max(created.UnixNano(), r.since)}) // the use was an earlier token's
 				}
 			}
