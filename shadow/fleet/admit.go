@@ -153,7 +153,7 @@ func (a *admission) admitStaged(size int) error {
 func (a *admission) checkRoom(percent int64, cost int) error {
 	if a.space().exceeds(percent, a.total+cost) {
 		return fmt.Errorf("this edit would take %s past %d%% of its space, and the rest is kept for revocations: "+
-			"compact it, or raise its quota", a.name, percent)
+			"compact and defragment it, or raise its quota", a.name, percent)
 	}
 	return nil
 }

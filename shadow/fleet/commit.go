@@ -22,8 +22,8 @@ const (
 	maxRequest = 1 << 20
 	opOverhead = 16 // bytes of a request that frame one operation
 
-	maxLoggedIDs = 500     // a larger edit makes every host read all entries
-	logLength    = 100_000 // edits whose records are kept
+	maxRecord = 128 << 10 // bytes; an edit whose ids take more makes every host read all entries
+	logLength = 100_000   // edits whose records are kept
 )
 
 var errHeadMoved = errors.New("other edits keep getting in first")
@@ -48,9 +48,10 @@ func (c *cluster) plan(v view, before *shadow.Snapshot, changes []shadow.Change)
 			write = clientv3.OpPut(c.entries(v.Generation)+change.ID, change.New.JSON())
 		}
 		values[change.ID], p.writes = string(write.ValueBytes()), append(p.writes, write)
-		if len(changes) <= maxLoggedIDs {
-			p.record.IDs = append(p.record.IDs, change.ID)
-		}
+		p.record.IDs = append(p.record.IDs, change.ID)
+	}
+	if len(encode(p.record)) > maxRecord {
+		p.record.IDs = nil
 	}
 	// The digest must be of what hosts will build, so build it as they do.
 	if p.after, err = before.With(values); err != nil {

@@ -66,7 +66,7 @@ func TestAnEditIsDecidedOnEtcdAndNotOnTheMirror(t *testing.T) {
 
 func TestASmallEditReadsOnlyWhatChanged(t *testing.T) {
 	a, b := newFleet(t, 0)
-	a.put(add("one", "two"))
+	a.put(add(manyIDs(3100)...))
 	a.put(revoke)
 	noFullRead := func(r request, send func() error) error {
 		if !r.writes() && r.touches("/data/t/") && r[0].RangeBytes() != nil {
@@ -126,7 +126,7 @@ func TestTheLargestEditsThatFitOneRequest(t *testing.T) {
 	a, b := newFleet(t, 0)
 	a.put(add(manyIDs(maxRequest / 200)...))
 	a.put(func(d *shadow.Draft) error {
-		for _, id := range manyIDs(maxLoggedIDs) {
+		for _, id := range manyIDs(500) {
 			token, _ := d.Get(id)
 			token.Meta = []byte(`{"a":"` + strings.Repeat("x", 3000) + `"}`)
 			if _, err := d.Put(token); err != nil {
@@ -136,7 +136,7 @@ func TestTheLargestEditsThatFitOneRequest(t *testing.T) {
 		return nil
 	})
 	must(t, b.step(t.Context()))
-	if a.text() != b.text() || len(b.text()) < 3000*maxLoggedIDs {
+	if a.text() != b.text() || len(b.text()) < 3000*500 {
 		t.Error("the mirrors differ, or lack an edit")
 	}
 }

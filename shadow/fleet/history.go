@@ -42,7 +42,7 @@ const (
 	// maxCarried caps what a host's own history adds to a fleet that it starts or joins.
 	maxCarried = maxHistory / 4
 
-	maxCommit = maxRequest + 400<<10 // of an edit's entries and last part together
+	maxCommit = maxRequest + 400<<10 // of an edit's entries, record and last part together
 )
 
 func (k keys) histories() string { return string(k) + "/data/history/" }
@@ -66,7 +66,8 @@ func (k keys) withLines(p plan, lines []byte) plan {
 	w.Close()
 	edit, end := k.history(p.next.Fleet, p.next.Sequence), clientv3.GetPrefixRangeEnd
 	own := edit + p.next.Nonce + "/"
-	for part, room := 0, maxCommit-sizeOf(p.writes...); packed.Len() > room; part++ {
+	room := maxCommit - sizeOf(p.writes...) - len(encode(p.record))
+	for part := 0; packed.Len() > room; part++ {
 		p.staged = append(p.staged, clientv3.OpPut(fmt.Sprintf("%s%06d", own, part), string(packed.Next(maxRequest/2))))
 	}
 	// The cap takes whole edits, so an edit counts as an operator's if any of its lines is.

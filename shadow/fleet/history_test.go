@@ -51,7 +51,7 @@ func TestEditsWithoutLinesCountAsLost(t *testing.T) {
 	must(t, a.record(a.backend(briefly), linesFor("root", "one")))
 	a.put(revoke)
 	must(t, a.record(a.backend(briefly), linesFor("root", "two")))
-	a.put(add(manyIDs(maxLoggedIDs + 1)...))
+	a.put(add(manyIDs(maxRecord / 10)...))
 	for _, h := range []*host{a, b, a.joinedBy("late")} {
 		if got := fmt.Sprint(h.recorded()); got != "[one -leaked two -]" {
 			t.Errorf("%s: got %s", h.config.Host, got)

@@ -194,7 +194,8 @@ func (c *cluster) latest(ctx context.Context, fleet string, base state, extra ..
 	}
 }
 
-// changedIDs returns the ids that edits have changed since the base, if the log has them all.
+// changedIDs returns the ids that edits have changed since the base, if the log
+// has them all and they are not so many that a full read is quicker.
 func (v view) changedIDs() ([]string, bool) {
 	if len(v.log) < 2 || v.base.Sequence+uint64(len(v.log)-1) != v.Sequence {
 		return nil, false
@@ -206,6 +207,9 @@ func (v view) changedIDs() ([]string, bool) {
 		}
 		for _, id := range record.IDs {
 			ids[id] = true
+		}
+		if len(ids) > 2*pageSize {
+			return nil, false
 		}
 	}
 	return slices.Sorted(maps.Keys(ids)), true
