@@ -55,7 +55,7 @@ func (r *reporter) reportUntil(ctx context.Context) {
 	}
 }
 
-// pass reports all that is saved, and returns the number of rows.
+// pass reports all that is saved, and returns the number of rows. The last one is not paced.
 func (r *reporter) pass(ctx context.Context, paced bool) (rows int, err error) {
 	status := r.store.Status()
 	if !r.inFleet() || status.LoadedAt.IsZero() {
@@ -67,7 +67,7 @@ func (r *reporter) pass(ctx context.Context, paced bool) (rows int, err error) {
 	}
 	saves := r.Tracker.saves.Load()
 	idle := saves == r.saves && !r.until.IsZero()
-	if idle && r.now().Sub(r.until) < reportHeartbeat {
+	if idle && paced && r.now().Sub(r.until) < reportHeartbeat {
 		return 0, nil
 	}
 

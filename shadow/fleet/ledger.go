@@ -210,11 +210,14 @@ func (u *usageServer) swapAccounts(ctx context.Context, ids []verifycache.Accoun
 	change accountChange, known []bool,
 ) error {
 	generation := *u.generation.Load()
-	gets := []clientv3.Op{clientv3.OpGet(u.hosts(), clientv3.WithPrefix(), clientv3.WithKeysOnly())}
+	gets := []clientv3.Op{getAll(u.hosts())}
 	for _, i := range positions {
 		gets = append(gets, clientv3.OpGet(u.entries(generation)+ids[i].ID), clientv3.OpGet(u.account(ids[i])))
 	}
 	v, err := u.observe(ctx, u.settings.Fleet, state{}, gets...)
+	if err == nil {
+		err = u.checkNoneAhead(v.extra[0]) // a restored etcd has forgotten grants too
+	}
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,8 @@ import (
 // TestNoStaleAcceptUnderFaults revokes tokens from three hosts while they and
 // three etcd members suffer faults, and while an operator follows the manual's
 // procedures. Whatever happens, no host may accept a token in a request that
-// starts after its revocation has exited 0.
+// starts after its revocation has exited 0, the hosts together may not exceed a
+// quota, and no request may be counted twice.
 func TestNoStaleAcceptUnderFaults(t *testing.T) {
 	rounds, seed := 1, uint64(1)
 	if os.Getenv("TOKEND_PROOF") == "long" {
@@ -49,12 +50,15 @@ func TestNoStaleAcceptUnderFaults(t *testing.T) {
 			for i, h := range w.hosts {
 				working.Go(func() { w.keepRevoking(ctx, h, rand.New(rand.NewPCG(seed, uint64(i+1)))) })
 				working.Go(func() { w.keepAsking(ctx, h) })
+				working.Go(func() { w.meter.keepSpending(ctx, h) })
 			}
 			random := rand.New(rand.NewPCG(seed, 0))
 			w.waitForRevocations()
 			for round := 0; round < rounds && !t.Failed(); round++ {
 				w.injectFaults(random)
+				w.meter.pause() // a host that has left, or an etcd that is restored, spends a quota on its own
 				w.followTheManual(random)
+				w.meter.resume()
 			}
 			stop()
 			working.Wait()
@@ -74,6 +78,8 @@ type world struct {
 	memberCut [3]atomic.Bool
 	kept      string   // a token that is never revoked
 	oldFiles  []string // the store as it once was, from version 1 and the first mirror on
+
+	meter *meter
 
 	issuer string       // of the token "cust-1"
 	fleets int          // how many have been started
@@ -126,6 +132,7 @@ func newWorld(t *testing.T, leased bool) *world {
 		}
 		w.kept, w.issuer = h.create("kept"), h.create("issuer", "--issue-prefix", "cust-")
 		h.create("cust-1")
+		w.meter = newMeter(h)
 		h.startAdmin(w.issuer, "0s")
 		for n := range 20 {
 			id := fmt.Sprint("first-", n)
@@ -162,6 +169,8 @@ func (w *world) faults(random *rand.Rand) []fault {
 		func(i int) func() { return freeze(w.hosts[i].sync) },
 		func(i int) func() { return cut(&w.hostCut[i]) },
 		func(i int) func() { kill(w.hosts[i].daemon); w.hosts[i].startDaemon(); return func() {} },
+		func(i int) func() { return freeze(w.hosts[i].daemon) },
+		func(i int) func() { w.hosts[i].restartDaemon(); return func() {} },
 		func(i int) func() { w.etcd[i].Kill(); return func() { rig.Must(w.t, w.etcd[i].Start()) } },
 		func(i int) func() { return freeze(w.etcd[i].Process) },
 		func(i int) func() { return cut(&w.memberCut[i]) },
@@ -200,9 +209,9 @@ func (w *world) compact() {
 func (w *world) injectFaults(random *rand.Rand) {
 	faults := w.faults(random)
 	random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
-	for ; len(faults) > 0 && !w.t.Failed(); faults = faults[3:] {
+	for ; len(faults) > 0 && !w.t.Failed(); faults = faults[min(3, len(faults)):] {
 		var repairs []func()
-		for n, target := range random.Perm(3) { // each has its own, so none signals a process that another has killed
+		for n, target := range random.Perm(3)[:min(3, len(faults))] { // each has its own, so none signals a process that another has killed
 			repairs = append(repairs, faults[n](target))
 			time.Sleep(time.Duration(random.IntN(1000)) * time.Millisecond)
 		}
@@ -316,6 +325,7 @@ func (w *world) checkRecovery() {
 			w.ask(h, secret)
 		}
 	}
+	w.meter.check(w.hosts)
 	if w.answers[http.StatusUnauthorized] == 0 || !w.leased && w.answers[http.StatusServiceUnavailable] > 0 {
 		w.t.Error("no host refused a revoked token, or one without a lease was unavailable")
 	}

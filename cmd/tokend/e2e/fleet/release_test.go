@@ -46,6 +46,8 @@ func TestAFleetWithAHostOfTheLatestRelease(t *testing.T) {
 	for _, args := range newFeatures {
 		current.Want(1, "upgrade old first", args...)
 	}
+	current.restartDaemon()
+	current.Want(0, "not reported their latest use: old", "usage")
 	// This leaves an entry for the prefix, which the old host does not know either.
 	issuer := current.create("issuer", "--issue-prefix", "cust-")
 	current.create("cust-1")
