@@ -511,6 +511,10 @@ components:
         last_address: {type: string, description: Of the last accepted request. Empty if it is not known.}
         tracked_since: {$ref: "#/components/schemas/Time"}
         tracked_until: {$ref: "#/components/schemas/Time"}
+        unreported: &unreported
+          type: array
+          items: {type: string}
+          description: The hosts of a fleet whose counts are missing or late. It is left out if there is none.
         previous: {type: array, items: {$ref: "#/components/schemas/PreviousSecret"}}
         token: {type: string, description: "The new secret, from a create or a rotation."}
     PreviousSecret:
@@ -540,6 +544,7 @@ components:
       properties:
         month: {type: string}
         as_of: {type: string, format: date-time, description: Every request before this time is counted.}
+        unreported: *unreported
         rows: {type: array, description: Busiest first., items: {$ref: "#/components/schemas/UsageRow"}}
     UsageRow:
       type: object

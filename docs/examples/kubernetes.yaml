@@ -57,7 +57,8 @@ spec:
           securityContext: *confined
           volumeMounts: *sync-mounts
 
-        # The daemon cannot write the store, and does not see etcd's key.
+        # The daemon cannot write the store, and does not see etcd's key. It asks
+        # sync for quotas over a socket beside the store, so both run as one user.
         - name: tokend
           image: registry.example.com/tokend:latest
           restartPolicy: Always
@@ -83,6 +84,6 @@ spec:
       volumes:
         - {name: store, emptyDir: {}}
         - {name: socket, emptyDir: {}}
-        - {name: state, emptyDir: {}}
+        - {name: state, emptyDir: {}}  # its counts reach etcd within a minute, and as it stops
         - name: etcd
           secret: {secretName: tokend-etcd, defaultMode: 0440}

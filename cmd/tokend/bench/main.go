@@ -56,6 +56,7 @@ var scenarios = []struct {
 	{"restart", "Asking for every default argon2id token in use, after a SIGHUP or a restart", (*bench).restart},
 	{"fleet", "A fleet of 1,000 tokens, with one etcd member on the same machine", (*bench).fleet},
 	{"fleet-bulk", "Deleting 3,100 of a fleet's 100,000 tokens", (*bench).fleetBulk},
+	{"fleet-quota", "Quotas and usage on a fleet of 3 real hosts, and with 100 simulated ones", (*bench).fleetQuota},
 	{"random", "Making salts and secrets, 10 goroutines", (*bench).random},
 }
 

@@ -109,6 +109,9 @@ func TestTheManualsRecipeForTLSAndRoles(t *testing.T) {
 		t.Errorf("fleet status with the mirror's role: %+v", o)
 	}
 
+	metered := ops.create("metered", "--quota", "10/total")
+	web.waitForVerdict(metered, http.StatusOK)
+
 	const denied = "does not let this host's certificate do that"
 	web.Want(3, denied, "create", "intruder")
 	web.Want(3, denied, "delete", "leaked")
@@ -133,6 +136,11 @@ func TestTheManualsRecipeForTLSAndRoles(t *testing.T) {
 	pod.Want(3, denied, "fleet", "forget", "web1")
 	pod.Want(3, denied, "delete", "leaked")
 	rig.Must(t, pod.sync.Stop())
+
+	// A role of the release before has no right to the usage.
+	r.want(0, "", ops, strings.SplitN(r.roles, "\n", 2)[0]+"\netcdctl role revoke-permission web1 --prefix /tokend/usage/")
+	web.Want(0, "grant-permission ROLE --prefix readwrite /tokend/usage/", "fleet", "status")
+	web.waitForVerdict(ops.create("unmetered", "--quota", "10/total"), http.StatusServiceUnavailable)
 
 	ops.Must("delete", "leaked", "--wait", "1m")
 	web.WantVerdict(leaked, http.StatusUnauthorized)

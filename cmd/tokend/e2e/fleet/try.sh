@@ -22,6 +22,7 @@ for host in a b c; do
 	export TOKEND_FILE="$dir/$host/token.shadow" TOKEND_SOCKET="$dir/$host/tokend.sock" TOKEND_STATE_DIR="$dir/$host/state"
 	if [ $host = a ]; then
 		token=$("$tokend" create demo)
+		metered=$("$tokend" create metered --quota 10/d)
 		"$tokend" fleet init --etcd "$url" --host $host --lease 5s >/dev/null
 	else
 		"$tokend" fleet join --etcd "$url" --host $host >/dev/null
@@ -41,9 +42,13 @@ cat <<END
 Hosts a, b and c are running with a 5 s lease; Ctrl-C stops them. Their logs are in $dir.
 In another terminal, each answers 200:
 
-  export TOKEND_FILE='$dir/a/token.shadow' TOKEND_SOCKET='$dir/a/tokend.sock'
-  ask() { for host in a b c; do curl -s -o /dev/null -w "\$host %{http_code}\\n" --unix-socket '$dir'/\$host/tokend.sock -H 'Authorization: Bearer $token' http://localhost/v1/auth; done; }
+  export TOKEND_FILE='$dir/a/token.shadow' TOKEND_SOCKET='$dir/a/tokend.sock' TOKEND_STATE_DIR='$dir/a/state'
+  ask() { for host in a b c; do curl -s -o /dev/null -w "\$host %{http_code}\\n" --unix-socket '$dir'/\$host/tokend.sock -H "Authorization: Bearer \${1:-$token}" http://localhost/v1/auth; done; }
   ask
+
+Spend one quota of 10 through all three. Two of these 12 requests get 429, and a few seconds later the count is there:
+
+  for n in 1 2 3 4; do ask $metered; done; sleep 7; '$tokend' usage
 
 Freeze c's sync, and revoke the token on a. That waits for c's lease to end, so a and b answer 401 and c 503:
 

@@ -1,0 +1,299 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tokend/tokend/api/client"
+	"github.com/tokend/tokend/cmd/tokend/e2e/etcdrig"
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/fleet"
+	"github.com/tokend/tokend/shadow/secret"
+	"github.com/tokend/tokend/verifycache"
+)
+
+// A meteredFleet has three real hosts, and then simulated ones too.
+type meteredFleet struct {
+	*bench
+	etcd   etcdrig.Cluster
+	client *clientv3.Client
+	hosts  []*daemon
+	// spenders has a function for each host, which makes one request and gives its reason.
+	spenders []func(token string) (reason verifycache.Reason, final bool)
+	deleting measure
+
+	rows [2][]fleet.Count // of the month, and of last use
+}
+
+func (b *bench) fleetQuota(ctx context.Context) ([]row, error) {
+	f, err := b.startMeteredFleet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(ctx) // which ends the simulated hosts
+	defer stop()
+	var all []row
+	for _, simulated := range []int{0, 100} {
+		for n := range simulated {
+			if err := f.simulate(ctx, fmt.Sprint("simulated-", n)); err != nil {
+				return nil, err
+			}
+		}
+		for _, take := range []func(context.Context) (row, error){f.verdictRow, f.writesRow, f.growthRow, f.deleteRow} {
+			r, err := take(ctx)
+			if err != nil {
+				return nil, err
+			}
+			r.what = fmt.Sprintf("%d hosts: %s", len(f.spenders), r.what)
+			all = append(all, r)
+		}
+	}
+	return all, nil
+}
+
+func (b *bench) startMeteredFleet(ctx context.Context) (f *meteredFleet, err error) {
+	f = &meteredFleet{bench: b}
+	if f.etcd, err = etcdrig.Start(b.dir, 1, nil); err != nil {
+		return nil, err
+	}
+	b.cleanups = append(b.cleanups, f.etcd.Kill)
+	if f.client, err = f.etcd.Client(); err != nil {
+		return nil, err
+	}
+	b.cleanups = append(b.cleanups, func() { f.client.Close() })
+	for i, verb := range [][]string{{"init"}, {"join", "--discard-local"}, {"join", "--discard-local"}} {
+		d, err := b.startDaemon(ctx, 100, shadow.NewSHA256Credential)
+		if err == nil {
+			err = b.enterFleet(d, f.etcd, append(verb, fmt.Sprint("--host=real-", i))...)
+		}
+		if err != nil {
+			return nil, err
+		}
+		c := client.New(d.Socket)
+		b.cleanups = append(b.cleanups, c.Close)
+		f.hosts, f.spenders = append(f.hosts, d), append(f.spenders, func(token string) (verifycache.Reason, bool) {
+			_, err := c.Verify(ctx, "", token)
+			if quota, ok := errors.AsType[*client.QuotaError](err); ok {
+				return verifycache.QuotaSpent, quota.RetryAfter == 0
+			} else if err != nil {
+				return verifycache.Unavailable, false
+			}
+			return verifycache.Accepted, false
+		})
+	}
+	f.deleting = deleting(ctx, f.hosts...)
+
+	// These are the rows that a host reports when each of 100,000 tokens has been used.
+	now := time.Now().Unix()
+	for i := range 100_000 {
+		id, requests, last := fmt.Sprint("token-", i), 1+rand.Int64N(1000), now-rand.Int64N(60)
+		key, _ := secret.Key(secret.Generate())
+		f.rows[0] = append(f.rows[0], fleet.Count{ID: id, Requests: requests, Cost: requests, Note: "read write"})
+		f.rows[1] = append(f.rows[1], fleet.Count{
+			ID: id, Part: fmt.Sprint(now - rand.Int64N(1e7)), Requests: requests, First: now, Last: last,
+			Note: fmt.Sprintf("10.%d.%d.%d", rand.N(256), rand.N(256), rand.N(256)), Secrets: map[string]int64{string(key): last},
+		})
+	}
+	return f, nil
+}
+
+// simulate runs a host's sync and its verifier in this process.
+func (f *meteredFleet) simulate(ctx context.Context, name string) error {
+	path := filepath.Join(f.dir, name)
+	config := fleet.Config{Endpoints: []string{f.etcd.URLs()}, Prefix: "/tokend", Host: name}
+	if _, err := fleet.Join(ctx, path, config, fleet.JoinOptions{}); err != nil {
+		return err
+	}
+	store, err := shadow.Open(path, shadow.Options{})
+	if err != nil {
+		return err
+	}
+	ledger := &simulatedLedger{Ledger: fleet.OpenLedger(path)}
+	verifier := verifycache.New(store, verifycache.Options{Ledger: ledger})
+	var running sync.WaitGroup
+	running.Go(func() { _ = fleet.Sync(ctx, path, fleet.SyncOptions{}) }) // if it fails, the next delete exits 4
+	running.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+			accounts, _ := ledger.Recalled(ctx) // if it fails, the quota is not spent exactly
+			for _, account := range accounts {
+				verifier.ReturnGrant(account)
+			}
+		}
+	})
+	f.cleanups = append(f.cleanups, func() { running.Wait(); store.Close() })
+	f.spenders = append(f.spenders, func(token string) (verifycache.Reason, bool) {
+		verdict := verifier.Verify(ctx, "", []byte(token))
+		return verdict.Reason, verdict.Reason == verifycache.QuotaSpent && verdict.Limit.RetryAfter == 0
+	})
+	return nil
+}
+
+// A simulatedLedger asks its fleet as a daemon does, but keeps no database.
+type simulatedLedger struct {
+	*fleet.Ledger
+	turn int64
+}
+
+func (l *simulatedLedger) Grant(ctx context.Context, asks []verifycache.Ask) (grants []verifycache.Grant, err error) {
+	l.turn++
+	var numbered []fleet.Ask
+	for _, ask := range asks {
+		numbered = append(numbered, fleet.Ask{Ask: ask, Turn: l.turn})
+	}
+	answers, err := l.Ledger.Grant(ctx, numbered)
+	for _, answer := range answers {
+		grants = append(grants, answer.Grant)
+	}
+	return grants, err
+}
+
+// create adds a token with a quota, and returns once every host has it.
+func (f *meteredFleet) create(quota int) (id, token string, err error) {
+	id = fmt.Sprint("metered-", quota, "-", len(f.spenders))
+	token, err = f.hosts[0].Run("", "create", id, "--scheme=sha256", fmt.Sprint("--quota=", quota, "/total"))
+	if err == nil {
+		_, err = f.hosts[0].Run("", "fleet", "status", "--wait=1m")
+	}
+	return id, token, err
+}
+
+func (f *meteredFleet) verdictRow(ctx context.Context) (row, error) {
+	_, token, err := f.create(1e12)
+	if err != nil {
+		return row{}, err
+	}
+	d := f.hosts[0]
+	metered := d.under(httpLoad(d.Socket, authPath, 32, account{secret: token}))
+	plain := d.under(httpLoad(d.Socket, authPath, 32, d.bearer()))
+	if err := f.compare(ctx, metered, plain); err != nil {
+		return row{}, err
+	}
+	return metered.against(plain, "a verdict under a quota, against a plain one", 0.9), nil
+}
+
+// writesRow spends a whole quota through all hosts at once.
+func (f *meteredFleet) writesRow(ctx context.Context) (row, error) {
+	quota := 100_000
+	if f.rounds == 1 {
+		quota = 1000
+	}
+	id, token, err := f.create(quota)
+	if err != nil {
+		return row{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	var accepted atomic.Int64
+	var clients sync.WaitGroup
+	for _, spend := range f.spenders {
+		clients.Go(func() {
+			for reason, final := spend(token); !final && ctx.Err() == nil; reason, final = spend(token) {
+				if reason == verifycache.Accepted {
+					accepted.Add(1)
+				} else {
+					time.Sleep(100 * time.Millisecond)
+				}
+			}
+		})
+	}
+	clients.Wait()
+	stored, err := f.client.Get(ctx, "/tokend/usage/quota/total/"+id)
+	if err != nil || accepted.Load() != int64(quota) {
+		return row{}, errors.Join(fmt.Errorf("%d were accepted of a quota of %d", accepted.Load(), quota), err)
+	}
+	writes := stored.Kvs[0].Version
+	return row{
+		what: "etcd's writes for each 1,000 requests", value: 1000 * float64(writes) / float64(quota),
+		detail: fmt.Sprintf("%d to spend exactly a quota of %d", writes, quota),
+	}, nil
+}
+
+// report sends all rows through a real host's sync, or as many as ctx leaves time for. It
+// returns for how much longer that host is then told to wait.
+func (f *meteredFleet) report(ctx context.Context, host *daemon) (wait time.Duration, err error) {
+	ledger := fleet.OpenLedger(host.File)
+	before, err := ledger.Report(ctx, fleet.Report{Reporter: "bench"})
+	after := before
+	for i, month := range []string{time.Now().UTC().Format("2006-01"), ""} {
+		for batch := range fleet.Batches(f.rows[i]) {
+			if err == nil {
+				after, err = ledger.Report(ctx, fleet.Report{Reporter: "bench", Number: after.Number + 1, Month: month, Counts: batch})
+			}
+		}
+	}
+	return after.NotBefore.Sub(before.NotBefore), err
+}
+
+// growthRow measures what one host's report of 100,000 tokens adds to etcd, and for how long
+// sync then has that host wait. All hosts report the same, as often as they may.
+func (f *meteredFleet) growthRow(ctx context.Context) (row, error) {
+	var used [2]int64
+	var wait time.Duration
+	for i := range used { // the first report fills the shards, and uses up what the host had saved
+		var err error
+		if wait, err = f.report(ctx, f.hosts[len(f.spenders)%2]); err != nil {
+			return row{}, err
+		}
+		time.Sleep(300 * time.Millisecond) // etcd writes its database every 100 ms
+		status, err := f.client.Status(ctx, f.etcd.URLs())
+		if err != nil {
+			return row{}, err
+		}
+		used[i] = status.DbSizeInUse
+	}
+	const firstHour = 70 * time.Minute // a host may be ten minutes ahead of its budget
+	each, every := float64(used[1]-used[0])/(1<<20), max(wait, time.Minute)
+	return row{
+		what: "etcd's growth in an hour with 100,000 tokens in use", unit: "MiB", atMost: 512,
+		value:  float64(len(f.spenders)) * each * float64(firstHour) / float64(every),
+		detail: fmt.Sprintf("from %.1f MiB for one host's report, every %v", each, every.Round(time.Second)),
+	}, nil
+}
+
+// deleteRow times deletes while one host reports without a pause, and another takes grants.
+func (f *meteredFleet) deleteRow(ctx context.Context) (row, error) {
+	id, _, err := f.create(1e13)
+	if err != nil {
+		return row{}, err
+	}
+	ask := fleet.Ask{Ask: verifycache.Ask{Size: 1e13, Need: 1, Want: 1}}
+	ask.Account = verifycache.AccountOf(id, shadow.Total, time.Now())
+	ledger := fleet.OpenLedger(f.hosts[1].File)
+	busy := func() (float64, error) {
+		ctx, stop := context.WithCancel(ctx)
+		var work errgroup.Group
+		work.Go(func() error { _, err := f.report(ctx, f.hosts[2]); return err })
+		work.Go(func() (err error) {
+			for ; err == nil; time.Sleep(10 * time.Millisecond) {
+				ask.Turn++
+				_, err = ledger.Grant(ctx, []fleet.Ask{ask})
+			}
+			return err
+		})
+		time.Sleep(50 * time.Millisecond)
+		took, err := f.deleting()
+		stop()
+		if workErr := work.Wait(); !errors.Is(workErr, context.Canceled) {
+			err = errors.Join(err, workErr)
+		}
+		time.Sleep(100 * time.Millisecond) // for sync to end what it had begun
+		return took, err
+	}
+	times, err := f.interleave(busy, f.deleting)
+	if err != nil {
+		return row{}, err
+	}
+	return row{
+		what: "a delete meanwhile, against an idle fleet's", value: times[0].over(times[1]), unit: "x", atMost: 2,
+		detail: fmt.Sprintf("%.0f ms and %.0f ms", times[0].median(), times[1].median()),
+	}, nil
+}
