@@ -21,11 +21,15 @@ func etcdFlags(others ...cli.Flag) []cli.Flag {
 	return append(others,
 		&cli.StringSliceFlag{Name: "etcd", Usage: "etcd's client `URLS`, with commas between"},
 		&cli.StringFlag{Name: "etcd-prefix", Value: "/tokend", Usage: "the `PREFIX` of the fleet's keys"},
-		&cli.StringFlag{Name: "etcd-cacert", Usage: "the authority of etcd's certificates, a PEM file at `PATH`", TakesFile: true},
+		&cli.StringFlag{
+			Name: "etcd-cacert", Usage: "the authority of etcd's certificates, a PEM file at `PATH`", TakesFile: true,
+		},
 		&cli.StringFlag{Name: "etcd-cert", Usage: "this host's certificate, a PEM file at `PATH`", TakesFile: true},
 		&cli.StringFlag{Name: "etcd-key", Usage: "its private key, at a `PATH` that the daemon cannot read", TakesFile: true},
 		&cli.StringFlag{Name: "etcd-user", Usage: "this host's `USER`, if etcd wants a password"},
-		&cli.StringFlag{Name: "etcd-password-file", Usage: "its password, at a `PATH` that the daemon cannot read", TakesFile: true},
+		&cli.StringFlag{
+			Name: "etcd-password-file", Usage: "its password, at a `PATH` that the daemon cannot read", TakesFile: true,
+		},
 		&cli.StringFlag{Name: "host", Usage: "this host's `NAME` in the fleet, if not its host name"},
 		stateDirFlag(),
 	)
@@ -115,9 +119,11 @@ func afterJoining(c *cli.Context, config fleet.Config, warnings []string, err er
 	if err != nil {
 		return explainFleet(err)
 	}
-	warnIfNotLogged(service.LogMembership(c.Command.Name, fmt.Sprintf("host=%q etcd=%q prefix=%q", config.Host, strings.Join(config.Endpoints, ","), config.Prefix)))
+	details := fmt.Sprintf("host=%q etcd=%q prefix=%q", config.Host, strings.Join(config.Endpoints, ","), config.Prefix)
+	warnIfNotLogged(service.LogMembership(c.Command.Name, details))
 	warnOfOtherStore(c, otherStore(c), "it is not in the fleet")
-	_, err = fmt.Printf("joined as %s; `tokend sync` must run from now on: systemctl enable --now tokend-sync\n", config.Host)
+	_, err = fmt.Printf("joined as %s; `tokend sync` must run from now on: systemctl enable --now tokend-sync\n",
+		config.Host)
 	return err
 }
 
@@ -201,7 +207,9 @@ func fleetStatus(c *cli.Context) error {
 	if err != nil {
 		return explainFleet(err)
 	}
-	r := fleetReport{Fleet: status.Fleet, Sequence: status.Sequence, LeaseSeconds: status.Lease.Seconds(), Warnings: status.Warnings}
+	r := fleetReport{
+		Fleet: status.Fleet, Sequence: status.Sequence, LeaseSeconds: status.Lease.Seconds(), Warnings: status.Warnings,
+	}
 	for _, h := range status.Hosts {
 		state := "current"
 		switch {
@@ -243,7 +251,8 @@ func (r fleetReport) rows() [][]string {
 	if r.LeaseSeconds > 0 {
 		lease = "lease " + time.Duration(r.LeaseSeconds*float64(time.Second)).String()
 	}
-	rows := [][]string{{fmt.Sprintf("fleet %s, sequence number %d, %s", r.Fleet, r.Sequence, lease)}, {"HOST", "SEQUENCE", "STATE"}}
+	title := fmt.Sprintf("fleet %s, sequence number %d, %s", r.Fleet, r.Sequence, lease)
+	rows := [][]string{{title}, {"HOST", "SEQUENCE", "STATE"}}
 	for _, h := range r.Hosts {
 		rows = append(rows, []string{h.Name, strconv.FormatUint(h.Sequence, 10), h.State})
 	}

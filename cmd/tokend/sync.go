@@ -23,8 +23,14 @@ func syncVerb() *cli.Command {
 		Description: "Stays in the foreground and logs to stderr.",
 		UsageText:   "tokend sync --metrics-listen 127.0.0.1:9473",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "metrics-listen", Usage: "serve /metrics at `HOST:PORT`", EnvVars: []string{"TOKEND_SYNC_METRICS_LISTEN"}},
-			&cli.StringFlag{Name: "log-format", Value: "text", Usage: "the log's `FORMAT`: text or json", EnvVars: []string{"TOKEND_LOG_FORMAT"}},
+			&cli.StringFlag{
+				Name: "metrics-listen", Usage: "serve /metrics at `HOST:PORT`",
+				EnvVars: []string{"TOKEND_SYNC_METRICS_LISTEN"},
+			},
+			&cli.StringFlag{
+				Name: "log-format", Value: "text", Usage: "the log's `FORMAT`: text or json",
+				EnvVars: []string{"TOKEND_LOG_FORMAT"},
+			},
 			stateDirFlag(),
 			switchFlag("unregister-on-exit", "at SIGTERM, stop this host from answering and unregister it, as a pod should"),
 		},
@@ -39,7 +45,9 @@ func runSync(c *cli.Context) error {
 	}
 	defer flush()
 	return service.Run(c.Context, log, version, func() (service.Service, error) {
-		options := fleet.SyncOptions{Logger: log, UnregisterOnExit: c.Bool("unregister-on-exit"), StateDir: c.String("state-dir")}
+		options := fleet.SyncOptions{
+			Logger: log, UnregisterOnExit: c.Bool("unregister-on-exit"), StateDir: c.String("state-dir"),
+		}
 		if address := c.String("metrics-listen"); address != "" {
 			listener, err := net.Listen("tcp", address)
 			if err != nil {
@@ -49,7 +57,9 @@ func runSync(c *cli.Context) error {
 			var metrics http.Handler
 			metrics, options.Report = syncMetrics()
 			routes.Handle("GET /metrics", metrics)
-			server := &http.Server{Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 8 << 10}
+			server := &http.Server{
+				Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 8 << 10,
+			}
 			// Bounded, so that a flood of scrapers cannot take the descriptors that the mirror needs.
 			go server.Serve(netutil.LimitListener(listener, 16))
 		}
@@ -65,7 +75,8 @@ func syncMetrics() (http.Handler, func(sequence uint64, err error)) {
 		Name: "tokend_sync_sequence", Help: "The sequence number of the last edit that sync has applied.",
 	})
 	lastSuccess := prometheus.NewGauge(prometheus.GaugeOpts{
-		Name: "tokend_sync_last_success_timestamp_seconds", Help: "When the mirror was last known to be current, or 0 for never.",
+		Name: "tokend_sync_last_success_timestamp_seconds",
+		Help: "When the mirror was last known to be current, or 0 for never.",
 	})
 	failures := prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "tokend_sync_failures_total", Help: "Attempts to bring the mirror up to date that failed.",

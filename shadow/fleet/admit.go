@@ -141,13 +141,13 @@ func (a *admission) admit(issuer string, changes []shadow.Change) error {
 
 // admitStaged checks that there is room for a second copy of all entries.
 func (a *admission) admitStaged(size int) error {
-	if a.revokes && a.space().exceeds(operatorsOnly, size) {
+	if !a.revokes {
+		return a.checkRoom(revocationsOnly, size)
+	}
+	if a.space().exceeds(operatorsOnly, size) {
 		return fmt.Errorf("%s has no room for so large an edit; revoke fewer tokens at a time", a.name)
 	}
-	if a.revokes {
-		return nil
-	}
-	return a.checkRoom(revocationsOnly, size)
+	return nil
 }
 
 func (a *admission) checkRoom(percent int64, cost int) error {
@@ -176,18 +176,19 @@ func (a *admission) timeToPay(cost int) time.Duration {
 	return time.Duration(float64(time.Hour) * budgetShare * float64(cost) / float64(a.space().quota))
 }
 
-// charge counts the admitted changes, once they are stored.
-func (a *admission) charge() {
+// charge counts the admitted changes, once they are stored. They share the bytes
+// that were staged in proportion to their size.
+func (a *admission) charge(staged int) {
 	owed := make(map[string]time.Duration)
 	for issuer, cost := range a.costs {
 		if issuer != "" {
-			owed[issuer] = a.timeToPay(cost)
+			owed[issuer] = a.timeToPay(cost + int(int64(staged)*int64(cost)/int64(a.total)))
 		}
 	}
 	l, now := a.limits, time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.health.used += int64(a.total)
+	l.health.used += int64(a.total + staged)
 	for issuer, d := range owed {
 		l.paidAt[issuer] = now.Add(max(l.paidAt[issuer].Sub(now), 0) + d)
 	}
@@ -200,7 +201,8 @@ func (a *admission) checkFeatures(changes []shadow.Change) error {
 			return c.New != nil && f.usedBy(c.New.Token()) && (c.Old == nil || !f.usedBy(c.Old.Token()))
 		}
 		if older := a.older[f.since]; len(older) > 0 && slices.ContainsFunc(changes, gains) {
-			return fmt.Errorf("%w, which does not know %s: upgrade %s first", manage.ErrOlderHost, f.name, strings.Join(older, ", "))
+			return fmt.Errorf("%w, which does not know %s: upgrade %s first",
+				manage.ErrOlderHost, f.name, strings.Join(older, ", "))
 		}
 	}
 	return nil

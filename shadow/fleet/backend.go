@@ -231,7 +231,7 @@ func (e *edit) attempt(ctx context.Context) (receipt, error) {
 	}
 	r, staged, err := s.commit(ctx, p)
 	if e.staged += staged; err == nil {
-		a.charge()
+		a.charge(staged)
 		b.remember(s, state{p.next.mirror(), p.after})
 	}
 	return r, err

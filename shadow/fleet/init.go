@@ -70,7 +70,7 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 		switch {
 		case err == nil, errors.Is(err, ErrNotJoined), errors.Is(err, errNoFleet), errors.Is(err, errOtherFleet):
 		case o.Force:
-			warnings = append(warnings, fmt.Sprintf("the old fleet is not closed, and the new one lacks what this mirror lacks: %v", err))
+			warnings = append(warnings, "the old fleet is not closed, so its later edits are lost: "+err.Error())
 		default:
 			return state{}, fmt.Errorf("%w: %v", ErrNotClosed, err)
 		}
@@ -160,7 +160,8 @@ func (c *cluster) noFleet() clientv3.Cmp {
 
 func (c *cluster) explainTaken(err error) error {
 	if errors.Is(err, errHeadMoved) {
-		return fmt.Errorf("%w: %s holds a fleet under %s already; join it, or choose another prefix", ErrRefused, c.name, c.keys)
+		return fmt.Errorf("%w: %s holds a fleet under %s already; join it, or choose another prefix",
+			ErrRefused, c.name, c.keys)
 	}
 	return err
 }
@@ -195,7 +196,8 @@ func (c *cluster) create(ctx context.Context, from seed, lease time.Duration) (s
 		Sequence: 1, Nonce: randomID(), Generation: randomID(), Digest: entries.EntriesDigest(),
 	}}
 	p.staged = c.putAll(p.next.Generation, entries)
-	p.writes = append(p.writes, clientv3.OpPut(c.origin(), encode(origin{from.mirror.Fleet, from.mirror.Sequence, from.mirror.Nonce})))
+	before := origin{from.mirror.Fleet, from.mirror.Sequence, from.mirror.Nonce}
+	p.writes = append(p.writes, clientv3.OpPut(c.origin(), encode(before)))
 	expected := make(map[string]instance) // a host may have had several instances
 	for _, h := range from.hosts {
 		key := c.expected(h.name, h.Member)

@@ -88,8 +88,9 @@ func (o origin) checkIncludes(old state) error {
 	if old.Sequence < o.Sequence || old.Nonce == o.Nonce {
 		return nil
 	}
-	return fmt.Errorf("%w: that fleet was started from edit number %d of this host's fleet, and lacks this host's edit number %d, "+
-		"which may be a revocation; run `tokend fleet init` with a new prefix here, and join the other hosts to that",
+	return fmt.Errorf("%w: that fleet was started from edit number %d of this host's fleet, "+
+		"and lacks this host's edit number %d, which may be a revocation; "+
+		"run `tokend fleet init` with a new prefix here, and join the other hosts to that",
 		ErrRefused, o.Sequence, old.Sequence)
 }
 

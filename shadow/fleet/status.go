@@ -179,10 +179,11 @@ func (c *cluster) checkMembers(ctx context.Context, lease time.Duration, needed 
 		}
 		switch {
 		case h.full:
-			warnings = append(warnings, member+" is full, and refuses every edit: compact and defragment it, then disarm its alarm")
+			warnings = append(warnings,
+				member+" is full, and refuses every edit: compact and defragment it, then disarm its alarm")
 		case h.exceeds(revocationsOnly, 0):
-			warnings = append(warnings, fmt.Sprintf("%s has used %d%% of its space, so only revocations go through: compact and defragment it",
-				member, 100*h.used/h.quota))
+			warnings = append(warnings, fmt.Sprintf("%s has used %d%% of its space, so only revocations go through: "+
+				"compact and defragment it", member, 100*h.used/h.quota))
 		}
 	}
 	return warnings, nil

@@ -123,8 +123,8 @@ func (c *cluster) closed(h head) error {
 }
 
 func (c *cluster) restored(finding, newest string) error {
-	return fmt.Errorf("%s %s: %w Then run `tokend fleet init` with a new prefix on %s, and join the other hosts to that fleet",
-		c.name, finding, errRestored, newest)
+	return fmt.Errorf("%s %s: %w Then run `tokend fleet init` with a new prefix on %s, "+
+		"and join the other hosts to that fleet", c.name, finding, errRestored, newest)
 }
 
 // checkNoneAhead fails if one of the instances has found that etcd has lost

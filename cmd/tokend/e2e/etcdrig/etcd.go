@@ -102,12 +102,13 @@ func Start(dir string, size int, route func(peerAddress string) string, flags ..
 }
 
 // newMember returns a member that has not started, and the address by which the others reach it.
-func newMember(binary, dataDir string, route func(string) string, flags ...string) (_ *Member, advertised string, err error) {
+func newMember(binary, dataDir string, route func(string) string, flags ...string) (*Member, string, error) {
 	m := &Member{DataDir: dataDir}
-	var peerErr error
+	var err, peerErr error
 	m.Address, err = FreeAddress()
 	m.PeerAddress, peerErr = FreeAddress()
-	if advertised = m.PeerAddress; route != nil {
+	advertised := m.PeerAddress
+	if route != nil {
 		advertised = route(m.PeerAddress)
 	}
 	// The election timeout is generous, for a machine that is busy with other tests.
