@@ -178,7 +178,18 @@ func parseKind(name string) (Kind, error) {
 	return KindToken, errors.New(`must be "owner" or "prefix"; a token has no "kind"`)
 }
 
+// CheckOwnerID says why id cannot name an owner. The error does not quote it.
+func CheckOwnerID(id string) error {
+	if id == "-" {
+		return errors.New(`an owner cannot be called "-", which stands for none`)
+	}
+	return CheckID(id)
+}
+
 func (t *Token) checkID() error {
+	if t.Kind == KindOwner {
+		return CheckOwnerID(t.ID)
+	}
 	if t.Kind != KindPrefix {
 		return CheckID(t.ID)
 	}

@@ -209,7 +209,7 @@ func checkOwnerID(id string) error {
 	if id == "" {
 		return nil
 	}
-	return shadow.CheckID(id)
+	return shadow.CheckOwnerID(id)
 }
 
 func checkComment(comment string) error {

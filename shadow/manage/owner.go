@@ -24,7 +24,7 @@ var (
 // SetOwner makes an owner, and a missing store, or changes the fields of one that
 // exists. A second call changes and writes nothing.
 func (m *Manager) SetOwner(ctx context.Context, id string, f Fields) (Result, error) {
-	if err := cmp.Or(checkNewID(id, nil), f.checkForOwner()); err != nil {
+	if err := checkNewOwner(id, f); err != nil {
 		return Result{}, err
 	}
 	a := action{verb: "owner set", create: true}
@@ -43,6 +43,10 @@ func newOwner(id string) shadow.Token {
 	owner := newToken(id)
 	owner.Kind = shadow.KindOwner
 	return owner
+}
+
+func checkNewOwner(id string, f Fields) error {
+	return cmp.Or(invalid("id", shadow.CheckOwnerID(id)), checkNewID(id, nil), f.checkForOwner())
 }
 
 func (f Fields) checkForOwner() error {

@@ -34,6 +34,7 @@ func TestOwnersAndTokensKeepToTheirOwnVerbs(t *testing.T) {
 		{set("key", Fields{IssuePrefix: new("x")}), "an issuer has no owner"},
 		{set("acme", Fields{Comment: new("x")}), "is an owner, not a token"},
 		{refusal(s.m.Rotate(ctx, RotateOptions{ID: "acme", Hashing: fast})), "is an owner, not a token"},
+		{refusal(s.m.SetOwner(ctx, "-", plan)), "stands for none"},
 		{refusal(s.m.SetOwner(ctx, "key", plan)), "is a token, not an owner"},
 		{refusal(s.m.SetOwner(ctx, "new", Fields{Scopes: &[]string{"read"}})), "an owner has no scopes"},
 		{refusal(s.m.Delete(ctx, Selection{IDs: []string{"acme"}})), "still has tokens"},

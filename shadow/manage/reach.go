@@ -65,7 +65,7 @@ func (i *Reach) Create(ctx context.Context, id string, f Fields) (Result, error)
 
 // CreateOwner adds an owner.
 func (i *Reach) CreateOwner(ctx context.Context, id string, f Fields) (Result, error) {
-	if err := cmp.Or(checkNewID(id, nil), f.checkForOwner()); err != nil {
+	if err := checkNewOwner(id, f); err != nil {
 		return Result{}, err
 	}
 	add := func(d *shadow.Draft, r *Result, may rights) error {
