@@ -524,6 +524,7 @@ components:
         hashes: {type: integer, minimum: 0, description: "Stored-hash checks so far, dummies too."}
         reloads: {type: integer, minimum: 0}
         cache: {$ref: "#/components/schemas/CacheStatus"}
+        usage_error: {type: string, description: Why usage.db cannot be written. Absent while it can.}
         sequence: {type: integer, minimum: 0, description: Of a fleet's mirror. Absent for any other file.}
         lease_seconds: {type: number, minimum: 0, description: The time left on a mirror's lease. Absent without a valid one.}
     CacheStatus:

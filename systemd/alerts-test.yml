@@ -10,6 +10,8 @@ tests:
       - {series: 'tokend_verdicts_total{reason="accepted",instance="healthy"}', values: 0+60000x70}
       - {series: 'tokend_verdicts_total{reason="busy",instance="healthy"}', values: 5x70}
       - {series: 'tokend_verdicts_total{reason="invalid",instance="healthy"}', values: 0+60x70}
+      - {series: 'tokend_usage_healthy{instance="healthy"}', values: 1x70}
+      - {series: 'tokend_quota_grant_failures_total{instance="healthy"}', values: 0x60 5x9}
       - {series: 'tokend_tokens_locked{instance="healthy"}', values: 0x70}
       - {series: 'tokend_cache_enabled{instance="healthy"}', values: 1x70}
       - {series: 'tokend_tokens_expiring{instance="healthy"}', values: 0x70}
@@ -18,6 +20,8 @@ tests:
       - {series: 'tokend_file_healthy{instance="failing"}', values: 0x70}
       - {series: 'tokend_verdicts_total{reason="busy",instance="failing"}', values: 0+60x70}
       - {series: 'tokend_verdicts_total{reason="invalid",instance="failing"}', values: 0+6000x70}
+      - {series: 'tokend_usage_healthy{instance="failing"}', values: 0x70}
+      - {series: 'tokend_quota_grant_failures_total{instance="cut off"}', values: 0+60x70}
       - {series: 'tokend_tokens_locked{instance="failing"}', values: 1x70}
       - {series: 'tokend_cache_enabled{instance="failing"}', values: 0x70}
       - {series: 'tokend_tokens_expiring{instance="failing"}', values: 1x70}
@@ -25,7 +29,8 @@ tests:
       - expr: count by (instance) (count by (instance, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 65m
         exp_samples:
-          - {labels: '{instance="failing"}', value: 7}
+          - {labels: '{instance="failing"}', value: 8}
+          - {labels: '{instance="cut off"}', value: 1}
 
   - name: a host lags if its sync is down, is stuck, or has never succeeded
     interval: 15s

@@ -20,6 +20,15 @@ groups:
           summary: tokend on {{ $labels.instance }} refuses every request
           description: Its store is bad, and "tokend status" says why.
 
+      - alert: TokendUsageNotSaved
+        expr: tokend_usage_healthy == 0 or increase(tokend_quota_grant_failures_total[2m]) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: tokend on {{ $labels.instance }} cannot record usage or quotas
+          description: Tokens with a quota are unavailable. Its log says why.
+
       - alert: TokendBusy
         expr: rate(tokend_verdicts_total{reason="busy"}[5m]) > 0.1
         for: 10m

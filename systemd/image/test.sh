@@ -57,5 +57,5 @@ echo "ok: a bad store fails the health check"
 
 podman stop --time 60 "$name" >/dev/null
 [ "$(podman inspect --format '{{.State.ExitCode}}' "$name")" = 0 ]
-test -s "$(podman volume inspect --format '{{.Mountpoint}}' "$name-state")/last-use.json"
-echo "ok: it stops cleanly and saves last use"
+test -s "$(podman volume inspect --format '{{.Mountpoint}}' "$name-state")/usage.db"
+echo "ok: it stops cleanly and saves usage"

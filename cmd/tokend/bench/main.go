@@ -42,6 +42,8 @@ var scenarios = []struct {
 	{"proxy", "Through nginx auth_request, 32 connections", (*bench).proxy},
 	{"clients", "Other kinds of client, against /v1/auth on 32 connections", (*bench).otherClients},
 	{"stalls", "32 connections while one waits for a hash, one never reads and one trickles", (*bench).stalls},
+	{"quotas", "Tokens with an owner and a quota, against plain ones; 32 connections", (*bench).quotas},
+	{"counting", "Usage of 100,000 tokens, all in use", (*bench).counting},
 	{"kinds", "Other kinds of token, against a cached generated one; 32 connections", (*bench).tokenKinds},
 	{"cache-off", "Cache on against cache off, argon2id at a password's cost, 8 connections with a token each", (*bench).cacheOff},
 	{"saslauthd", "The saslauthd protocol, 8 clients", (*bench).saslauthd},

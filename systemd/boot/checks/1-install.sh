@@ -59,9 +59,9 @@ check_the_daemon_is_confined() {
 }
 
 check_nobody_else_can_plant_a_file_or_hold_a_lock() {
-	eventually test -e /var/lib/tokend/last-use.json
-	is "$(stat -c '%a %U' /var/lib/tokend /var/lib/tokend/*.lock "$store.lock" /run/tokend | xargs)" \
-		'750 tokend 600 tokend 600 root 755 root'
+	eventually test -e /var/lib/tokend/usage.db
+	is "$(stat -c '%a %U' /var/lib/tokend /var/lib/tokend/usage.db "$store.lock" /run/tokend | xargs)" \
+		'750 tokend 640 tokend 600 root 755 root'
 	exits 1 as member test -x /var/lib/tokend
 	exits 1 as tokend test -r "$store.lock"
 }

@@ -138,12 +138,12 @@ check_a_purge_keeps_the_store() {
 	rm -r /etc/systemd/system/tokend*.d
 	dpkg --purge tokend
 	is "$(fingerprint)" "$before"
-	test ! -e /var/lib/tokend
+	test -s /var/lib/tokend/usage.db
 	silent find /etc/systemd /usr/lib/systemd -name 'tokend*' ! -type d
 }
 
 check_make_install_sets_the_service_up_from_nothing() {
-	rm -r /etc/tokend
+	rm -r /etc/tokend /var/lib/tokend
 	userdel tokend
 	groupdel tokend-clients
 	make -C /srv/test --old-file=build/{tokend,notices} install
