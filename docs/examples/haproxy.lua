@@ -1,5 +1,5 @@
 -- The action "lua.tokend SOCKET QUERY", for haproxy.cfg. It answers a refused
--- request itself. An accepted one gets the identity headers and txn.token_id.
+-- request itself. An accepted one gets txn.token_id, txn.token_scopes and so on.
 core.register_action("tokend", {"http-req"}, function(txn, socket, query)
     local sent = txn.http:req_get_headers()
     local verdict = core.httpclient():get{
@@ -18,10 +18,11 @@ core.register_action("tokend", {"http-req"}, function(txn, socket, query)
     end
 
     if verdict.status == 200 then
-        for _, name in ipairs{"x-token-id", "x-token-scopes", "x-token-owner", "x-token-meta"} do
-            if header(name) then txn.http:req_set_header(name, header(name)) end
+        -- The id comes last, since haproxy.cfg takes it for the acceptance.
+        for _, name in ipairs{"scopes", "owner", "meta", "id"} do
+            local value = header("x-token-" .. name)
+            if value then txn:set_var("txn.token_" .. name, value) end
         end
-        txn:set_var("txn.token_id", header("x-token-id"))
     elseif header("x-token-reason") then
         local reply = txn:reply{status = verdict.status, body = verdict.body}
         for _, name in ipairs{"content-type", "www-authenticate", "retry-after"} do

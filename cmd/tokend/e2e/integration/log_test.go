@@ -79,3 +79,14 @@ func TestCaddysDefaultLogHasNoCredential(t *testing.T) {
 		}
 	})
 }
+
+// Caddy's own redirects, such as the one to HTTPS, repeat the client's URL.
+func TestCaddyLogsNoTokenInARedirect(t *testing.T) {
+	each(t, only(allConfigs, "caddy", "caddy-debian"), func(t *testing.T, c config) {
+		s := newStack(t, c, "\troute {\n", "\troute {\nredir https://{host}{uri} 308\n")
+		s.proxy.get(t, "/moved?access_token="+s.plain).want(t, 308)
+		if line := s.logLine("/moved"); strings.Contains(line, s.plain) {
+			t.Errorf("the token is in %s", line)
+		}
+	})
+}

@@ -90,6 +90,19 @@ func TestNginxRedirectIsChargedOnce(t *testing.T) {
 	})
 }
 
+// To nginx a rewritten URL is an internal one, though the client chose it.
+func TestClientCannotWriteTheGuardsQueryThroughARewrite(t *testing.T) {
+	each(t, only(allConfigs, "nginx"), func(t *testing.T, c config) {
+		s := newStackWithoutProxy(t, c)
+		s.startNginxWith("location /api/ { rewrite ^/api(.*) $1 last; }")
+		token := bearer(s.Must("create", "noted", "--meta", `{"card": 4242}`))
+		s.wantForwarded(s.proxy.get(t, "/api/x", token), "noted", "-")
+		if r := s.wantBlocked(s.proxy.get(t, "/api/_tokend/meta=card", token), 403); r.header["X-Token-Meta"] != nil {
+			t.Errorf("the client got %v", r.header)
+		}
+	})
+}
+
 func TestCaddysIndexPageIsChargedOnce(t *testing.T) {
 	each(t, only(shortConfigs, "caddy", "caddy-debian"), func(t *testing.T, c config) {
 		s := newStackWithoutProxy(t, c)

@@ -150,8 +150,23 @@ func TestProxyPassesTheMostScopes(t *testing.T) {
 		id := strings.Repeat("i", 255)
 		meta := `{"note": "` + strings.Repeat("n", 2000) + `"}`
 		token := s.Must("create", id, "--scope", strings.Join(scopes, ","), "--meta", meta)
-		s.wantForwarded(s.proxy.get(t, "/", bearer(token)), id, strings.Join(scopes, " "))
+		// The client's own headers and body must leave room for them in the proxy's buffer.
+		padding, upload := "X-Padding: "+strings.Repeat("p", 7000), strings.Repeat("u", 100_000)
+		for body, headers := range map[string][]string{"": {padding, padding}, upload: {contentLength(upload)}} {
+			r := s.proxy.send(t, "POST", "/", body, append(headers, bearer(token))...)
+			v := s.wantForwarded(r, id, strings.Join(scopes, " "))
+			if got := v.header.Get("X-Token-Meta"); got != strings.ReplaceAll(meta, " ", "") {
+				t.Errorf("the service got %d bytes of meta", len(got))
+			}
+		}
 	})
+}
+
+func TestHAProxyForwardsAWholeIdentityOrNothing(t *testing.T) {
+	s := newStack(t, config{"haproxy", "haproxy.cfg"},
+		"body=json", "body=json&meta=note", "tune.maxrewrite 12288", "tune.maxrewrite 1024")
+	token := s.Must("create", "noted", "--meta", `{"note": "`+strings.Repeat("n", 2000)+`"}`)
+	s.wantBlocked(s.proxy.get(t, "/", bearer(token), "X-Padding: "+strings.Repeat("p", 31_000)), 500)
 }
 
 // nginx passes these headers on to tokend, where the other proxies drop or refuse them.

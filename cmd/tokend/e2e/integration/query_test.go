@@ -88,6 +88,16 @@ func TestTokenInTheURLNeedsTheWholeSetting(t *testing.T) {
 	})
 }
 
+func TestNginxAsksATokenInTheURLForTheServersScope(t *testing.T) {
+	each(t, only(allConfigs, "nginx"), func(t *testing.T, c config) {
+		s := newStackWithoutProxy(t, c)
+		s.startNginxWith(example(t, "nginx-query.conf", docService, s.serviceAddress), c.withQuery("scope=admin")...)
+		s.wantForwarded(s.proxy.get(t, "/live/?access_token="+s.admin), "root", "admin read")
+		s.wantRefused(s.proxy.get(t, "/live/?access_token="+s.plain), 403, "scope")
+		s.wantRefused(s.proxy.get(t, "/live/", bearer(s.plain)), 403, "scope")
+	})
+}
+
 // Node has the WebSocket and the EventSource of a browser, which can set no header.
 func TestBrowserStreamsWithATokenInTheURL(t *testing.T) {
 	throughQueryGuards(t, func(t *testing.T, s *stack) {

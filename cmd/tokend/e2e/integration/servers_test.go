@@ -183,8 +183,10 @@ func TestDovecot(t *testing.T) {
 			"--user", id, "--oauth2-bearer", token))
 	}
 	const refused, later = "NO [AUTHENTICATIONFAILED]", "NO [UNAVAILABLE]"
-	if got := login("ann", s.Must("create", "eve", "--scope", "imap")); !strings.Contains(got, refused) {
-		t.Errorf("with another user's token:\n%s", got)
+	for _, other := range []string{"eve", "ANN", "ann@example.com"} {
+		if got := login("ann", s.Must("create", other, "--scope", "imap")); !strings.Contains(got, refused) {
+			t.Errorf("with the token of %s:\n%s", other, got)
+		}
 	}
 	spent := s.Must("create", "spent", "--scope", "imap", "--rate", "1/d")
 	if got := login("spent", spent) + login("spent", spent); !strings.Contains(got, later) {

@@ -86,11 +86,11 @@ func (s *stack) startProxy(edits ...string) {
 }
 
 // startNginxWith starts the proxy with text in the directory that its server block includes.
-func (s *stack) startNginxWith(text string) {
+func (s *stack) startNginxWith(text string, edits ...string) {
 	s.T.Helper()
 	must(s.T, os.Mkdir(filepath.Join(s.Dir, "tokend.d"), 0o700))
 	s.WriteFile("tokend.d/added.conf", text)
-	s.startProxy()
+	s.startProxy(edits...)
 }
 
 // setService replaces the service behind the proxy.
