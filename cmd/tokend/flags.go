@@ -105,7 +105,7 @@ func costFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.UintFlag{
 			Name: "argon2-memory", Value: uint(cost.MemoryKiB), Base: 10,
-			Usage: "argon2id's memory, in `KIB`; with no --argon2 flag, a generated token gets 64 KiB and one pass",
+			Usage: "argon2id's memory in `KIB`; by default a generated token gets 64, and one pass",
 		},
 		&cli.UintFlag{Name: "argon2-passes", Usage: "its `N` passes", Value: uint(cost.Passes), Base: 10},
 		&cli.UintFlag{Name: "argon2-threads", Usage: "its `N` threads", Value: uint(cost.Threads), Base: 10},

@@ -5,6 +5,7 @@ package manual
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/cpuguy83/go-md2man/v2/md2man"
@@ -47,7 +48,7 @@ func (m Manual) body() string {
 		page.WriteString(f.item())
 	}
 	page.WriteString("\n## Verbs\n")
-	for _, v := range m.Verbs {
+	for i, v := range m.Verbs {
 		fmt.Fprintf(&page, "\n### tokend %s\n\n",
 			markdown(strings.TrimSpace(strings.Join(v.Names, ", ")+" "+v.Arguments)))
 		fmt.Fprintf(&page, "%s\n\n", markdown(strings.TrimSpace(sentence(v.Summary)+" "+v.Description)))
@@ -56,17 +57,34 @@ func (m Manual) body() string {
 		if len(v.Flags) > 0 {
 			page.WriteString("\n")
 		}
-		for _, f := range v.Flags {
-			if f.Name != "json" {
-				page.WriteString(f.item())
-			}
-		}
+		page.WriteString(flagList(v, m.Verbs[:i]))
 		if v.JSON != "" {
 			page.WriteString("- `--json`: " + v.JSON + "\n")
 		}
 	}
 	page.WriteString("\n" + m.Closing)
 	return page.String()
+}
+
+// flagList explains a verb's flags. Where very many are those of an earlier verb, it names that verb instead.
+func flagList(v Verb, earlier []Verb) (list string) {
+	const veryMany = 8
+	flags := slices.DeleteFunc(slices.Clone(v.Flags), func(f Flag) bool { return f.Name == "json" }) // has its own text
+	var reference string
+	for _, other := range earlier {
+		inOther := func(f Flag) bool {
+			return slices.ContainsFunc(other.Flags, func(g Flag) bool { return g.item() == f.item() })
+		}
+		same := slices.DeleteFunc(slices.Clone(flags), func(f Flag) bool { return !inOther(f) })
+		if len(same) >= veryMany {
+			reference += fmt.Sprintf("- `%s`: as for `%s`, above.\n", strings.Join(flagNames(same), "`, `"), other.Names[0])
+			flags = slices.DeleteFunc(flags, inOther)
+		}
+	}
+	for _, f := range flags {
+		list += f.item()
+	}
+	return list + reference
 }
 
 // item describes the flag as one item of a Markdown list.

@@ -36,3 +36,15 @@ func TestOnlyTheFirstArgumentOffersWords(t *testing.T) {
 		}
 	}
 }
+
+func TestALongRunOfRepeatedFlagsNamesTheEarlierVerb(t *testing.T) {
+	var flags []Flag
+	for _, name := range strings.Split("abcdefghz", "") {
+		flags = append(flags, Flag{Name: name, Usage: "its use"})
+	}
+	got := flagList(Verb{Flags: flags}, []Verb{{Names: []string{"create"}, Flags: flags[:8]}})
+	want := "- `--z`: its use.\n- `--a`, `--b`, `--c`, `--d`, `--e`, `--f`, `--g`, `--h`: as for `create`, above.\n"
+	if got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
