@@ -163,7 +163,7 @@ func (ed *Editor) apply(current *Snapshot, change func(*Draft) error) (*Snapshot
 // one, and an ordinary store if not. A nil snapshot leaves the file alone.
 //
 // choose runs under the flock. current is nil if the file is missing or bad.
-// Install is for the programs that keep a fleet's mirror; all others use Edit.
+// Install checks none of the rules of an edit. It is for fleets and shadow/manage; all others use Edit.
 func (ed *Editor) Install(ctx context.Context, choose func(current *Snapshot) (*Snapshot, *Mirror, error)) error {
 	return ed.update(ctx, func(current *Snapshot, _ error) (*Snapshot, error) {
 		chosen, mirror, err := choose(current)

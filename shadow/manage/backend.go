@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -91,13 +92,7 @@ func (f file) Edit(ctx context.Context, o EditOptions, change func(*shadow.Draft
 		return unwritable
 	}
 	// The lines are written under the store's flock, so they are in the order of the edits.
-	recorded := func(d *shadow.Draft) error {
-		if err := change(d); err != nil || len(record.Lines) == 0 {
-			return err
-		}
-		if _, err := os.Stat(f.history.Store); o.Create && err != nil {
-			return errNoStore
-		}
+	appendLines := func() error {
 		err := f.history.Append(record.Lines)
 		if err != nil && record.Revocation {
 			record.Warning = fmt.Errorf("this revocation is not recorded, so an import could undo it: %w", err)
@@ -107,11 +102,21 @@ func (f file) Edit(ctx context.Context, o EditOptions, change func(*shadow.Draft
 		unwritable = err
 		return err
 	}
+	var first *shadow.Draft // of a store that is yet to be made
+	recorded := func(d *shadow.Draft) error {
+		if err := change(d); err != nil || len(record.Lines) == 0 {
+			return err
+		}
+		if _, err := os.Stat(f.history.Store); o.Create && err != nil {
+			first = d
+			return errNoStore
+		}
+		return appendLines()
+	}
 
 	err := f.edit(ctx, o, recorded)
 	if errors.Is(err, errNoStore) {
-		// If the history came first, a killed writer would leave what looks like a lost store.
-		if _, err = shadow.Init(ctx, f.history.Store); err == nil || errors.Is(err, lockfile.ErrNotSynced) {
+		if err = f.create(ctx, first, appendLines); errors.Is(err, errNoStore) {
 			err = f.edit(ctx, o, recorded)
 		}
 	}
@@ -123,6 +128,26 @@ func (f file) Edit(ctx context.Context, o EditOptions, change func(*shadow.Draft
 		record.Warning = f.history.Trim()
 	}
 	return err
+}
+
+// create stores the first edit. It writes an empty store before the lines, or a killed
+// writer would leave what looks like a lost one. It fails with errNoStore if
+// another writer comes in between.
+func (f file) create(ctx context.Context, first *shadow.Draft, appendLines func() error) error {
+	next, err := first.Snapshot()
+	if err != nil {
+		return err
+	}
+	if _, err := shadow.Init(ctx, f.history.Store); err != nil && !errors.Is(err, lockfile.ErrNotSynced) {
+		return err
+	}
+	return f.editor.Install(ctx, func(current *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
+		_, err := os.Lstat(f.history.Path())
+		if current == nil || current.Digest() != first.Base().Digest() || !errors.Is(err, fs.ErrNotExist) {
+			return nil, nil, errNoStore
+		}
+		return next, nil, appendLines()
+	})
 }
 
 func (f file) edit(ctx context.Context, o EditOptions, change func(*shadow.Draft) error) (err error) {

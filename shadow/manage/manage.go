@@ -71,8 +71,6 @@ type change func(*shadow.Draft, *Result) error
 // done, such as hashing a secret or reading the whole history.
 type slowStep func(context.Context) error
 
-type needsHashing = slowStep
-
 func (slowStep) Error() string { return "some slow work must be done first" }
 
 // An action says how a call is committed and recorded.

@@ -55,7 +55,7 @@ func (h Hashing) describes(stored shadow.Hash) bool {
 }
 
 // A newSecret is a secret to store, and what hashing has found out about it.
-// Its methods that return [needsHashing] do no slow work themselves.
+// Its methods that return [slowStep] do no slow work themselves.
 type newSecret struct {
 	text      []byte // nil if only its hash is known
 	generated bool   // by this call, so no stored hash can match it
@@ -87,7 +87,7 @@ func (s *newSecret) hash() (err error) {
 // hashed returns the credential to store.
 func (s *newSecret) hashed() (shadow.Credential, error) {
 	if s.credential == (shadow.Credential{}) {
-		return s.credential, needsHashing(func(context.Context) error { return s.hash() })
+		return s.credential, slowStep(func(context.Context) error { return s.hash() })
 	}
 	return s.credential, nil
 }
@@ -103,7 +103,7 @@ func (s *newSecret) is(stored shadow.Credential) (bool, error) {
 	case stored == s.compared:
 		return s.matched, nil
 	}
-	return false, needsHashing(func(context.Context) error {
+	return false, slowStep(func(context.Context) error {
 		s.compared, s.matched = stored, stored.Holds(s.text)
 		return nil
 	})

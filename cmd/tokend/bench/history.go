@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -64,14 +63,8 @@ func (b *bench) history(context.Context) ([]row, error) {
 		}
 	}
 	read := func() (float64, error) {
-		began := time.Now()
-		file, err := os.Open(full.File + ".history")
-		if err != nil {
-			return 0, err
-		}
-		defer file.Close()
-		_, err = io.CopyBuffer(struct{ io.Writer }{io.Discard}, struct{ io.Reader }{file}, make([]byte, 128<<10)) // as cat does
-		return milliseconds(time.Since(began)), err
+		took, err := timeRead(full.File + ".history")
+		return milliseconds(took), err
 	}
 	lookUp := func(s historyStore, id string) measure {
 		return func() (float64, error) { return s.timed(nil, "history", id) }

@@ -45,7 +45,7 @@ type Copy struct {
 	has map[uint64]bool
 }
 
-var lineSeed = maphash.MakeSeed()
+var seed = maphash.MakeSeed()
 
 // StartCopy finds out how much of a fleet's history the file has. With afresh,
 // the copy starts at the fleet's first edit all the same.
@@ -69,7 +69,7 @@ func (f File) StartCopy(fleet string, afresh bool) (*Copy, error) {
 		if sequence, ok := t.checkpointOf(fleet); ok && !afresh {
 			c.Sequence = sequence
 		}
-		c.has[maphash.Bytes(lineSeed, t)] = true
+		c.has[maphash.Bytes(seed, t)] = true
 		return true
 	})
 }
@@ -84,7 +84,7 @@ func (c *Copy) Finish(lines []byte, sequence uint64) error {
 		switch t := trimmed(line); {
 		case t.IsLost():
 			lost = append(lost, line...)
-		case c.has[maphash.Bytes(lineSeed, t)]:
+		case c.has[maphash.Bytes(seed, t)]:
 			lost = nil // the file goes past this gap, and has its own word on it
 		default:
 			added, lost = append(append(added, lost...), line...), nil

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io/fs"
 	"iter"
 	"slices"
@@ -70,8 +71,11 @@ func (f File) Lines(filter Filter) iter.Seq2[Line, error] {
 // Ends finds out which of some secrets have ended. Its Reader fills it in.
 type Ends struct {
 	Reader
-	secrets map[string]*End // by fingerprint
-	ids     map[string]*End // by quoted id, for its chosen secrets
+	// watched has a bit set for the hash of each fingerprint and quoted id. With many of
+	// them, asking a map about every line would take longer than reading the file.
+	watched [1 << 16]uint64
+	secrets map[string]End // by fingerprint
+	ids     map[string]End // by quoted id, for its chosen secrets
 }
 
 // An End is the line that ended a secret. The zero End stands for none.
@@ -95,73 +99,71 @@ func (l Line) Ends(text []byte) bool {
 
 // NewEnds returns Ends that watch nothing yet.
 func NewEnds() *Ends {
-	e := &Ends{secrets: make(map[string]*End), ids: make(map[string]*End)}
-	e.Reader = Reader{Start: e.start, Visit: e.visit}
+	e := new(Ends)
+	e.Start = func() { e.secrets, e.ids = make(map[string]End), make(map[string]End) }
+	e.Visit = e.visit
 	return e
 }
 
 // Watch adds fingerprints to look for. It must come before the first read.
 func (e *Ends) Watch(fingerprints ...string) {
 	for _, fingerprint := range fingerprints {
-		e.secrets[fingerprint] = new(End)
+		word, bit := e.place([]byte(fingerprint))
+		*word |= bit
 	}
 }
 
 // WatchID adds an id for [Ends.OfID].
-func (e *Ends) WatchID(id string) { e.ids[string(quote(id))] = new(End) }
+func (e *Ends) WatchID(id string) { e.Watch(string(quote(id))) }
+
+func (e *Ends) place(name []byte) (word *uint64, bit uint64) {
+	hash := maphash.Bytes(seed, name)
+	return &e.watched[hash/64%uint64(len(e.watched))], 1 << (hash % 64)
+}
+
+// mayWatch is true for every name that is watched, and for a few others.
+func (e *Ends) mayWatch(name []byte) bool {
+	word, bit := e.place(name)
+	return *word&bit != 0
+}
 
 // Of returns the End of the first of these watched secrets that has ended.
 func (e *Ends) Of(fingerprints ...string) (End, bool) {
 	for _, fingerprint := range fingerprints {
-		if end := e.secrets[fingerprint]; end.Number > 0 {
-			return *end, true
+		if end, ended := e.secrets[fingerprint]; ended {
+			return end, true
 		}
 	}
 	return End{}, false
 }
 
 // OfID returns the line by which a verb other than import last deleted or replaced
-// a chosen secret of the id, unless an import has given the id a secret since.
+// a chosen secret of a watched id, unless an import has given the id a secret since.
 func (e *Ends) OfID(id string) (End, bool) {
-	end := e.ids[string(quote(id))]
-	return *end, end.Number > 0
-}
-
-func (e *Ends) start() {
-	for _, ends := range []map[string]*End{e.secrets, e.ids} {
-		for _, end := range ends {
-			*end = End{}
-		}
-	}
+	end, ended := e.ids[string(quote(id))]
+	return end, ended
 }
 
 func (e *Ends) visit(n int, t Text) {
 	began, _ := t.secrets()
-	if len(began) > 0 { // a line begins at most one secret
-		fingerprint := began[1 : len(began)-1]
-		// The same salt need not be the same secret, unless it was revived.
-		if end := e.secrets[string(fingerprint)]; end != nil && end.Number > 0 &&
-			(!IsChosen(string(fingerprint)) || bytes.Contains(t, []byte(`revive":`))) {
-			*end = End{}
-		}
+	// A line begins at most one secret. The same salt need not be the same secret, unless it was revived.
+	if began = bytes.Trim(began, `"`); len(began) > 0 && e.mayWatch(began) &&
+		(!IsChosen(string(began)) || bytes.Contains(t, []byte(`revive":`))) {
+		delete(e.secrets, string(began))
 	}
 	endsChosen := false
 	for fingerprint := range t.Ended() {
-		if end := e.secrets[string(fingerprint)]; end != nil {
-			*end = End{n, bytes.Clone(t)}
+		if e.mayWatch(fingerprint) {
+			e.secrets[string(fingerprint)] = End{n, bytes.Clone(t)}
 		}
 		endsChosen = endsChosen || bytes.HasPrefix(fingerprint, []byte(saltLabel))
 	}
-	if len(e.ids) == 0 {
+	if !endsChosen && (len(began) == 0 || len(e.ids) == 0) || !e.mayWatch(t.id()) {
 		return
 	}
-	byImport := string(t.field(`verb":`)) == `"import"`
-	if !endsChosen && !(byImport && len(began) > 0) {
-		return
-	}
-	if end := e.ids[string(t.id())]; end != nil && byImport {
-		*end = End{}
-	} else if end != nil {
-		*end = End{n, bytes.Clone(t)}
+	if string(t.field(`verb":`)) == `"import"` {
+		delete(e.ids, string(t.id()))
+	} else if endsChosen {
+		e.ids[string(t.id())] = End{n, bytes.Clone(t)}
 	}
 }
