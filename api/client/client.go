@@ -90,11 +90,11 @@ type reply struct {
 	body   []byte
 }
 
-// exchange makes a request that is safe to repeat, as all of the daemon's are. It adds to header.
+// exchange makes a request that net/http repeats if a kept connection ends before any
+// reply. A daemon that shuts down answers first, so a restart charges nothing twice.
+// It adds to header.
 func (c *Client) exchange(ctx context.Context, method, target string, header http.Header, body []byte) (reply, error) {
-	// This key, which is not sent, lets net/http repeat a POST when a kept
-	// connection turns out to be dead.
-	header["Idempotency-Key"] = nil
+	header["Idempotency-Key"] = nil // it is not sent, but allows a POST to be repeated
 	return c.exchangeOnce(ctx, method, target, header, body, maxReply)
 }
 

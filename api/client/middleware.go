@@ -29,7 +29,8 @@ import (
 // token with a rate or a quota carry the X-RateLimit headers.
 //
 // Middleware from one Client can be nested. The token must then satisfy all of it,
-// and the request is charged once, at the highest of the costs.
+// and the request is charged once, at the highest of the costs. If inner middleware
+// refuses it, what the outer has spent stays spent.
 func (c *Client) Require(scopes ...string) func(http.Handler) http.Handler {
 	return c.RequireWith(RequireOptions{Scopes: scopes})
 }

@@ -4,6 +4,7 @@ package integration
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net"
 	"net/http"
@@ -11,10 +12,9 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
-
-	"crypto/rand"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
@@ -68,14 +68,14 @@ func TestApache(t *testing.T) {
 	site := s.writeSite("private/whoami", "staff/page")
 	s.WriteFile("site/private/whoami", `#!/bin/sh
 		printf 'Content-Type: text/plain\n\n'
-		echo "$REMOTE_USER ($OAUTH2_CLAIM_scope) $HTTP_AUTHORIZATION."`)
+		echo "$REMOTE_USER ($OAUTH2_CLAIM_scope) $HTTP_AUTHORIZATION$(env | grep forged)."`)
 	// Under root, Apache serves as nobody.
 	s.succeeds(s.command("chmod", "-R", "a+rx", site))
 	must(t, os.Chmod(s.Dir, 0o711))
 
 	apache := endpoint{"tcp", freePort(t)}
 	var modules strings.Builder
-	for module := range strings.FieldsSeq("mpm_prefork authn_core authz_core dir cgi oauth2") {
+	for module := range strings.FieldsSeq("mpm_prefork authn_core authz_core dir cgi headers oauth2") {
 		fmt.Fprintf(&modules, "LoadModule %s_module /usr/lib/apache2/modules/mod_%[1]s.so\n", module)
 	}
 	main := s.WriteFile("apache.conf", fmt.Sprintf(`
@@ -110,7 +110,8 @@ func TestApache(t *testing.T) {
 	// mod_oauth2 has one answer for every failure.
 	want := outcomes{accepted: "200 ann (web) .", wrong: "401 ", lacksScope: "401 ", down: "401 "}
 	s.checkClient(daemon, "web", want, func(_, token string) string {
-		r := apache.get(t, "/private/whoami", bearer(token), "OAUTH2_CLAIM_scope: forged")
+		forged := slices.Concat(forgedIdentity('-', '-'), forgedIdentity('_', '.'))
+		r := apache.get(t, "/private/whoami", append(forged, bearer(token), "OAUTH2_CLAIM_scope: forged")...)
 		return fmt.Sprint(r.status, " ", r.body)
 	})
 }
