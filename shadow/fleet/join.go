@@ -59,20 +59,21 @@ func Join(ctx context.Context, path string, config Config, o JoinOptions) (warni
 		if err != nil || base.entries != nil { // what an older mirror of this fleet loses, the fleet has revoked
 			return s, err
 		}
+		var from origin
+		if kvs := v.extra[1]; len(kvs) > 0 && json.Unmarshal(kvs[0].Value, &from) != nil {
+			return s, fmt.Errorf("%s holds something at %s that tokend did not write", c.name, c.origin())
+		}
+		old := stateOf(local, from.Fleet)
+		if err := from.checkIncludes(old); err != nil {
+			return s, err
+		}
 		if err := c.checkNoneRevoked(ctx, path, local, s); err != nil {
 			return s, err
 		}
 		if own, err = (history.File{Store: path}).OwnEnds(maxCarried); err != nil {
 			return s, err
 		}
-		var from origin
-		if kvs := v.extra[1]; len(kvs) > 0 && json.Unmarshal(kvs[0].Value, &from) != nil {
-			return s, fmt.Errorf("%s holds something at %s that tokend did not write", c.name, c.origin())
-		}
-		if old := stateOf(local, from.Fleet); old.entries != nil {
-			return s, from.checkIncludes(old)
-		}
-		if o.DiscardLocal {
+		if o.DiscardLocal || old.entries != nil { // as above, for an older mirror of the fleet before
 			return s, nil
 		}
 		return s, checkNothingLost(path, local, s.entries)
@@ -85,7 +86,7 @@ func Join(ctx context.Context, path string, config Config, o JoinOptions) (warni
 
 // checkIncludes refuses a mirror of the fleet before that has edits which came after o.
 func (o origin) checkIncludes(old state) error {
-	if old.Sequence < o.Sequence || old.Nonce == o.Nonce {
+	if old.entries == nil || old.Sequence < o.Sequence || old.Nonce == o.Nonce {
 		return nil
 	}
 	return fmt.Errorf("%w: that fleet was started from edit number %d of this host's fleet, "+
