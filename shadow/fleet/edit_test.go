@@ -113,7 +113,7 @@ func TestAnEditStartsAgainIfTheHeadMoves(t *testing.T) {
 				must(t, a.edit(patiently, revoke))
 				return send()
 			})
-			must(t, backend.Edit(t.Context(), manage.EditOptions{}, add(manyIDs(c.adds)...)))
+			mustBeStored(t, backend.Edit(t.Context(), manage.EditOptions{}, add(manyIDs(c.adds)...)))
 			a.mustRefuse()
 			if tokens, keys := a.fleetTokens().Len(), a.countKeys(a.generations()); tokens != c.adds+1 || keys != tokens {
 				t.Errorf("%d tokens in %d keys, want %d", tokens, keys, c.adds+1)
@@ -165,7 +165,8 @@ func TestAnEditWhoseReplyIsLostIsStoredOnce(t *testing.T) {
 		return context.DeadlineExceeded
 	})
 	runs := 0
-	must(t, backend.Edit(t.Context(), manage.EditOptions{}, func(d *shadow.Draft) error { runs++; return add("new")(d) }))
+	mustBeStored(t, backend.Edit(t.Context(), manage.EditOptions{}, func(d *shadow.Draft) error { runs++; return add("new")(d) }))
+	must(t, backend.Wait(t.Context()))
 	if runs != 1 || !a.accepts("new") {
 		t.Errorf("the change ran %d times", runs)
 	}

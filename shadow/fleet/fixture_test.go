@@ -55,6 +55,14 @@ func wantError(t *testing.T, err error, text string) {
 	}
 }
 
+// mustBeStored lets an edit pass that was not confirmed in time.
+func mustBeStored(t *testing.T, err error) {
+	t.Helper()
+	if _, stored := errors.AsType[*manage.UnconfirmedError](err); !stored {
+		must(t, err)
+	}
+}
+
 func wantUnconfirmed(t *testing.T, err error, hosts ...string) {
 	t.Helper()
 	if u, ok := errors.AsType[*manage.UnconfirmedError](err); !ok || !slices.Equal(u.Hosts, hosts) {
@@ -162,11 +170,7 @@ func (h *host) edit(wait time.Duration, change func(*shadow.Draft) error) error 
 // put stores an edit, and returns once h has applied it.
 func (h *host) put(change func(*shadow.Draft) error) {
 	h.t.Helper()
-	if err := h.edit(briefly, change); err != nil {
-		if _, stored := errors.AsType[*manage.UnconfirmedError](err); !stored {
-			h.t.Fatal(err)
-		}
-	}
+	mustBeStored(h.t, h.edit(briefly, change))
 	rig.Eventually(h.t, "the editing host is current", func() bool {
 		status, err := h.backend(0).Status(h.t.Context())
 		must(h.t, err)
