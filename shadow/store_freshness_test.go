@@ -62,7 +62,9 @@ func newDir(t *testing.T) string {
 
 // newVersion returns a new secret and a file for it. All are of one size.
 func newVersion(t *testing.T) (secret, text string) {
-	token, c := newToken(t)
+	token := shadow.GenerateToken()
+	c, err := shadow.NewCredential(token, shadow.Cost{}) // a sha256 token would not be cached
+	must(t, err)
 	// Not through file, which might find one of its words in the random KEY.
 	return string(token), fmt.Sprintf(`{"version": 1, "tokens": {"ci": {"key": %q, "hash": %q}}}`, c.Key, c.Hash.Text())
 }
