@@ -21,6 +21,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 const (
@@ -180,6 +181,12 @@ func (u *usageServer) swapShards(ctx context.Context, r Report, byShard map[stri
 	if value != nil && json.Unmarshal(value, &p) != nil {
 		return 0, false, errNotUsage
 	}
+	// Two hosts would take each other's report numbers for their own, and lose counts.
+	hosts := u.hostNames(v.extra[0])
+	if p.Host != u.settings.Host && hosts[p.Host] {
+		return 0, false, fmt.Errorf("this host's usage.db is a copy of that of %s; if that was this host's name, "+
+			"forget it, or else stop the daemon and move usage.db* away", secret.Quote(p.Host))
+	}
 	if r.Number != p.Number+1 {
 		return p.Number, true, nil
 	}
@@ -205,7 +212,7 @@ func (u *usageServer) swapShards(ctx context.Context, r Report, byShard map[stri
 	if err != nil || !response.Succeeded {
 		return 0, false, err
 	}
-	budget := float64(u.limits.space(ctx, u.cluster).quota) / reportShare / float64(max(len(u.hostNames(v.extra[0])), 1))
+	budget := float64(u.limits.space(ctx, u.cluster).quota) / reportShare / float64(max(len(hosts), 1))
 	cost := time.Duration(float64(time.Hour) * float64(sizeOf(writes...)+hostCost*len(writes)) / budget)
 	u.paidAt = time.Now().Add(max(time.Until(u.paidAt), 0) + cost)
 	return p.Number, true, nil

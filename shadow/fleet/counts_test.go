@@ -142,3 +142,14 @@ func TestTheSampleOfUsageOpens(t *testing.T) {
 		t.Errorf("got %+v, and %d granted elsewhere", progress, elsewhere)
 	}
 }
+
+func TestTwoHostsCannotReportFromCopiesOfOneDatabase(t *testing.T) {
+	a, b := newFleet(t, 0)
+	_, err := b.usageServer().report(t.Context(), Report{Reporter: "r", Number: 1})
+	must(t, err)
+	_, err = a.usageServer().report(t.Context(), Report{Reporter: "r", Number: 1})
+	wantError(t, err, "is a copy")
+	must(t, a.backend(0).Forget(t.Context(), "b"))
+	_, err = a.usageServer().report(t.Context(), Report{Reporter: "r", Number: 2})
+	must(t, err)
+}

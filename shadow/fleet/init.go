@@ -77,7 +77,11 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 		// What was spent is there from the start, so that no host that joins can spend it again.
 		if o.Spent != nil {
 			known, _ := o.Spent() // carryIn tries again, and warns
-			if from.usage, err = from.usage.carrying(config.Host, known); err != nil {
+			member, err := memberID(ctx, path)
+			if err == nil {
+				from.usage, err = from.usage.carrying(newClaimant(config.Host, member), known)
+			}
+			if err != nil {
 				return state{}, err
 			}
 		}

@@ -30,8 +30,8 @@ const (
 // An Ask is a verifier's ask, as its host puts it to the fleet.
 type Ask struct {
 	verifycache.Ask
-	// Earlier is what the host knows to have been granted to its earlier holders.
-	Earlier int64
+	// Earlier and Elsewhere are as in a [Spending].
+	Earlier, Elsewhere int64
 	// Turn rises with each call, so that an ask which was held up cannot undo a later one.
 	Turn int64
 }
@@ -55,23 +55,46 @@ type account struct {
 // A share is what one host has been granted. Only its holder can lower it, and
 // only as far as what it says that it has spent.
 type share struct {
-	Holder   int64 `json:"holder"`
-	Turn     int64 `json:"turn,omitempty"`
-	Earlier  int64 `json:"earlier,omitempty"` // to the holders before it, who may have spent it all
-	Granted  int64 `json:"granted"`
-	Spent    int64 `json:"spent"`              // of Granted, when the holder last asked
-	Recalled bool  `json:"recalled,omitempty"` // another host waits for the rest
+	Machine  string `json:"machine,omitempty"` // of the host, which keeps its share under a new name
+	Holder   int64  `json:"holder"`
+	Turn     int64  `json:"turn,omitempty"`
+	Earlier  int64  `json:"earlier,omitempty"` // to the holders before it, who may have spent it all
+	Granted  int64  `json:"granted"`
+	Spent    int64  `json:"spent"`              // of Granted, when the holder last asked
+	Recalled bool   `json:"recalled,omitempty"` // another host waits for the rest
 }
 
 func (s share) total() int64 { return s.Earlier + s.Granted }
 
-// of returns the share as a holder finds it. A new holder starts with nothing.
-func (s share) of(holder, earlier int64) share {
-	if s.Holder != holder {
-		s = share{Holder: holder, Earlier: s.total()}
+// of returns the share as an ask's holder finds it. If that is not the latest holder, all
+// that was granted counts as spent. What the ask has spent is part of that, and counts once.
+func (s share) of(ask Ask) share {
+	if s.Holder != ask.Holder {
+		s = share{Machine: s.Machine, Holder: ask.Holder, Earlier: s.total() - ask.Spent}
 	}
-	s.Earlier = max(s.Earlier, earlier)
+	s.Earlier = max(s.Earlier, ask.Earlier)
 	return s
+}
+
+// A claimant is a host that draws on accounts.
+type claimant struct{ name, machine string }
+
+// newClaimant shortens the machine's id, since every account holds it for every host.
+func newClaimant(name, member string) claimant { return claimant{name, machineID(member)[:12]} }
+
+// find reports whether the host has a share. One from before it was renamed takes the new name.
+func (a *account) find(host claimant) bool {
+	if _, listed := a.Shares[host.name]; listed {
+		return true
+	}
+	for name, s := range a.Shares {
+		if s.Machine == host.machine {
+			delete(a.Shares, name)
+			a.Shares[host.name] = s
+			return true
+		}
+	}
+	return false
 }
 
 func (a *account) total() int64 {
@@ -93,19 +116,22 @@ func (a *account) open(start int64) bool {
 
 // grant answers a host's ask, under the size that the quota has at the fleet's
 // head. registered has the names of the fleet's hosts.
-func (a *account) grant(host string, ask Ask, size int64, registered map[string]bool) (Grant, error) {
+func (a *account) grant(host claimant, ask Ask, size int64, registered map[string]bool) (Grant, error) {
 	if !a.open(ask.Start) {
 		if ask.Want == 0 {
 			return Grant{}, nil
 		}
 		return Grant{}, errors.New("another host has begun a later period of a quota; compare the hosts' clocks")
 	}
-	own := a.Shares[host].of(ask.Holder, ask.Earlier)
+	if !a.find(host) { // the daemon may ask before a join has carried its ledger in
+		a.carry(host, Spending{ask.Holding, ask.Keep, ask.Earlier, ask.Elsewhere})
+	}
+	own := a.Shares[host.name].of(ask)
 	if ask.Turn < own.Turn || ask.Spent < own.Spent {
 		return Grant{}, errors.New("an ask came after a later one")
 	}
-	own.Turn, own.Granted, own.Spent, own.Recalled = ask.Turn, ask.Keep, ask.Spent, false
-	a.Shares[host] = own
+	own.Machine, own.Granted, own.Spent, own.Recalled = host.machine, ask.Keep, ask.Spent, false
+	a.Shares[host.name] = own
 
 	cut := max(ask.Size-size, 0) // the host's mirror has yet to see it
 	var g Grant
@@ -113,12 +139,16 @@ func (a *account) grant(host string, ask Ask, size int64, registered map[string]
 	g.Amount = ask.Amount(g.Others, max(len(registered), 1))
 	g.Elsewhere = a.total() - ask.Keep - ask.Earlier
 	g.Returnable = cut > 0
-	own.Granted += g.Amount
-	a.Shares[host] = own
+	// A repeated refusal changes nothing, and so costs no write. A grant always
+	// does, to shut out an earlier ask that is still on its way.
+	if g.Amount > 0 {
+		own.Turn, own.Granted = ask.Turn, own.Granted+g.Amount
+		a.Shares[host.name] = own
+	}
 
 	for name, s := range a.Shares {
 		switch {
-		case name == host:
+		case name == host.name:
 		case registered[name] && s.Spent < s.Granted:
 			g.Returnable = true
 			s.Recalled = s.Recalled || g.Amount < ask.Need
@@ -141,12 +171,12 @@ type Spending struct {
 
 // carry takes in what a host knew before it joined. It lowers nothing, and doing
 // it twice changes nothing.
-func (a *account) carry(host string, known Spending) {
+func (a *account) carry(host claimant, known Spending) {
 	if !a.open(known.Start) {
 		return
 	}
-	before, listed := a.Shares[host]
-	own := before
+	listed := a.find(host)
+	own := a.Shares[host.name]
 	if own.Holder == known.Holder || known.Earlier+known.Granted > own.total() {
 		if own.Holder != known.Holder {
 			own = share{Holder: known.Holder}
@@ -154,7 +184,8 @@ func (a *account) carry(host string, known Spending) {
 		own.Earlier, own.Granted = max(own.Earlier, known.Earlier), max(own.Granted, known.Granted)
 		own.Spent = max(own.Spent, known.Spent)
 	}
-	a.Shares[host] = own
+	own.Machine = host.machine
+	a.Shares[host.name] = own
 	if !listed {
 		// The hosts that came first have counted this one among those elsewhere.
 		a.Unlisted = max(a.Unlisted-own.total(), 0)
@@ -261,14 +292,22 @@ func (u *usageServer) swapAccounts(ctx context.Context, ids []verifycache.Accoun
 	if err := u.checkRoom(ctx, grantsEnd); err != nil {
 		return err
 	}
-	response, err := u.txn(ctx, smallRequest, nil, swaps)
-	if err != nil {
+	// The fleet that replaces a closed one would not know of these grants.
+	response, err := u.txn(ctx, smallRequest, u.stillOpen(), swaps)
+	if err != nil || !response.Succeeded {
 		return err
 	}
 	for n, i := range swapped {
 		known[i] = response.Responses[n].GetResponseTxn().Succeeded
 	}
 	return nil
+}
+
+// stillOpen holds while the head is that of this host's fleet and is not closed. It compares
+// the beginning of the head alone, so that a stream of edits cannot keep grants from being written.
+func (s session) stillOpen() []clientv3.Cmp {
+	begins, value := fmt.Sprintf(`{"version":%d,"fleet":%q`, layoutVersion, s.settings.Fleet), clientv3.Value(s.head())
+	return []clientv3.Cmp{clientv3.Compare(value, ">", begins), clientv3.Compare(value, "<", begins+"~")}
 }
 
 // grant answers a daemon's asks. One whose outcome etcd has not confirmed fails.
@@ -282,23 +321,18 @@ func (u *usageServer) grant(ctx context.Context, asks []Ask) ([]Grant, error) {
 	grants, answered := make([]Grant, len(asks)), make([]bool, len(asks))
 	known, err := u.updateAccounts(ctx, ids, func(i int, a *account, entry []byte, registered map[string]bool) bool {
 		ask := asks[i]
-		before, listed := a.Shares[u.settings.Host]
+		_, listed := a.Shares[u.self.name]
 		if answered[i] = false; entry == nil && (ask.Want > 0 || !listed) {
 			answered[i] = ask.Want == 0 // the id has been deleted
 			return false
 		}
 		was := encode(*a)
-		g, err := a.grant(u.settings.Host, ask, sizeIn(entry, ask), registered)
+		g, err := a.grant(u.self, ask, sizeIn(entry, ask), registered)
 		if err != nil {
 			u.problem(err)
 			return false
 		}
 		grants[i], answered[i] = g, true
-		// A refusal costs no write. A grant always does, to shut out an earlier ask that is still on its way.
-		if own, ok := a.Shares[u.settings.Host]; g.Amount == 0 && ok {
-			own.Turn = before.Turn
-			a.Shares[u.settings.Host] = own
-		}
 		return encode(*a) != was
 	})
 	if err != nil {
@@ -315,7 +349,7 @@ func (u *usageServer) grant(ctx context.Context, asks []Ask) ([]Grant, error) {
 // wellFormed keeps a daemon that has been taken over from writing nonsense, or
 // from opening a period that lies ahead and so ending the present one for all.
 func (a Ask) wellFormed() bool {
-	amounts := []int64{a.Spent, a.Keep - a.Spent, a.Need, a.Want - a.Need, a.Size, a.Earlier}
+	amounts := []int64{a.Spent, a.Keep - a.Spent, a.Need, a.Want - a.Need, a.Size, a.Earlier, a.Elsewhere}
 	return shadow.CheckID(a.ID) == nil && slices.Min(amounts) >= 0 && slices.Max(amounts) <= maxAmount &&
 		slices.Contains([]shadow.Period{shadow.Hour, shadow.Day, shadow.Month, shadow.Total}, a.Period) &&
 		a.Account == verifycache.AccountOf(a.ID, a.Period, time.Unix(a.Start, 0)) && a.Start <= time.Now().Unix()
@@ -349,12 +383,13 @@ func carryIn(ctx context.Context, path string, spent func() ([]Spending, error))
 		for i, s := range known {
 			ids[i] = s.Account
 		}
+		u := newUsageServer(s, slog.New(slog.DiscardHandler))
 		carry := func(i int, a *account, _ []byte, _ map[string]bool) bool {
 			was := encode(*a)
-			a.carry(s.settings.Host, known[i])
+			a.carry(u.self, known[i])
 			return encode(*a) != was
 		}
-		_, err = newUsageServer(s, slog.New(slog.DiscardHandler)).updateAccounts(ctx, ids, carry)
+		_, err = u.updateAccounts(ctx, ids, carry)
 		return err
 	})
 	if err != nil {

@@ -244,3 +244,75 @@ func TestUsageGivesWayAsEtcdFills(t *testing.T) {
 		}
 	}
 }
+
+func TestARestartedDaemonCountsItsTurnsAfresh(t *testing.T) {
+	host, _, a, _ := newSpenders(t)
+	a.last.Turn = 1000
+	a.want(60, a.next(0, 0, 60))
+	restarted := host.spender(3)
+	restarted.want(0, restarted.next(0, 0, 41))
+	restarted.want(40, restarted.next(0, 0, 40))
+}
+
+func TestALateAskOfADeadDaemonCountsNothingTwice(t *testing.T) {
+	host, _, a, b := newSpenders(t)
+	a.want(40, a.next(0, 0, 40))
+	late := a.next(40, 40, 0)
+	restarted := host.spender(3)
+	restarted.want(30, restarted.next(0, 0, 30))
+	a.send(late)
+	restarted.want(0, restarted.next(30, 30, 0))
+	b.want(0, b.next(0, 0, 31))
+	b.want(30, b.next(0, 0, 30))
+}
+
+// spending returns what a host's own ledger says of a holder that has spent all that it was granted.
+func (s *spender) spending(spent int64) func() ([]Spending, error) {
+	known := Spending{Holding: s.last.Holding, Granted: spent}
+	known.Spent = spent
+	return func() ([]Spending, error) { return []Spending{known}, nil }
+}
+
+func TestARenamedHostKeepsItsShare(t *testing.T) {
+	for name, enter := range map[string]func(*host, func() ([]Spending, error)) error{
+		"join":                  func(h *host, spent func() ([]Spending, error)) error { return h.join(JoinOptions{Spent: spent}) },
+		"the daemon asks first": func(h *host, _ func() ([]Spending, error)) error { return h.join(JoinOptions{}) },
+		"init": func(h *host, spent func() ([]Spending, error)) error {
+			h.config.Prefix += "-next"
+			_, err := Init(h.t.Context(), h.file, h.config, InitOptions{Spent: spent})
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, host, _, b := newSpenders(t)
+			b.want(40, b.next(0, 0, 40))
+			host.config.Host = "renamed"
+			must(t, enter(host, b.spending(40)))
+			host.restart()
+			b.usageServer = host.usageServer()
+			b.want(0, b.next(40, 40, 61))
+			b.want(60, b.next(40, 40, 60))
+		})
+	}
+}
+
+// After etcd has lost an account, a daemon may ask before a join has carried its ledger in.
+func TestAHostsFirstAskCarriesWhatItKnows(t *testing.T) {
+	_, _, a, b := newSpenders(t)
+	a.last.Elsewhere = 50 // b's 40, and 10 of a host that is gone
+	a.want(0, a.next(20, 20, 31))
+	b.want(0, b.next(40, 40, 31))
+	b.want(30, b.next(40, 40, 30))
+}
+
+func TestAClosedFleetGrantsNothing(t *testing.T) {
+	_, host, a, _ := newSpenders(t)
+	a.interceptOnce(t, request.writes, func(send func() error) error {
+		host.config.Prefix += "-next"
+		_, err := Init(t.Context(), host.file, host.config, InitOptions{})
+		return errors.Join(err, send())
+	})
+	if g := a.send(a.next(0, 0, 60)); !g.Failed {
+		t.Errorf("got %+v, which the new fleet knows nothing of", g)
+	}
+}

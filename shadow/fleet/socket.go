@@ -106,6 +106,7 @@ func handle[Request, Reply any](answer func(context.Context, Request) (Reply, er
 // fails to do holds the mirror up.
 type usageServer struct {
 	session
+	self       claimant
 	log        *slog.Logger
 	limits     limits
 	generation atomic.Pointer[string] // of the entries, when the head was last read
@@ -116,7 +117,7 @@ type usageServer struct {
 }
 
 func newUsageServer(s session, log *slog.Logger) *usageServer {
-	u := &usageServer{session: s, log: log}
+	u := &usageServer{session: s, self: newClaimant(s.settings.Host, s.settings.Member), log: log}
 	u.generation.Store(new(string))
 	return u
 }

@@ -91,7 +91,7 @@ func (u *Usage) Elsewhere(id verifycache.Account) (int64, error) {
 }
 
 // carrying adds what a host's own ledger knows to u, which may be nil.
-func (u *Usage) carrying(host string, known []Spending) (*Usage, error) {
+func (u *Usage) carrying(host claimant, known []Spending) (*Usage, error) {
 	if u == nil || u.Values == nil {
 		u = &Usage{Values: make(map[string][]byte)}
 	}
