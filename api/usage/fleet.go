@@ -10,6 +10,7 @@ import (
 
 	"github.com/tokend/tokend/shadow/fleet"
 	"github.com/tokend/tokend/shadow/secret"
+	"github.com/tokend/tokend/verifycache"
 )
 
 // fleetWait is how long a reader waits for etcd.
@@ -25,7 +26,13 @@ type fleetView struct {
 	asOf       time.Time
 	pauses     []pause
 	unreported []string // the hosts whose counts are missing or late
-	complete   bool     // every host has reported at some time
+}
+
+// history returns a History of the whole fleet, as yet without its counts.
+func (v fleetView) history() *History {
+	return &History{
+		Saved: v.asOf, Fleet: true, Unreported: v.unreported, pauses: v.pauses, spent: make(map[verifycache.Account]int64),
+	}
 }
 
 // readFleet returns the fleet's counts of a month, or with "" those of no month, for
@@ -88,13 +95,12 @@ func (v *fleetView) cover(hosts []string, progress map[string]fleet.Progress) {
 			latest[p.Host] = p.Coverage
 		}
 	}
-	v.complete = true
 	for _, host := range hosts {
 		coverage, found := latest[host]
 		if time.Since(coverage.Until) > lateReport {
 			v.unreported = append(v.unreported, secret.RedactStored(host))
 		}
-		if v.complete = v.complete && found; found && (v.asOf.IsZero() || coverage.Until.Before(v.asOf)) {
+		if found && (v.asOf.IsZero() || coverage.Until.Before(v.asOf)) {
 			v.asOf = coverage.Until
 		}
 		for _, p := range coverage.Pauses {

@@ -95,7 +95,8 @@ func (t *Tracker) askFleet(ctx context.Context, asks []verifycache.Ask) ([]fleet
 	numbered := make([]fleet.Ask, len(asks))
 	err := t.write(func(tx *transaction) error {
 		for i, ask := range asks {
-			numbered[i] = fleet.Ask{Ask: ask, Earlier: readAccount(tx, ask.Holding).Earlier, Turn: t.turn}
+			known := readAccount(tx, ask.Holding)
+			numbered[i] = fleet.Ask{Ask: ask, Earlier: known.Earlier, Elsewhere: known.Elsewhere, Turn: t.turn}
 		}
 		return nil
 	})

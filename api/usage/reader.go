@@ -108,11 +108,10 @@ type History struct {
 	// Tokens is what this host's database says. [History.Of] adds what a fleet does.
 	Tokens map[string]Use
 
-	shared     map[[2]string]fleet.Count // by ID and Part
-	incomplete bool                      // some host has never reported
-	file       string
-	spent      map[verifycache.Account]int64 // in the periods that are under way; nil if that is unknown
-	pauses     []pause                       // oldest first
+	shared map[[2]string]fleet.Count // by ID and Part
+	file   string
+	spent  map[verifycache.Account]int64 // in the periods that are under way; nil if that is unknown
+	pauses []pause                       // oldest first
 }
 
 // A pause is a time in which nothing was tracked. The daemon was down, or ran
@@ -160,10 +159,7 @@ func (r Reader) historyAt(now time.Time, first, last string) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &History{
-		Saved: v.asOf, Fleet: true, Unreported: v.unreported, incomplete: !v.complete, pauses: v.pauses,
-		spent: make(map[verifycache.Account]int64),
-	}
+	h := v.history()
 	if !v.whole {
 		if h, err = r.ownHistory(now, first, last, v.counts == nil); err != nil {
 			return nil, err
@@ -261,18 +257,14 @@ func (h *History) Spent(id string, quota shadow.Quota, now time.Time) (spent int
 // the latest span. One created within the span has not.
 //
 // Only tracked time counts towards the span. Nothing is claimed if more than a
-// hundredth of it went untracked, or if the history is that far out of date.
+// hundredth of it went untracked, if the history is that far out of date, or if a host has not reported.
 func (h *History) Unused(id string, created time.Time, span time.Duration) bool {
 	return h.unusedAt(time.Now(), id, created, span)
 }
 
 func (h *History) unusedAt(now time.Time, id string, created time.Time, span time.Duration) bool {
 	allowed := span / 100
-	late := overdue
-	if h.Fleet {
-		late = lateReport
-	}
-	if h.incomplete || now.Sub(h.Saved) > max(allowed, late) {
+	if len(h.Unreported) > 0 || !h.Fleet && now.Sub(h.Saved) > max(allowed, overdue) {
 		return false
 	}
 	start := h.Saved.Add(-span)

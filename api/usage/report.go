@@ -77,7 +77,7 @@ func (r *reporter) pass(ctx context.Context, paced bool) (rows int, err error) {
 	err = database.read(func(tx *transaction, saved time.Time) error {
 		coverage = fleet.Coverage{Until: saved, Pauses: latestPauses(tx)}
 		if !idle {
-			months = append(monthsFrom(tx, r.until.Add(-time.Hour)), "")
+			months = append(monthsBetween(tx, r.until.Add(-time.Hour), r.now()), "")
 		}
 		return nil
 	})
@@ -85,11 +85,14 @@ func (r *reporter) pass(ctx context.Context, paced bool) (rows int, err error) {
 		return 0, err
 	}
 	for _, month := range months {
-		var counts []fleet.Count
+		var counts, corrections []fleet.Count
 		err := database.read(func(tx *transaction, _ time.Time) error {
-			counts = unreported(tx, month, r.store.Status().LastGood, r.now())
+			counts, corrections = unreported(tx, month, r.store.Status().LastGood, r.now())
 			return nil
 		})
+		if err == nil && corrections != nil {
+			err = r.write(func(tx *transaction) error { return markReported(tx, month, corrections) })
+		}
 		if err != nil {
 			return rows, err
 		}
@@ -194,10 +197,12 @@ func markReported(tx *transaction, month string, counts []fleet.Count) error {
 	return nil
 }
 
-// monthsFrom returns the months that have usage, from that of a time on.
-func monthsFrom(tx *transaction, from time.Time) (months []string) {
+// monthsBetween returns the months that have usage. A later one is left by a clock that
+// was ahead. The fleet would refuse it, and no other report could pass that one.
+func monthsBetween(tx *transaction, from, to time.Time) (months []string) {
+	const query = "SELECT month FROM usage WHERE month BETWEEN ? AND ? ORDER BY month LIMIT 1"
 	month := from.UTC().Format(monthLayout)
-	for tx.row("SELECT month FROM usage WHERE month >= ? ORDER BY month LIMIT 1", []any{month}, &month) {
+	for tx.row(query, []any{month, to.UTC().Format(monthLayout)}, &month) {
 		months, month = append(months, month), month+"+"
 	}
 	return months
@@ -265,8 +270,9 @@ func readReported(tx *transaction, month, first, last string) iter.Seq[fleet.Cou
 	}
 }
 
-// unreported returns what this host has counted in a month since it last told the fleet.
-func unreported(tx *transaction, month string, store *shadow.Snapshot, now time.Time) (counts []fleet.Count) {
+// unreported returns what this host has counted in a month since it last told the fleet. If a
+// token's uses have started afresh, a correction takes the old ones out of what was reported.
+func unreported(tx *transaction, month string, store *shadow.Snapshot, now time.Time) (counts, corrections []fleet.Count) {
 	type key struct{ id, part string }
 	type totals struct{ requests, cost, refused int64 }
 	reported := make(map[key]totals)
@@ -276,6 +282,9 @@ func unreported(tx *transaction, month string, store *shadow.Snapshot, now time.
 	for c := range counted(tx, month, store, now) {
 		t, found := reported[key{c.ID, c.Part}]
 		delete(reported, key{c.ID, c.Part})
+		if c.Requests < t.requests && month == "" {
+			corrections, t.requests = append(corrections, fleet.Count{ID: c.ID, Part: c.Part, Requests: -t.requests}), 0
+		}
 		c.Requests, c.Cost, c.Refused = max(c.Requests-t.requests, 0), max(c.Cost-t.cost, 0), max(c.Refused-t.refused, 0)
 		if !found || c.Requests+c.Cost+c.Refused > 0 {
 			counts = append(counts, c)
@@ -286,7 +295,7 @@ func unreported(tx *transaction, month string, store *shadow.Snapshot, now time.
 			counts = append(counts, fleet.Count{ID: k.id, Part: k.part, Gone: true})
 		}
 	}
-	return counts
+	return counts, corrections
 }
 
 // sleep reports false if ctx ends first.

@@ -1,0 +1,133 @@
+package usage
+
+import (
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/fleet"
+)
+
+// A fakeSync takes a host's reports by the rules of the real one.
+type fakeSync struct {
+	mu     sync.Mutex
+	number uint64
+	months map[string][]fleet.Count
+	// fail, if set, says whether a report with counts is lost on its way, or its reply is.
+	fail string
+}
+
+// joinFakeFleet makes the host's store a mirror, and starts its daemon.
+func (h *host) joinFakeFleet() *fakeSync {
+	h.must(shadow.NewEditor(h.Store).Install(h.t.Context(), func(s *shadow.Snapshot) (*shadow.Snapshot, *shadow.Mirror, error) {
+		return s, &shadow.Mirror{Fleet: strings.Repeat("a", 32), Sequence: 1, Nonce: strings.Repeat("b", 32)}, nil
+	}))
+	f := &fakeSync{months: make(map[string][]fleet.Count)}
+	listener, err := net.Listen("unix", h.Store+".sock")
+	h.must(err)
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		var r fleet.Report
+		refused := json.UnmarshalRead(request.Body, &r) != nil || r.Month > h.now().Format(monthLayout) ||
+			f.fail == "report" && len(r.Counts) > 0
+		if !refused && r.Number == f.number+1 {
+			f.number, f.months[r.Month] = r.Number, fleet.Sum(f.months[r.Month], r.Counts)
+		}
+		if refused || f.fail == "reply" && len(r.Counts) > 0 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		json.MarshalWrite(w, fleet.Receipt{Number: f.number})
+	})}
+	go server.Serve(listener)
+	h.t.Cleanup(func() { server.Close() })
+	h.start()
+	return f
+}
+
+func (f *fakeSync) lose(what string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.fail = what
+}
+
+func (f *fakeSync) count(month, id string) fleet.Count {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	counts := append(slices.Clone(f.months[month]), fleet.Count{ID: id})
+	return counts[slices.IndexFunc(counts, func(c fleet.Count) bool { return c.ID == id })]
+}
+
+// report saves, and then reports as a daemon that has just started does.
+func (h *host) report() error {
+	h.run(time.Second)
+	_, err := (&reporter{Tracker: h.tracker}).pass(h.t.Context(), false)
+	return err
+}
+
+func TestALostReportOrReplyCountsOnce(t *testing.T) {
+	h := newHost(t)
+	token := h.create("ci", "")
+	f := h.joinFakeFleet()
+	for i, lost := range []string{"report", "reply"} {
+		h.use(token)
+		f.lose(lost)
+		equal(t, "failed", h.report() != nil, true)
+		h.crash()
+		f.lose("")
+		h.start()
+		h.use(token)
+		h.must(h.report())
+		equal(t, "requests after a lost "+lost, f.count("2031-03", "ci").Requests, int64(2*i+2))
+	}
+}
+
+func TestAClockThatWasAheadBlocksNoReport(t *testing.T) {
+	h := newHost(t)
+	token := h.create("ci", "")
+	f := h.joinFakeFleet()
+	h.move(400 * day)
+	h.use(token)
+	h.move(-400 * day)
+	h.use(token)
+	h.must(h.report())
+	h.use(token)
+	h.must(h.report())
+	equal(t, "requests", f.count("2031-03", "ci").Requests, 2)
+}
+
+func TestLastUseIsReportedAfterTheHostsCountStartsAfresh(t *testing.T) {
+	h := newHost(t)
+	token := h.create("ci", "")
+	f := h.joinFakeFleet()
+	for range 3 {
+		h.use(token)
+	}
+	h.must(h.report())
+	h.sql("UPDATE tokens SET uses = 0, last = 0") // as when the token is deleted and restored between two reports
+	for range 2 {
+		h.use(token)
+		used := h.now().Unix()
+		h.must(h.report())
+		equal(t, "last use", f.count("", "ci").Last, used)
+	}
+	equal(t, "uses", f.count("", "ci").Requests, 5)
+}
+
+func TestNothingIsUnusedWhileAHostIsLate(t *testing.T) {
+	const span = 100 * day
+	for late, want := range map[time.Duration]bool{time.Minute: true, time.Hour: false} {
+		var v fleetView
+		v.cover([]string{"a"}, map[string]fleet.Progress{"r": {Host: "a", Coverage: fleet.Coverage{Until: time.Now().Add(-late)}}})
+		h := v.history()
+		h.Tokens = map[string]Use{"ci": {Since: time.Now().Add(-2 * span)}}
+		equal(t, "unused", h.Unused("ci", time.Time{}, span), want)
+	}
+}
