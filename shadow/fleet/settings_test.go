@@ -51,11 +51,13 @@ func TestSettingsOfVersion1Load(t *testing.T) {
 	}
 }
 
-func TestOnlyThisPackageLinksEtcd(t *testing.T) {
-	for _, dir := range []string{".", "..", "../manage", "../../verifycache", "../../api", "../../api/client"} {
+func TestLibrariesLinkNeitherEtcdNorSQLite(t *testing.T) {
+	for _, dir := range []string{"../../api", "..", "../manage", "../../verifycache", "../../api/client"} {
 		imports, err := exec.Command("go", "list", "-deps", dir).Output()
-		if linked := strings.Contains(string(imports), "go.etcd.io"); err != nil || linked != (dir == ".") {
-			t.Errorf("%s: links etcd %v, %v", dir, linked, err)
+		for _, module := range []string{"go.etcd.io", "modernc.org/sqlite"} {
+			if linked := strings.Contains(string(imports), module); err != nil || linked != (dir == "../../api") {
+				t.Errorf("%s: links %s %v, %v", dir, module, linked, err)
+			}
 		}
 	}
 }
