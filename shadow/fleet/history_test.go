@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -113,5 +114,19 @@ func TestAHostThatLeavesBehindItsMirrorKnowsThatLinesAreLost(t *testing.T) {
 	must(t, Leave(t.Context(), a.file, LeaveOptions{}))
 	if got := fmt.Sprint(a.recorded(), b.recorded()); got != "[one] [-]" {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestEditsKeepEtcdsCopyWithinItsCap(t *testing.T) {
+	a, _ := newFleet(t, 0)
+	backend := a.backend(briefly)
+	const limit = 8 << 10 // so small that every edit looks at the size
+	backend.limits.health, backend.limits.checkedAt = health{quota: 16 * limit}, time.Now().Add(time.Hour)
+	for i := range 30 {
+		must(t, a.record(backend, linesFor("root", fmt.Sprint(i))))
+	}
+	keys, err := a.client.Get(t.Context(), a.histories(), clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if must(t, err); keys.Count < 8 || keys.Count > limit/editOverhead {
+		t.Errorf("etcd holds the lines of %d edits", keys.Count)
 	}
 }

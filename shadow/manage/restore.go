@@ -182,7 +182,7 @@ func (re *restorer) decide(e *shadow.Entry, holders map[string]string) (t shadow
 	doubt := ""
 	switch {
 	case latest != nil && !same && latest.entry != "":
-		doubt = "it was changed " + latest.String()
+		doubt = "it is not as it was left " + latest.String()
 	case latest != nil && (!same || latest.Number < re.lastGap), latest == nil && re.anyLost:
 		doubt = "the history has lost lines, which may have changed it"
 	}

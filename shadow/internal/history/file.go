@@ -171,8 +171,12 @@ func lastLine(file *os.File) (line []byte, size int64, err error) {
 // maxTorn is the longest piece at the end of the file that counts as a torn line, and not as damage.
 const maxTorn = 32 << 10
 
-// isTorn reports whether a last line without a line end is what a killed writer left.
-func isTorn(last []byte) bool { return len(last) <= maxTorn && !trimmed(last).intact() }
+// isTorn reports whether a last line without a line end is what a killed writer
+// left. One that has a whole checksum is not: it is either intact or damaged.
+func isTorn(last []byte) bool {
+	sum := bytes.Index(last, []byte(sumField))
+	return len(last) <= maxTorn && (sum < 0 || len(last)-sum < sumLen) && string(trimmed(last)) != lostText
+}
 
 // trimmed drops what an editor may have added to a line.
 func trimmed(line []byte) Text { return bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff"))) }

@@ -77,6 +77,15 @@ func TestEveryChangedByteIsFound(t *testing.T) {
 	}
 }
 
+func TestLinesWithOtherEndsAreDamageAndNotOneTornLine(t *testing.T) {
+	f := fileWith(t, bytes.ReplaceAll(linesOf("root", "a", "b"), []byte("\n"), []byte("\r")))
+	before := idsIn(f)
+	check(t, f.Append(linesOf("root", "c")))
+	if after := idsIn(f); before != "#1" || after != "#1 c" {
+		t.Errorf("got %q and then %q", before, after)
+	}
+}
+
 func TestWhatAnEditorAddsIsNoDamage(t *testing.T) {
 	text := "\ufeff" + strings.ReplaceAll(string(linesOf("root", "a", `b","id":"x`)), "\n", " \r\n\r\n")
 	if got := idsIn(fileWith(t, []byte(text))); got != `a b","id":"x` {
