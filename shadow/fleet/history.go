@@ -94,7 +94,8 @@ func (e *edit) withLines(p plan, a *admission) plan {
 	}
 	full := e.session.withLines(p, record.Lines)
 	if size := sizeOf(full.staged...); record.Revocation && size > 0 && a.admitStaged(size) != nil {
-		record.Warning = fmt.Errorf("this revocation is not recorded, so an import could undo it: %s has no room", a.name)
+		record.Warning = fmt.Errorf("this revocation is not recorded, so an import could undo it: %s has no room",
+			a.name)
 		return p
 	}
 	return full
@@ -104,8 +105,8 @@ func (e *edit) withLines(p plan, a *admission) plan {
 func (c *cluster) forEachPart(ctx context.Context, v view, from uint64, visit func(*mvccpb.KeyValue),
 	options ...clientv3.OpOption,
 ) error {
-	options = append(options,
-		clientv3.WithRange(c.history(v.Fleet, v.Sequence+1)), clientv3.WithRev(v.revision), clientv3.WithLimit(pageSize))
+	options = append(options, clientv3.WithRange(c.history(v.Fleet, v.Sequence+1)),
+		clientv3.WithRev(v.revision), clientv3.WithLimit(pageSize))
 	for key, more := c.history(v.Fleet, from), from <= v.Sequence; more; {
 		response, err := c.do(ctx, largeRequest, clientv3.OpGet(key, options...))
 		if err != nil {
@@ -122,7 +123,8 @@ func (c *cluster) forEachPart(ctx context.Context, v view, from uint64, visit fu
 
 // readLines returns the lines of the edits after one, and the number of the last edit.
 func (c *cluster) readLines(ctx context.Context, fleet string, after uint64) (lines []byte, head uint64, err error) {
-	v, err := c.observe(ctx, fleet, state{}, clientv3.OpGet(c.log(after+1), clientv3.WithRange(c.log(after+1+maxCatchUp))))
+	log := clientv3.OpGet(c.log(after+1), clientv3.WithRange(c.log(after+1+maxCatchUp)))
+	v, err := c.observe(ctx, fleet, state{}, log)
 	if err != nil && !errors.Is(err, errClosed) {
 		return nil, 0, err
 	}
@@ -295,7 +297,8 @@ func (c *cluster) trimHistory(ctx context.Context, fleet string, limit int64) er
 	var deletes []clientv3.Op
 	for _, sequence := range slices.Sorted(maps.Keys(edits)) {
 		if r := edits[sequence]; r.size == 0 || excess[r.actor] > 0 { // without a size, it was only ever staged
-			if deletes = append(deletes, clientv3.OpDelete(c.history(fleet, sequence), clientv3.WithPrefix())); r.size > 0 {
+			deletes = append(deletes, clientv3.OpDelete(c.history(fleet, sequence), clientv3.WithPrefix()))
+			if r.size > 0 {
 				excess[r.actor] -= r.size
 			}
 		}
@@ -386,8 +389,8 @@ func (c *cluster) checkNoneRevoked(ctx context.Context, path string, local *shad
 	if len(named) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w: the fleet holds %d of the tokens that this host has revoked: %s; revoke them in the fleet first",
-		ErrRefused, len(revoked), strings.Join(named, "; "))
+	return fmt.Errorf("%w: the fleet holds %d of the tokens that this host has revoked: %s; "+
+		"revoke them in the fleet first", ErrRefused, len(revoked), strings.Join(named, "; "))
 }
 
 // mergeHistory ends an Init or a Join. It gives the fleet the lines with which this
@@ -413,7 +416,8 @@ func shareEnds(ctx context.Context, path string, own []history.Line) error {
 		for _, l := range own {
 			if e := d.Entry(l.ID); e != nil { // the line must not pass for the latest of the fleet's entry
 				live := func(fingerprint string) bool { return history.HasLive(e, fingerprint) }
-				l = history.Line{Time: l.Time, Actor: l.Actor, Verb: l.Verb, ID: l.ID, Ended: slices.DeleteFunc(slices.Clone(l.Ended), live)}
+				ended := slices.DeleteFunc(slices.Clone(l.Ended), live)
+				l = history.Line{Time: l.Time, Actor: l.Actor, Verb: l.Verb, ID: l.ID, Ended: ended}
 			}
 			record.Lines = l.Append(record.Lines)
 		}

@@ -179,7 +179,8 @@ func (q *queue) take() (batch []*call) {
 	defer q.mu.Unlock()
 	var rest []*call
 	for _, c := range q.waiting {
-		if first := q.waiting[0]; c == first || c.action.create == first.action.create && !c.action.alone && !first.action.alone {
+		a, first := c.action, q.waiting[0].action
+		if c == q.waiting[0] || a.create == first.create && !a.alone && !first.alone {
 			batch = append(batch, c)
 		} else {
 			rest = append(rest, c)

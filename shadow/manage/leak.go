@@ -36,7 +36,8 @@ func publicTexts(t shadow.Token) []publicText {
 // refuse is the error for a text that holds a token.
 func (p publicText) refuse() error {
 	if p.field == "id" && secret.ContainsToken(p.text) {
-		return invalid("id", errors.New("the name holds a generated token, which would be stored and shown in the clear"))
+		return invalid("id",
+			errors.New("the name holds a generated token, which would be stored and shown in the clear"))
 	}
 	return invalid(p.field, errors.New("a token does not belong in the "+p.field+
 		", where it would be stored and shown in the clear"))
@@ -116,7 +117,8 @@ func checkOneDigest(s *shadow.Snapshot, t shadow.Token, text []byte) error {
 	}
 	for _, e := range s.BySecret(text) {
 		if e.ID() != t.ID {
-			return fmt.Errorf("%s would be %w: %s has the same token", secret.Quote(t.ID), shadow.ErrLocked, secret.Quote(e.ID()))
+			return fmt.Errorf("%s would be %w: %s has the same token",
+				secret.Quote(t.ID), shadow.ErrLocked, secret.Quote(e.ID()))
 		}
 	}
 	return nil

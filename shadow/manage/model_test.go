@@ -142,7 +142,8 @@ func (m *model) edit() {
 		r, _ = m.m.Create(ctx, CreateOptions{ID: id, Secret: text, Hashing: h, Fields: m.fields()})
 	case 3, 4:
 		text, h := m.newSecret(id)
-		r, _ = m.m.Rotate(ctx, RotateOptions{ID: id, Secret: text, Hashing: h, Grace: time.Duration(m.rand.IntN(2)) * time.Hour})
+		grace := time.Duration(m.rand.IntN(2)) * time.Hour
+		r, _ = m.m.Rotate(ctx, RotateOptions{ID: id, Secret: text, Hashing: h, Grace: grace})
 	case 5:
 		r, _ = m.m.Set(ctx, SetOptions{ID: id, Fields: m.fields(), EndGrace: m.rand.IntN(2) == 0})
 	case 6:
@@ -215,7 +216,8 @@ func (m *model) restore(complete bool) {
 	}
 	for e := range b.snapshot.All() {
 		id := e.ID()
-		if complete && b.version[id] == m.version[id] && fmt.Sprint(after[id]) != fmt.Sprint(m.last[id]) && !m.excused(id) {
+		leftAlone := b.version[id] == m.version[id]
+		if complete && leftAlone && fmt.Sprint(after[id]) != fmt.Sprint(m.last[id]) && !m.excused(id) {
 			m.Fatalf("%s was left alone as %+v, and came back as %+v: %+v", id, m.last[id], after[id], r)
 		}
 	}
@@ -227,7 +229,8 @@ func (m *model) restore(complete bool) {
 // entry was lost, its secret may have been imported under another id.
 func (m *model) excused(id string) bool {
 	last := m.last[id]
-	return last.unsalted && m.unsaltedEnded[id] || slices.ContainsFunc(last.live, func(i int) bool { return m.moved[i] })
+	return last.unsalted && m.unsaltedEnded[id] ||
+		slices.ContainsFunc(last.live, func(i int) bool { return m.moved[i] })
 }
 
 var seeds = flag.Uint64("seeds", 12, "how many random runs to check against the model")
@@ -236,9 +239,11 @@ func TestRandomEditsBackupsRestoresAndImports(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := &model{
-				store: newStore(t), rand: rand.New(rand.NewPCG(seed, 0)), last: map[string]observed{}, version: map[string]int{},
+				store: newStore(t), rand: rand.New(rand.NewPCG(seed, 0)),
+				last: map[string]observed{}, version: map[string]int{},
 				ended: map[int]string{}, retired: map[int]bool{}, tried: map[string]bool{},
-				reimported: map[string]bool{}, unsaltedEnded: map[string]bool{}, moved: map[int]bool{}, holder: map[int]string{},
+				reimported: map[string]bool{}, unsaltedEnded: map[string]bool{},
+				moved: map[int]bool{}, holder: map[int]string{},
 			}
 			// A history that has lost lines may forget an end, but must still let nothing back in enabled.
 			complete := seed%4 != 0
