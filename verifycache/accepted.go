@@ -1,7 +1,8 @@
 package verifycache
 
 import (
-	"strings"
+	"crypto/sha256"
+	"encoding/binary"
 	"sync"
 	"sync/atomic"
 
@@ -10,18 +11,23 @@ import (
 	"github.com/tokend/tokend/shadow"
 )
 
-// A cacheEntry says that the secret with this HMAC tag matches this stored hash.
-type cacheEntry struct {
-	secretID secretID
-	hash     shadow.Hash
-	tag      tag
-	used     atomic.Bool // since eviction last considered this entry
-	index    int32       // in acceptedSecrets.clock; guarded by acceptedSecrets.mu
+// A hashID stands for one stored hash of one token. It is the start of their
+// SHA-256, so the cache holds no text, and an entry has no pointer to follow.
+type hashID [16]byte
+
+func hashIDOf(id, key, hash string) hashID {
+	text := binary.AppendUvarint(make([]byte, 0, 256), uint64(len(id)))
+	text = append(append(append(append(text, id...), byte(len(key))), key...), hash...)
+	sum := sha256.Sum256(text)
+	return hashID(sum[:])
 }
 
-// newCacheEntry copies the texts, which would otherwise keep a part of an old snapshot in memory.
-func newCacheEntry(s secretID, hash shadow.Hash, t tag) *cacheEntry {
-	return &cacheEntry{secretID: secretID{strings.Clone(s.id), strings.Clone(s.key)}, hash: hash.Clone(), tag: t}
+// A cacheEntry says that the secret with this HMAC tag matches this stored hash.
+type cacheEntry struct {
+	hash  hashID
+	tag   tag
+	used  atomic.Bool // since eviction last considered this entry
+	index int32       // in acceptedSecrets.clock; guarded by acceptedSecrets.mu
 }
 
 // touch marks the entry as used. It writes only when it must, so that cores
@@ -32,12 +38,12 @@ func (r *cacheEntry) touch() {
 	}
 }
 
-// acceptedSecrets holds the secrets that matched their hash, one entry for each secretID.
+// acceptedSecrets holds the secrets that matched their hash, one entry for each hash.
 //
 // Loads take no lock. A full table evicts by the clock algorithm, which
 // approximates "least recently used".
 type acceptedSecrets struct {
-	entries *xsync.MapOf[secretID, *cacheEntry]
+	entries *xsync.MapOf[hashID, *cacheEntry]
 	size    int
 
 	mu    sync.Mutex // guards writes to entries, and what follows
@@ -46,10 +52,10 @@ type acceptedSecrets struct {
 }
 
 func newAcceptedSecrets(size int) *acceptedSecrets {
-	return &acceptedSecrets{entries: xsync.NewMapOf[secretID, *cacheEntry](), size: size}
+	return &acceptedSecrets{entries: xsync.NewMapOf[hashID, *cacheEntry](), size: size}
 }
 
-func (t *acceptedSecrets) load(s secretID) *cacheEntry {
+func (t *acceptedSecrets) load(s hashID) *cacheEntry {
 	r, _ := t.entries.Load(s)
 	return r
 }
@@ -71,10 +77,10 @@ func (t *acceptedSecrets) insert(r *cacheEntry) (evicted bool) {
 
 // put needs t.mu held.
 func (t *acceptedSecrets) put(r *cacheEntry) (evicted bool) {
-	old := t.load(r.secretID)
+	old := t.load(r.hash)
 	if evicted = old == nil && len(t.clock) >= t.size; evicted {
 		old = t.coldest()
-		t.entries.Delete(old.secretID)
+		t.entries.Delete(old.hash)
 	}
 	if old != nil {
 		r.index = old.index
@@ -83,7 +89,7 @@ func (t *acceptedSecrets) put(r *cacheEntry) (evicted bool) {
 		r.index = int32(len(t.clock))
 		t.clock = append(t.clock, r)
 	}
-	t.entries.Store(r.secretID, r)
+	t.entries.Store(r.hash, r)
 	return evicted
 }
 
@@ -110,13 +116,13 @@ func (t *acceptedSecrets) clear(changes []shadow.Change) {
 		old := change.Old.Token()
 		t.mu.Lock()
 		for _, credential := range append(old.Previous, old.Current) {
-			t.remove(secretID{change.ID, credential.Key})
+			t.remove(hashIDOf(change.ID, credential.Key, credential.Hash.Text()))
 		}
 		t.mu.Unlock()
 	}
 }
 
-func (t *acceptedSecrets) remove(s secretID) {
+func (t *acceptedSecrets) remove(s hashID) {
 	r, found := t.entries.LoadAndDelete(s)
 	if !found {
 		return

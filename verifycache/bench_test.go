@@ -2,6 +2,7 @@ package verifycache
 
 import (
 	"context"
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -87,6 +88,23 @@ func BenchmarkBatchHit(b *testing.B) {
 	for b.Loop() {
 		if verdict, _ := batch.TryCheck(Request{Secret: token}); !verdict.Accepted() {
 			b.Fatal("refused")
+		}
+	}
+}
+
+// BenchmarkHitAmongMany asks for each of 100,000 tokens in turn, so that little of what it reads is in the CPU's cache.
+func BenchmarkHitAmongMany(b *testing.B) {
+	r := newRig(b, Options{})
+	tokens := r.createMany(100_000)
+	rand.Shuffle(len(tokens), func(i, j int) { tokens[i], tokens[j] = tokens[j], tokens[i] })
+	batch, requests := r.Batch(b.Context()), make([]Request, len(tokens))
+	for i, token := range tokens {
+		requests[i].Secret = []byte(token)
+		batch.Check(b.Context(), requests[i])
+	}
+	for i := 0; b.Loop(); i++ {
+		if verdict, _ := batch.TryCheck(requests[i%len(requests)]); !verdict.Accepted() {
+			b.Fatal(verdict)
 		}
 	}
 }

@@ -4,8 +4,6 @@ import (
 	"encoding/binary"
 	"sync"
 	"sync/atomic"
-
-	"github.com/tokend/tokend/shadow"
 )
 
 const wrongTableSize = 4096
@@ -14,7 +12,7 @@ const wrongTableSize = 4096
 // which is what makes it safe to remember and to share.
 type attempt struct {
 	tag  tag
-	hash shadow.Hash
+	hash hashID
 	// A dummy hash always counts as "wrong". Without this field, that result would
 	// refuse the correct secret of an id that is later given the same hash.
 	dummy bool
@@ -41,15 +39,15 @@ func newCache(size int, t *tagger) *cache {
 }
 
 // lookup returns the result of an attempt, if it is cached. It takes no lock.
-func (c *cache) lookup(s secretID, a attempt) (correct, known bool) {
-	if r := c.accepted.load(s); r != nil && r.hash == a.hash && !a.dummy {
+func (c *cache) lookup(a attempt, generated bool) (correct, known bool) {
+	if r := c.accepted.load(a.hash); r != nil && !a.dummy {
 		if r.tag.equal(a.tag) {
 			r.touch()
 			return true, true
 		}
 		// Only one generated token matches a hash. That is not so for other
 		// secrets: bcrypt reads 72 bytes, and SCRAM normalises.
-		if s.key != "" {
+		if generated {
 			return false, true
 		}
 	}

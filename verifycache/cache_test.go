@@ -62,23 +62,23 @@ func TestFullTableOfHotEntriesStillTakesANewOne(t *testing.T) {
 func TestClockAndMapHoldTheSameEntries(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		table := newAcceptedSecrets(rapid.IntRange(1, 5).Draw(t, "size"))
-		anySecretID := func(t *rapid.T) secretID { return secretID{id: fmt.Sprint(rapid.IntRange(0, 7).Draw(t, "id"))} }
+		anyHash := func(t *rapid.T) hashID { return hashID{rapid.ByteMax(7).Draw(t, "id")} }
 		t.Repeat(map[string]func(*rapid.T){
 			"insert": func(t *rapid.T) {
-				r := &cacheEntry{secretID: anySecretID(t)}
+				r := &cacheEntry{hash: anyHash(t)}
 				r.used.Store(rapid.Bool().Draw(t, "used"))
-				if table.tryInsert(r); table.load(r.secretID) != r {
+				if table.tryInsert(r); table.load(r.hash) != r {
 					t.Fatal("an insert was lost")
 				}
 			},
-			"remove": func(t *rapid.T) { table.remove(anySecretID(t)) },
+			"remove": func(t *rapid.T) { table.remove(anyHash(t)) },
 			"": func(t *rapid.T) {
 				entries := maps.Collect(table.entries.Range)
 				if len(entries) != len(table.clock) || len(entries) > table.size {
 					t.Fatalf("%d entries and %d on the clock, in a table of %d", len(entries), len(table.clock), table.size)
 				}
 				for i, r := range table.clock {
-					if int(r.index) != i || entries[r.secretID] != r {
+					if int(r.index) != i || entries[r.hash] != r {
 						t.Fatalf("index %d holds a stray entry", i)
 					}
 				}

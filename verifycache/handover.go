@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/tokend/tokend/shadow"
@@ -14,18 +15,22 @@ import (
 // A handover is handoverHeader, a handover value in gob, and the SHA-256 of both.
 const (
 	handoverHeader  = "tokend handover 1\n"
-	maxHandoverSize = 256 << 20 // about a million secrets
+	maxHandoverSize = 256 << 20
 )
 
 var errHandoverSize = errors.New("the handover is larger than 256 MiB")
 
 type handover struct {
 	Key     []byte // of the tags; empty if the cache is disabled
+	Entries []byte // a hashID and a tag for each accepted secret
 	Secrets []savedSecret
 	Buckets []savedBucket
 	Written time.Time
 }
 
+const savedEntrySize = len(hashID{}) + len(tag{})
+
+// A savedSecret is what earlier releases hand over in place of an entry.
 type savedSecret struct {
 	ID, Key, Hash string
 	Tag           []byte
@@ -49,7 +54,7 @@ func (v *Verifier) WriteHandover(w io.Writer) error {
 	if c := v.cache.Load(); c != nil {
 		h.Key = c.key
 		for _, r := range c.accepted.entries.Range {
-			h.Secrets = append(h.Secrets, savedSecret{r.secretID.id, r.secretID.key, r.hash.Text(), r.tag[:]})
+			h.Entries = append(append(h.Entries, r.hash[:]...), r.tag[:]...)
 		}
 	}
 	v.limiter.mu.Lock()
@@ -85,18 +90,13 @@ func (v *Verifier) ReadHandover(r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	file := v.store.Status()
-	known := !file.LoadedAt.IsZero() // a bad file does not show which tokens were deleted
 	now := v.now()
 	c := newCache(v.cacheSize, newKeyedTagger(h.Key))
+	for saved := range slices.Chunk(h.Entries, savedEntrySize) {
+		c.accepted.insert(&cacheEntry{hash: hashID(saved), tag: tag(saved[len(hashID{}):])})
+	}
 	for _, s := range h.Secrets {
-		hash, err := shadow.ParseHash(s.Hash)
-		if err != nil {
-			return errors.New("the handover holds a hash that this version cannot read")
-		}
-		if !known || hasHash(file.LastGood.ByID(s.ID), s.Key, hash, now) {
-			c.accepted.insert(&cacheEntry{secretID: secretID{s.ID, s.Key}, hash: hash, tag: tag(s.Tag)})
-		}
+		c.accepted.insert(&cacheEntry{hash: hashIDOf(s.ID, s.Key, s.Hash), tag: tag(s.Tag)})
 	}
 	if old := v.cache.Load(); old != nil && len(h.Key) > 0 {
 		v.cache.CompareAndSwap(old, c)
@@ -111,14 +111,6 @@ func (v *Verifier) ReadHandover(r io.Reader) error {
 }
 
 func (b savedBucket) rate() shadow.Rate { return shadow.Rate{Requests: b.Requests, Per: b.Per} }
-
-func hasHash(entry *shadow.Entry, key string, hash shadow.Hash, now time.Time) bool {
-	if entry == nil {
-		return false
-	}
-	credential, _ := entry.Credential(key, now)
-	return credential.Hash == hash
-}
 
 func readHandover(r io.Reader) (*handover, error) {
 	data, err := io.ReadAll(io.LimitReader(r, maxHandoverSize+1))
@@ -151,5 +143,5 @@ func (h *handover) valid() bool {
 			return false
 		}
 	}
-	return len(h.Key) == keySize || len(h.Key)+len(h.Secrets) == 0
+	return len(h.Entries)%savedEntrySize == 0 && (len(h.Key) == keySize || len(h.Key)+len(h.Entries)+len(h.Secrets) == 0)
 }

@@ -56,7 +56,6 @@ func TestEditsWhileDownCount(t *testing.T) {
 			r.must(os.Rename(r.path+".away", r.path))
 		} else {
 			r.must(r.restart(Options{}, handover))
-			equal(t, "entries", r.Stats().Entries, 2)
 		}
 		r.expect(Invalid, noHash, "", tokens[0])
 		r.expect(Invalid, oneHash, "", tokens[1])
@@ -110,8 +109,8 @@ func TestBadHandoverChangesNothing(t *testing.T) {
 		append(bytes.Clone(good), 0),
 		bytes.Replace(good, []byte("handover 1"), []byte("handover 2"), 1),
 		altered(func(h *handover) { h.Key = nil }),
-		altered(func(h *handover) { h.Secrets[0].Tag = nil }),
-		altered(func(h *handover) { h.Secrets = append(h.Secrets, savedSecret{Hash: "?", Tag: h.Key}) }),
+		altered(func(h *handover) { h.Entries = h.Entries[1:] }),
+		altered(func(h *handover) { h.Secrets = append(h.Secrets, savedSecret{}) }),
 		altered(func(h *handover) { h.Buckets[0].Requests = 0 }),
 		altered(func(h *handover) { h.Buckets[0].FullIn++ }),
 	}

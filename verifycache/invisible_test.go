@@ -232,8 +232,12 @@ func (w *world) ask(t *rapid.T, r request, meanwhile func()) {
 			t.Fatalf("with the cache %s, %+v gets %+v; the model says %+v", c.name, r, got[i], want)
 		}
 		if token, cache := w.tokens[r.id], c.cache.Load(); token != nil && cache != nil {
-			if cacheEntry := cache.accepted.load(secretID{r.id, token.Key}); cacheEntry != nil && cacheEntry.hash.Text() != token.Hash {
-				w.reached["late insert of a replaced hash"]++
+			for _, hashes := range w.hashes {
+				for _, hash := range hashes {
+					if hash != token.Hash && cache.accepted.load(hashIDOf(r.id, token.Key, hash)) != nil {
+						w.reached["late insert of a replaced hash"]++
+					}
+				}
 			}
 		}
 	}

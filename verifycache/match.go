@@ -38,8 +38,8 @@ func (v *Verifier) match(ctx context.Context, cl *claim, mayWait bool) (correct 
 	if !mayWait && !bucket.allowsUnpaidMiss() {
 		return false, errMustWait
 	}
-	a := attempt{tag: c.tag(cl.id, cl.secret), hash: cl.hash, dummy: cl.dummy}
-	switch correct, known := c.lookup(cl.secretID, a); {
+	a := attempt{tag: c.tag(cl.id, cl.secret), hash: hashIDOf(cl.id, cl.key, cl.hash.Text()), dummy: cl.dummy}
+	switch correct, known := c.lookup(a, cl.key != ""); {
 	case known:
 		v.hits.Inc()
 		return correct, nil
@@ -79,7 +79,7 @@ func (v *Verifier) awaitHash(ctx context.Context, c *cache, cl *claim, a attempt
 	if h == nil {
 		// A hash caches its result before it leaves pending, so one that has
 		// ended since the caller's lookup is found now.
-		if correct, known := c.lookup(cl.secretID, a); known {
+		if correct, known := c.lookup(a, cl.key != ""); known {
 			c.mu.Unlock()
 			return correct, nil
 		}
@@ -118,7 +118,7 @@ func (v *Verifier) startHash(
 	ctx, cancel := context.WithCancel(context.Background())
 	h := &sharedHash{cancel: cancel, done: make(chan struct{})}
 	c.pending[a] = h
-	secretID, secret := cl.secretID, bytes.Clone(cl.secret) // the caller may leave and reuse its buffer
+	secret := bytes.Clone(cl.secret) // the caller may leave and reuse its buffer
 	go func() {
 		defer cancel()
 		h.correct, h.err = job.hash(ctx, secret)
@@ -126,7 +126,7 @@ func (v *Verifier) startHash(
 		if h.correct {
 			bucket.refund()
 		}
-		if h.err != nil || v.tryRemember(c, secretID, a, h.correct) {
+		if h.err != nil || v.tryRemember(c, a, h.correct) {
 			c.finish(a, h)
 			close(h.done)
 			return
@@ -134,7 +134,7 @@ func (v *Verifier) startHash(
 		// The result is too costly to lose, so the insert waits for the lock. The
 		// callers do not, and new ones find the result in pending meanwhile.
 		close(h.done)
-		if c.accepted.insert(newCacheEntry(secretID, a.hash, a.tag)) {
+		if c.accepted.insert(&cacheEntry{hash: a.hash, tag: a.tag}) {
 			v.evictions.Add(1)
 		}
 		c.finish(a, h)
@@ -143,13 +143,13 @@ func (v *Verifier) startHash(
 }
 
 // tryRemember caches a result, and reports false if that would wait for the lock.
-func (v *Verifier) tryRemember(c *cache, s secretID, a attempt, correct bool) bool {
+func (v *Verifier) tryRemember(c *cache, a attempt, correct bool) bool {
 	if !correct {
-		wrong := attempt{a.tag, a.hash.Clone(), a.dummy}
+		wrong := a
 		c.wrongEntry(a).Store(&wrong)
 		return true
 	}
-	inserted, evicted := c.accepted.tryInsert(newCacheEntry(s, a.hash, a.tag))
+	inserted, evicted := c.accepted.tryInsert(&cacheEntry{hash: a.hash, tag: a.tag})
 	if !inserted {
 		v.contended.Add(1)
 	}

@@ -222,7 +222,7 @@ func earlier(a, b time.Time) time.Time {
 
 // The values that zero [Options] stand for.
 const (
-	DefaultCacheSize = 200_000 // 100,000 tokens, all in the middle of a rotation
+	DefaultCacheSize = 1_200_000 // a million tokens, many of them in the middle of a rotation
 	DefaultGuessRate = 20
 )
 

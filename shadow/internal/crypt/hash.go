@@ -100,9 +100,6 @@ func (h Hash) Setting() string {
 	return h.text[:n]
 }
 
-// Clone returns a copy of h that shares no memory with the file that it was read from.
-func (h Hash) Clone() Hash { return WithText(h, strings.Clone(h.text)) }
-
 // WithText returns h with another text, which Parse must have given the same
 // scheme and cost. It lets many entries keep one Hash and each its own text.
 func WithText(h Hash, text string) Hash {
