@@ -1,7 +1,9 @@
 package proof
 
 import (
+	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	"github.com/tokend/tokend/api/client"
+	"github.com/tokend/tokend/api/usage"
 	"github.com/tokend/tokend/cmd/tokend/e2e/rig"
 	"github.com/tokend/tokend/shadow"
 )
@@ -38,16 +41,21 @@ type soak struct {
 	tokens []*soakToken
 
 	requests, edits, apiEdits atomic.Int64
+	accepted                  atomic.Int64         // of requests
+	metered                   map[string]usage.Row // what spend has seen of each id
 }
 
 // TestSoak mixes every kind of request with edits by the CLI, the management API
 // and outside programs, and pauses now and then to read what both servers hold.
+// Meanwhile it spends quotas, and at the end usage must be what it has counted.
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	const phases = 12
 	r, box := seeded(t), newHost(t)
 	s := &soak{editor: editor{Host: box}, t: t, daemon: serve(t, box, box.Command("serve", "--cache-size", "12"))}
 	admin := s.startAdmin()
+	s.metered = make(map[string]usage.Row)
+	s.Must("owner", "set", "acme", "--quota", "1000000000/total")
 	for i := range 16 {
 		token := &soakToken{id: fmt.Sprint(soakPrefix, "first", i)}
 		s.apply(token, edit{verb: "create", id: token.id, way: byRename, cost: cheap})
@@ -59,9 +67,11 @@ func TestSoak(t *testing.T) {
 		end := time.Now().Add(quickOrLong(6*time.Second, 10*time.Minute) / phases)
 		going := func() bool { return time.Now().Before(end) && !t.Failed() }
 		var workers sync.WaitGroup
-		for i := range soakCallers + 2 {
+		for i := range soakCallers + 3 {
 			r, work := fork(r), s.call
-			if i >= soakCallers {
+			if i == soakCallers {
+				work = s.spend
+			} else if i > soakCallers {
 				work = s.change
 			}
 			workers.Go(func() {
@@ -85,6 +95,8 @@ func TestSoak(t *testing.T) {
 		}
 	}
 	t.Logf("%d requests, %d edits, %d of them by the API", s.requests.Load(), s.edits.Load(), s.apiEdits.Load())
+
+	s.checkUsage()
 
 	// The last third's least, against the first third's most and some room for chance.
 	for name, room := range map[string]float64{
@@ -153,6 +165,52 @@ func (s *soak) change(r *rand.Rand) error {
 	return nil
 }
 
+// spend makes a token with a quota, spends exactly that, and deletes the token.
+func (s *soak) spend(r *rand.Rand) error {
+	row, quota := usage.Row{ID: fmt.Sprint("metered-", len(s.metered)), Owner: "acme"}, 1+r.Int64N(2000)
+	token, err := s.Run("", "create", row.ID, "--owner", row.Owner, "--quota", fmt.Sprint(quota, "/total"))
+	if err != nil {
+		return err
+	}
+	for row.Cost < quota || row.Refused == 0 {
+		cost, rewrites := 1+r.Int64N(5), s.rewrites.Load()
+		reply, err := s.Ask(request(fmt.Sprint("GET /v1/auth?cost=", cost), "Authorization: Bearer "+token))
+		switch fits := row.Cost+cost <= quota; {
+		case reply.Status == 503 && (rewrites%2 == 1 || s.rewrites.Load() != rewrites):
+		case reply.Status == 200 && fits:
+			row.Requests, row.Cost = row.Requests+1, row.Cost+cost
+		case reply.Status == 429 && !fits:
+			row.Refused++
+		default:
+			return fmt.Errorf("at %+v of a quota of %d: %v, %v", row, quota, reply, err)
+		}
+	}
+	s.metered[row.ID] = row
+	_, err = s.Run("", "delete", row.ID)
+	return err
+}
+
+func (s *soak) checkUsage() {
+	must(s.t, s.daemon.Stop())
+	metered, accepted, now := make(map[string]usage.Row), int64(0), time.Now().UTC()
+	for _, month := range []time.Time{now.AddDate(0, 0, -now.Day()), now} { // the soak may span two
+		var report usage.Report
+		must(s.t, json.Unmarshal([]byte(s.Must("usage", "--json", "--month", month.Format("2006-01"))), &report))
+		for _, row := range report.Rows {
+			if before := metered[row.ID]; row.Owner == "" {
+				accepted += row.Requests
+			} else {
+				row.Requests, row.Cost, row.Refused = row.Requests+before.Requests, row.Cost+before.Cost, row.Refused+before.Refused
+				metered[row.ID] = row
+			}
+		}
+	}
+	s.t.Logf("%d quotas spent, and %d other requests accepted", len(s.metered), s.accepted.Load())
+	if len(metered) == 0 || !maps.Equal(metered, s.metered) || accepted != s.accepted.Load() {
+		s.t.Errorf("usage has %d other requests, and of the quotas\n%v\nwant\n%v", accepted, metered, s.metered)
+	}
+}
+
 // call makes some requests on one connection, and ends it well or badly.
 func (s *soak) call(r *rand.Rand) error {
 	c, err := rig.Dial("unix", s.Socket)
@@ -196,6 +254,9 @@ func (s *soak) checkVerdict(r *rand.Rand, c *rig.Conn, token *soakToken) error {
 	}
 	s.requests.Add(1)
 	got, err := s.verify(c, route, token.id, secret)
+	if got == "accepted" {
+		s.accepted.Add(1)
+	}
 	if want := token.state.verdict(secret); err == nil && got != want {
 		return fmt.Errorf("%s is %s, want %s", token.id, got, want)
 	}
