@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -122,9 +123,15 @@ func printLines(c *cli.Context, h manage.History, filter manage.Filter) (printed
 		out.Write(table.Bytes())
 		rows = nil
 	}
+	// A filter would hide the lines that stand for lost ones, and so pass a part for the whole.
+	filter.Lost = len(filter.IDs) > 0 || filter.Actor != "" || !filter.Since.IsZero()
+	warnOfLoss := sync.OnceFunc(func() { warn("the history has lost lines, so some edits may be missing here") })
 	for l, lineErr := range h.Lines(filter) {
 		if lineErr != nil {
 			err = cmp.Or(err, lineErr)
+			continue
+		} else if filter.Lost && l.ID == "" {
+			warnOfLoss()
 			continue
 		}
 		if printed++; asJSON {

@@ -133,13 +133,13 @@ func (a *Account) tighten(t *shadow.Token, given []string, warnIf func(bool, str
 // isSooner compares expiries, where the zero time is never.
 func isSooner(a, b time.Time) bool { return !a.IsZero() && (b.IsZero() || a.Before(b)) }
 
-// isLower reports whether a limit of n in a period allows less in the long run than
-// one of m, or as much in smaller bursts. A limit of zero is none.
+// isLower reports whether a limit of n in a period can replace one of m: it allows no
+// more at once, and no more in the long run. A limit of zero is none.
 func isLower(n int64, period time.Duration, m int64, other time.Duration) bool {
 	if n == 0 || m == 0 {
 		return n != 0
 	}
-	return cmp.Or(cmp.Compare(float64(n)*other.Seconds(), float64(m)*period.Seconds()), cmp.Compare(n, m)) < 0
+	return n <= m && float64(n)*other.Seconds() <= float64(m)*period.Seconds()
 }
 
 // lengthOf returns about how long a quota's period is.

@@ -85,11 +85,16 @@ var errNoStore = errors.New("the store must be made first")
 func (f file) Edit(ctx context.Context, o EditOptions, change func(*shadow.Draft) error) error {
 	record := cmp.Or(o.Record, new(Record))
 	var unwritable error
+	var issued int64 // at most how many bytes issuers add in this edit
 	record.Admit = func(issuer string, changes []shadow.Change) error {
-		if unwritable == nil || IsRevocation(issuer, changes) {
+		switch {
+		case issuer == "" && unwritable == nil, IsRevocation(issuer, changes):
 			return nil
+		case unwritable != nil:
+			return unwritable
 		}
-		return unwritable
+		issued += 2 * maxIssuedSize // an entry and its line
+		return f.history.CheckRoom(issued)
 	}
 	// The lines are written under the store's flock, so they are in the order of the edits.
 	appendLines := func() error {

@@ -153,3 +153,35 @@ func TestDeleteBySecretFollowsOtherWriters(t *testing.T) {
 		t.Errorf("deleted %v", r.Changed)
 	}
 }
+
+func TestABusyIssuerDelaysNoRevocationForEver(t *testing.T) {
+	s := newStore(t)
+	r := s.create("shop", Fields{IssuePrefix: new("cust-")})
+	issuer := New(File(s.path)).As(Caller{Entry: r.Entry, Key: r.Entry.Token().Current.Key})
+	leaked := s.create("cust-1", Fields{}).Secret
+	s.create("cust-2", Fields{})
+	s.backend.around = func(_ EditOptions, edit func() error) error {
+		must(issuer.Set(t.Context(), shadow.KindToken, "cust-1", Fields{Comment: new(time.Now().String())}))
+		must(issuer.Rotate(t.Context(), "cust-2", 0, nil))
+		return edit()
+	}
+	if _, err := s.m.Rotate(t.Context(), RotateOptions{ID: "cust-2", Secret: []byte(storedToken)}); err != nil {
+		t.Error("rotate:", err)
+	}
+	if _, err := s.m.Set(t.Context(), SetOptions{ID: "cust-2", Secret: []byte("x"), Hashing: Hashing{Cost: cheap}}); err != nil {
+		t.Error("set:", err)
+	}
+	if r, err := s.m.Delete(t.Context(), Selection{Secret: leaked}); !slices.Equal(r.Changed, []string{"cust-1"}) {
+		t.Error("delete:", err)
+	}
+}
+
+func TestAForeignTokenThatWasHashedAgainIsNotKnownToBeGone(t *testing.T) {
+	s := newStore(t)
+	for _, h := range []Hashing{{Scheme: Foreign}, {Cost: cheap}} {
+		must(s.m.Set(t.Context(), SetOptions{ID: "a", Secret: []byte(apiKey), Hashing: h}))
+	}
+	if _, err := s.m.Delete(t.Context(), Selection{Secret: []byte(apiKey), MissingOK: true}); !errors.Is(err, shadow.ErrNoSuchID) {
+		t.Errorf("it still works with its id, and deleting it gave %v", err)
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -308,4 +309,66 @@ func TestAKeyUnderBothDigests(t *testing.T) {
 		t.Errorf("deleted %v", r.Changed)
 	}
 	s.expect("+[] =[] ~[]", ImportOptions{}, bySHA512, bySHA256)
+}
+
+func TestAnIssuerThatFillsTheDiskBlocksNoRevocation(t *testing.T) {
+	dir := os.Getenv("TOKEND_TEST_DISK")
+	if dir == "" {
+		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), "TOKEND_TEST_DISK="+t.TempDir())
+		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+		if out, err := cmd.CombinedOutput(); errors.Is(err, syscall.EPERM) {
+			t.Skip("only root can mount")
+		} else if err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+		return
+	}
+	must(0, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=256k"))
+	s := storeAt(t, dir+"/token.shadow")
+	r := s.create("shop", Fields{IssuePrefix: new("c-")})
+	issuer := s.m.As(Caller{Entry: r.Entry, Key: r.Entry.Token().Current.Key})
+	var ids []string
+	for i := range 100 {
+		ids = append(ids, must(issuer.Create(t.Context(), fmt.Sprint("c-", i), Fields{})).Entry.ID())
+	}
+	var err error
+	for range 1000 {
+		_, err = issuer.Rotate(t.Context(), "c-0", 0, nil)
+	}
+	if err == nil {
+		t.Fatal("the disk is not full yet")
+	}
+	for _, id := range ids {
+		must(issuer.Set(t.Context(), shadow.KindToken, id, Fields{Disabled: new(true)}))
+	}
+	if r := s.delete(append(ids, "shop")...); r.Warning != nil {
+		t.Error(r.Warning)
+	}
+}
+
+func TestAnImportDoesNotEnableATokenThatWasLost(t *testing.T) {
+	s := newStore(t)
+	s.create("first", Fields{})
+	backup, accounts := s.snapshot(), []Account{plain("disabled", "one"), plain("enabled", "two")}
+	s.expect("+[disabled enabled] =[] ~[]", ImportOptions{}, accounts...)
+	must(s.m.Disable(t.Context(), Selection{IDs: []string{"disabled", "enabled"}}))
+	must(s.m.Enable(t.Context(), Selection{IDs: []string{"enabled"}}))
+	s.restoreLost(backup)
+	r := s.expect("+[disabled enabled] =[] ~[]", ImportOptions{}, accounts...)
+	if !s.get("disabled").Disabled || s.get("enabled").Disabled || len(r.Warnings) != 1 {
+		t.Errorf("got the warnings %v and\n%s", r.Warnings, must(os.ReadFile(s.path)))
+	}
+}
+
+func TestSkippingAnEndedSecretSaysIfTheSourceIsStricter(t *testing.T) {
+	s, a := newStore(t), plain("a", "one")
+	s.expect("+[a] =[] ~[]", ImportOptions{}, a)
+	must(s.m.Rotate(t.Context(), RotateOptions{ID: "a", Hashing: fast}))
+	for disabled, want := range map[bool]int{false: 0, true: 1} {
+		a.Disabled = disabled
+		if r := s.expect("+[] =[] ~[]", ImportOptions{}, a); len(r.Skipped) != 1 || len(r.Warnings) != want {
+			t.Errorf("disabled %v: skipped %v, and warned of %v", disabled, r.Skipped, r.Warnings)
+		}
+	}
 }

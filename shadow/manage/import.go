@@ -170,6 +170,10 @@ func (im *importer) merge(d *shadow.Draft, r *Result) error {
 			return a.refuse(err)
 		case ended && !same:
 			im.result.Skipped = append(im.result.Skipped, a.remark("its secret was revoked "+end.String()))
+			if stored != nil && a.tighten(&t, slices.Concat(im.Scopes, a.Scopes), func(bool, string) {}) {
+				im.result.Warnings = append(im.result.Warnings,
+					a.remark("the source is stricter, but the store has this id with another secret, so it stays as it is"))
+			}
 			continue
 		case stored != nil && !same && !im.Overwrite:
 			conflicts.OtherSecret = append(conflicts.OtherSecret, a.remark("the store has this id with another secret"))
@@ -260,6 +264,10 @@ func (im *importer) decide(a *Account, t *shadow.Token, exists, same bool) bool 
 	warnIf(!same && a.Foreign && len(a.Plaintext) < SafeForeignLen,
 		"its token is under 32 bytes; a foreign token's fast hash is safe only for random keys")
 	if !exists {
+		if line, lost := im.ends.LeftDisabled(a.ID); lost && !t.Disabled {
+			warnIf(true, "it is disabled, as it was before the store lost it, "+line.String())
+			t.Disabled = true
+		}
 		r.Added = append(r.Added, a.ID)
 		return true
 	}

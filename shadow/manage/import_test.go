@@ -121,6 +121,7 @@ func TestImportCarriesOverWhatTheSourceTightens(t *testing.T) {
 		{"scopes=read", "", "scopes=read"},
 		{"", "rate=5/m quota=9/d", "rate=5/m quota=9/d"},
 		{"rate=5/m quota=9/d", "rate=4/m quota=9/month", "rate=4/m quota=9/month"},
+		{"rate=5/m quota=10/h", "rate=7000/d quota=7000/month", "rate=5/m quota=10/h"},
 		{"rate=5/m quota=9/total", "rate=1/s quota=1/month", "rate=5/m quota=9/total"},
 		{"rate=5/m quota=9/d cidrs=10.0.0.0/8", "", "rate=5/m quota=9/d cidrs=10.0.0.0/8"},
 		{"", "cidrs=10.0.0.0/8", "cidrs=10.0.0.0/8"},

@@ -170,7 +170,9 @@ func (s *search) checkGone(at *attempt) error {
 	} else if err != nil {
 		return fmt.Errorf("%w, and %v", errUnknownSecret, err)
 	}
-	if _, ended := s.ends.Of(history.FingerprintsOf(s.text)...); !ended {
+	// A chosen secret that took its place may be the same text, hashed again.
+	end, ended := s.ends.Of(history.FingerprintsOf(s.text)...)
+	if !ended || slices.ContainsFunc(end.Text.Decode().Began, history.IsChosen) {
 		return fmt.Errorf("%w, and the history does not show that it was revoked", errUnknownSecret)
 	}
 	return nil
@@ -189,12 +191,18 @@ func (s *search) holders(current *shadow.Snapshot) ([]string, error) {
 	})
 }
 
+// outdatedBy looks only at the hashes with the token's KEY. If other changes counted,
+// an issuer could make a revocation search again for ever.
 func (s *search) outdatedBy(c shadow.Change) bool {
-	if wasFound := slices.Contains(s.found, c.ID); wasFound || c.New == nil {
-		return wasFound
+	hashes := func(e *shadow.Entry) (list []shadow.Hash) {
+		for _, c := range e.Credentials() {
+			if c.Key == s.key {
+				list = append(list, c.Hash)
+			}
+		}
+		return list
 	}
-	t := c.New.Token()
-	return slices.ContainsFunc(append(t.Previous, t.Current), func(c shadow.Credential) bool { return c.Key == s.key })
+	return !slices.Equal(hashes(c.Old), hashes(c.New))
 }
 
 func idsOf(entries []*shadow.Entry) (ids []string) {

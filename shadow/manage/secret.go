@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tokend/tokend/shadow"
+	"github.com/tokend/tokend/shadow/secret"
 )
 
 // SafeForeignLen is the length in bytes below which a foreign token deserves a
@@ -31,14 +32,14 @@ type Hashing struct {
 	Cost   shadow.Cost // for argon2id
 }
 
-func (h Hashing) hash(secret []byte) (c shadow.Credential, err error) {
+func (h Hashing) hash(text []byte) (c shadow.Credential, err error) {
 	switch h.Scheme {
 	case "", Argon2id:
-		c, err = shadow.NewCredential(secret, h.Cost)
+		c, err = shadow.NewCredential(text, h.Cost)
 	case SHA256:
-		c, err = shadow.NewSHA256Credential(secret)
+		c, err = shadow.NewSHA256Credential(text)
 	case Foreign:
-		c, err = shadow.NewForeignCredential(secret)
+		c, err = shadow.NewForeignCredential(text)
 	default:
 		return c, invalid("scheme", errors.New("the scheme must be argon2id, sha256 or foreign"))
 	}
@@ -58,7 +59,7 @@ func (h Hashing) describes(stored shadow.Hash) bool {
 // Its methods that return [slowStep] do no slow work themselves.
 type newSecret struct {
 	text      []byte // nil if only its hash is known
-	generated bool   // by this call, so no stored hash can match it
+	generated bool   // by this call
 	hashing   Hashing
 
 	credential shadow.Credential // zero until it is hashed
@@ -95,11 +96,11 @@ func (s *newSecret) hashed() (shadow.Credential, error) {
 // is reports whether stored was made from this secret. Two hashes with
 // different salts cannot be compared, so they count as different secrets.
 func (s *newSecret) is(stored shadow.Credential) (bool, error) {
-	switch {
-	case s.generated:
-		return false, nil
+	switch key, _ := secret.Key(s.text); {
 	case s.text == nil:
 		return stored.Hash == s.credential.Hash, nil
+	case string(key) != stored.Key: // no slow step, so an issuer that keeps rotating cannot outrun the edit
+		return false, nil
 	case stored == s.compared:
 		return s.matched, nil
 	}

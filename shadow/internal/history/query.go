@@ -21,6 +21,7 @@ type Filter struct {
 	Since   time.Time
 	Removed bool   // only lines that removed their id
 	Secret  []byte // only lines that began or ended this generated or foreign token
+	Lost    bool   // whatever else is set, also the lines that stand for lost ones of any id
 }
 
 // Lines yields the lines that the filter chooses, oldest first. For a damaged line
@@ -55,6 +56,8 @@ func (f File) Lines(filter Filter) iter.Seq2[Line, error] {
 			err = c.scan(file, size, func(t Text, intact bool) bool {
 				if !intact {
 					more = yield(Line{}, &DamageError{f.Path(), c.line + 1})
+				} else if filter.Lost && string(t) == lostText {
+					more = yield(Line{Verb: Lost}, nil)
 				} else if chosen(t) {
 					l := t.Decode()
 					more = l.Time.Before(filter.Since) || yield(l, nil)
@@ -76,6 +79,8 @@ type Ends struct {
 	watched [1 << 16]uint64
 	secrets map[string]End // by fingerprint
 	ids     map[string]End // by quoted id, for its chosen secrets
+	// disabled has the quoted ids that are disabled and not removed, with the line that last said so.
+	disabled map[string]End
 }
 
 // An End is the line that ended a secret. The zero End stands for none.
@@ -100,7 +105,7 @@ func (l Line) Ends(text []byte) bool {
 // NewEnds returns Ends that watch nothing yet.
 func NewEnds() *Ends {
 	e := new(Ends)
-	e.Start = func() { e.secrets, e.ids = make(map[string]End), make(map[string]End) }
+	e.Start = func() { e.secrets, e.ids, e.disabled = map[string]End{}, map[string]End{}, map[string]End{} }
 	e.Visit = e.visit
 	return e
 }
@@ -113,7 +118,7 @@ func (e *Ends) Watch(fingerprints ...string) {
 	}
 }
 
-// WatchID adds an id for [Ends.OfID].
+// WatchID adds an id for [Ends.OfID] and [Ends.LeftDisabled].
 func (e *Ends) WatchID(id string) { e.Watch(string(quote(id))) }
 
 func (e *Ends) place(name []byte) (word *uint64, bit uint64) {
@@ -144,7 +149,22 @@ func (e *Ends) OfID(id string) (End, bool) {
 	return end, ended
 }
 
+// LeftDisabled returns the latest line of a watched id, if that left its entry disabled.
+func (e *Ends) LeftDisabled(id string) (End, bool) {
+	end, disabled := e.disabled[string(quote(id))]
+	return end, disabled
+}
+
 func (e *Ends) visit(n int, t Text) {
+	// "disabled" is in each line about a disabled entry, and in the one that enables it.
+	// Its end is quicker to search for.
+	if bytes.Contains(t, []byte(`bled"`)) && e.mayWatch(t.id()) {
+		if l := t.Decode(); l.Disabled && l.Change != Removed {
+			e.disabled[string(t.id())] = End{n, bytes.Clone(t)}
+		} else {
+			delete(e.disabled, string(t.id()))
+		}
+	}
 	began, _ := t.secrets()
 	// A line begins at most one secret. The same salt need not be the same secret, unless it was revived.
 	if began = bytes.Trim(began, `"`); len(began) > 0 && e.mayWatch(began) &&

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"syscall"
 )
 
 // Excess says how many bytes each actor must lose so that all together fit in
@@ -44,6 +45,21 @@ func Excess(sizes map[string]int64, budget int64) map[string]int64 {
 
 // IsIssuer reports whether an actor, as [Text.Actor] returns it, is an issuer.
 func IsIssuer(actor []byte) bool { return bytes.HasPrefix(actor, []byte(`"`+IssuerActor)) }
+
+// CheckRoom fails if size more bytes would leave the disk too full for revocations. Those
+// need room for a new copy of the store, and for lines that disable and delete each entry.
+func (f File) CheckRoom(size int64) error {
+	const keptStores, keptBytes = 5, 64 << 10
+	var disk syscall.Statfs_t
+	store, err := os.Stat(f.Store)
+	if err != nil || syscall.Statfs(f.Store, &disk) != nil || disk.Blocks == 0 { // it does not say how large it is
+		return nil
+	}
+	if int64(disk.Bavail)*int64(disk.Frsize) < size+keptStores*store.Size()+keptBytes {
+		return fmt.Errorf("the disk of %s is nearly full, and the rest is kept for revocations", f.Store)
+	}
+	return nil
+}
 
 // Trim cuts a file that is nearly at its cap to three quarters of that. The room
 // that "nearly" leaves is for revocations, which never trim. Writers wait only
@@ -82,7 +98,7 @@ func (f File) replaceWith(temp *os.File, budget int64) error {
 		return err
 	}
 	defer old.Close()
-	if err := temp.Truncate(0); err != nil {
+	if err := cmp.Or(temp.Truncate(0), f.CheckRoom(budget)); err != nil {
 		return err
 	}
 	w := bufio.NewWriterSize(temp, bufferSize)
