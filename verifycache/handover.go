@@ -143,5 +143,6 @@ func (h *handover) valid() bool {
 			return false
 		}
 	}
-	return len(h.Entries)%savedEntrySize == 0 && (len(h.Key) == keySize || len(h.Key)+len(h.Entries)+len(h.Secrets) == 0)
+	disabled := len(h.Key)+len(h.Entries)+len(h.Secrets) == 0
+	return disabled || len(h.Key) == keySize && len(h.Entries)%savedEntrySize == 0
 }

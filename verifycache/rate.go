@@ -25,7 +25,8 @@ func (b *rateBucket) limit(now time.Time) Limit {
 	each, missing := refillTime(b.rate), max(b.fullAt.Sub(now), 0)
 	held := each*time.Duration(b.rate.Requests) - missing
 	return Limit{
-		Size: int64(b.rate.Requests), Remaining: int64(max(held/each, 0)), Reset: missing, RetryAfter: max(each-held, 0),
+		Size: int64(b.rate.Requests), Remaining: int64(max(held/each, 0)),
+		Reset: missing, RetryAfter: max(each-held, 0),
 	}
 }
 

@@ -61,6 +61,22 @@ func TestWritesGoOnAfterAFailureAndNothingIsLost(t *testing.T) {
 	}
 }
 
+func TestStopWaitsForAnotherProgramsWrite(t *testing.T) {
+	h, _, free := paidHost(t)
+	_, err := h.tracker.writer.ExecContext(t.Context(), "PRAGMA busy_timeout = 0")
+	h.must(err)
+	other, tracker := h.sql("BEGIN IMMEDIATE"), h.tracker
+	h.use(free)
+	go func() {
+		for tracker.FailedWrites() == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		other.close()
+	}()
+	h.stop()
+	h.expectRows(Query{}, row("paid", "acme", 1, 2, 0), row("free", "", 1, 1, 0))
+}
+
 func TestBadDatabaseRefillsNothingAndIsLeftAlone(t *testing.T) {
 	rewrite := func(change func([]byte) []byte) func(*host) {
 		return func(h *host) {

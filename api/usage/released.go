@@ -47,10 +47,11 @@ func readReleased(dir string) (*History, error) {
 			} `json:"secrets"`
 		} `json:"tokens"`
 	}
-	if json.UnmarshalRead(io.LimitReader(f, maxReleasedSize), &file) != nil || file.Version != 1 || file.Saved.IsZero() {
+	err = json.UnmarshalRead(io.LimitReader(f, maxReleasedSize), &file)
+	if err != nil || file.Version != 1 || file.Saved.IsZero() {
 		return nil, fmt.Errorf("%s: %w", path, errDamaged)
 	}
-	h := &History{Saved: file.Saved, Tokens: make(map[string]Use, len(file.Tokens)), file: file.File, pauses: file.Pauses}
+	h := &History{Saved: file.Saved, Tokens: make(map[string]Use), file: file.File, pauses: file.Pauses}
 	for id, old := range file.Tokens {
 		use := Use{Since: old.Since, Last: old.Last, Uses: old.Uses}
 		if len(old.Secrets) > 0 {

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"modernc.org/sqlite"
+
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/fleet"
 	"github.com/tokend/tokend/verifycache"
@@ -176,7 +178,10 @@ func (t *Tracker) stop(r *reporter) {
 	ctx, cancel := context.WithTimeout(context.Background(), stopWait)
 	defer cancel()
 	t.verifier.ReturnGrants(ctx)
-	if t.save(); t.unsaved != nil {
+	for t.save(); t.unsaved != nil && isLocked(t.Err()) && sleep(ctx, tick/10); {
+		t.save()
+	}
+	if t.unsaved != nil {
 		t.log.Error("the latest usage is lost, because it could not be saved before stopping")
 	}
 	if _, err := r.pass(ctx, false); err != nil {
@@ -187,6 +192,13 @@ func (t *Tracker) stop(r *reporter) {
 	if t.stopped = true; t.writer != nil {
 		t.writer.close()
 	}
+}
+
+// isLocked reports whether err says that another program is writing, which is worth waiting for.
+func isLocked(err error) bool {
+	const sqliteBusy = 5
+	e, ok := errors.AsType[*sqlite.Error](err)
+	return ok && e.Code()&0xff == sqliteBusy
 }
 
 // write runs one transaction, and opens the database first if that is still to be done.
