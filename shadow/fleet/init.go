@@ -41,6 +41,8 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 	if _, err := os.Stat(path); err != nil {
 		return nil, err
 	}
+	var from seed
+	var created bool
 	err = enter(ctx, path, config, func(c *cluster, local *shadow.Snapshot) (state, error) {
 		if local == nil {
 			return state{}, whyUnusable(path)
@@ -52,7 +54,13 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 		if warnings, err = c.checkMembers(ctx, o.Lease, len(c.members)); err != nil {
 			return state{}, err
 		}
-		from := seed{entries: local}
+		member, err := memberID(ctx, path)
+		if err != nil {
+			return state{}, err
+		}
+		// If Init fails once the fleet is stored, this host goes on answering from what it has.
+		from.hosts = []expectedHost{{config.Host, instance{Member: member, Knows: knownFeatures}}}
+		from.entries = local
 		from.mirror, _ = local.Mirror()
 		if from.usage, err = KeptUsage(path); err != nil {
 			return state{}, err
@@ -60,7 +68,7 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 		if err := (history.File{Store: path}).Check(); err != nil {
 			return state{}, err
 		}
-		err := withSession(path, func(old session) error {
+		err = withSession(path, func(old session) error {
 			err := old.closeFleet(ctx, config, &from)
 			if err == nil {
 				_ = old.copyHistory(ctx, path, false) // closeCopy notes a failure
@@ -69,6 +77,10 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 		})
 		switch {
 		case err == nil, errors.Is(err, ErrNotJoined), errors.Is(err, errNoFleet), errors.Is(err, errOtherFleet):
+		case from.closed && !o.Force:
+			return state{}, err
+		case from.closed:
+			warnings = append(warnings, "the old fleet's last edits or its usage may be lost: "+err.Error())
 		case o.Force:
 			warnings = append(warnings, "the old fleet is not closed, so its later edits are lost: "+err.Error())
 		default:
@@ -77,11 +89,7 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 		// What was spent is there from the start, so that no host that joins can spend it again.
 		if o.Spent != nil {
 			known, _ := o.Spent() // carryIn tries again, and warns
-			member, err := memberID(ctx, path)
-			if err == nil {
-				from.usage, err = from.usage.carrying(newClaimant(config.Host, member), known)
-			}
-			if err != nil {
+			if from.usage, err = from.usage.carrying(newClaimant(config.Host, member), known); err != nil {
 				return state{}, err
 			}
 		}
@@ -90,13 +98,16 @@ func Init(ctx context.Context, path string, config Config, o InitOptions) (warni
 			return state{}, err
 		}
 		s, err := c.create(ctx, from, o.Lease)
-		if err != nil && from.closed {
-			err = fmt.Errorf("%w; the old fleet is closed, so run this again", err)
-		}
+		created = err == nil
 		return s, err
 	})
-	if err == nil { // the daemon has gone on with its own ledger until now
+	switch {
+	case err == nil: // the daemon has gone on with its own ledger until now
 		warnings = slices.Concat(warnings, carryIn(ctx, path, o.Spent), mergeHistory(ctx, path, nil))
+	case created:
+		err = fmt.Errorf("%w; the new fleet is stored, so run `tokend fleet join` here", err)
+	case from.closed:
+		err = fmt.Errorf("%w; the old fleet is closed, so run this again", err)
 	}
 	return warnings, err
 }
@@ -117,12 +128,21 @@ type expectedHost struct {
 }
 
 // closeFleet ends this host's fleet in favour of next, and puts its last state into from.
+// It adds the hosts even if it then refuses, so that a forced Init expects them too.
 func (s session) closeFleet(ctx context.Context, next Config, from *seed) error {
 	base := stateOf(from.entries, s.settings.Fleet)
 	for {
 		v, err := s.observe(ctx, s.settings.Fleet, base, getAll(s.hosts()))
 		ahead := errors.Is(err, errRestored) // then the local mirror is the better copy
-		if err != nil && !ahead && (!errors.Is(err, errClosed) || v.ClosedBy != s.settings.Host) {
+		if err != nil && !ahead && !errors.Is(err, errClosed) {
+			return err
+		}
+		for _, kv := range v.extra[0] {
+			if i := decodeInstance(kv.Value); !i.isOn(s.settings.Member, machineID(s.settings.Member)) {
+				from.hosts = append(from.hosts, expectedHost{s.hostOf(string(kv.Key)), i})
+			}
+		}
+		if errors.Is(err, errClosed) && v.ClosedBy != s.settings.Host {
 			return err
 		}
 		further := slices.DeleteFunc(slices.Clone(v.extra[0]), func(kv *mvccpb.KeyValue) bool {
@@ -141,11 +161,6 @@ func (s session) closeFleet(ctx context.Context, next Config, from *seed) error 
 		}
 
 		from.closed = true
-		for _, kv := range v.extra[0] {
-			if i := decodeInstance(kv.Value); !i.isOn(s.settings.Member, machineID(s.settings.Member)) {
-				from.hosts = append(from.hosts, expectedHost{s.hostOf(string(kv.Key)), i})
-			}
-		}
 		if ahead {
 			return nil
 		}
@@ -202,7 +217,7 @@ func (c *cluster) create(ctx context.Context, from seed, lease time.Duration) (s
 	p.staged = c.putAll(p.next.Generation, entries)
 	before := origin{from.mirror.Fleet, from.mirror.Sequence, from.mirror.Nonce}
 	p.writes = append(p.writes, clientv3.OpPut(c.origin(), encode(before)))
-	expected := make(map[string]instance) // a host may have had several instances
+	expected := make(map[string]instance) // a host may be listed several times
 	for _, h := range from.hosts {
 		key := c.expected(h.name, h.Member)
 		expected[key] = instance{Member: h.Member, Knows: max(h.Knows, expected[key].Knows), Expected: true}

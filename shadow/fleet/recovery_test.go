@@ -339,3 +339,43 @@ func TestAnyMirrorStartsANewFleet(t *testing.T) {
 		t.Errorf("the hosts are %v, want %v; or the old lease still applies", status.Hosts, want)
 	}
 }
+
+func TestAFleetWaitsForTheHostWhoseInitFailedLate(t *testing.T) {
+	a, b := newFleet(t, 0)
+	must(t, Leave(t.Context(), b.file, LeaveOptions{Force: true}))
+	b.config.Prefix += "/2"
+	// This stops init once the new fleet is stored, and before the store becomes its mirror.
+	_, err := Init(t.Context(), b.file, b.config, InitOptions{Spent: func() ([]Spending, error) {
+		return nil, os.WriteFile(b.file, []byte(b.text()+"\n"), 0)
+	}})
+	wantError(t, err, "run `tokend fleet join` here")
+	a.config.Prefix = b.config.Prefix
+	must(t, a.join(JoinOptions{}))
+	status, err := a.backend(0).Status(t.Context())
+	if must(t, err); !slices.Contains(status.Hosts, HostStatus{Name: "b", Expected: true}) {
+		t.Errorf("a lease would vouch for b, which answers without one: %+v", status.Hosts)
+	}
+	must(t, b.join(JoinOptions{}))
+	must(t, a.backend(briefly).Wait(t.Context()))
+}
+
+func TestAForcedInitExpectsTheHostsThatItCanList(t *testing.T) {
+	a, b := newFleet(t, 0)
+	c := a.joinedBy("c")
+	b.config.Prefix += "/2"
+	must(t, b.init(InitOptions{}))
+	c.config.Prefix += "/3"
+	must(t, c.init(InitOptions{Force: true}))
+	wantUnconfirmed(t, c.edit(briefly, revoke), "a", "b", "c")
+}
+
+func TestInitSaysThatItHasClosedTheOldFleet(t *testing.T) {
+	a, b := newFleet(t, 0)
+	a.put(add("extra"))
+	v, err := b.observe(t.Context(), "", state{})
+	must(t, err)
+	_, err = b.client.Put(t.Context(), b.entries(v.Generation)+"extra", "{}")
+	must(t, err)
+	b.config.Prefix += "/2"
+	wantError(t, b.init(InitOptions{}), "the old fleet is closed, so run this again")
+}
