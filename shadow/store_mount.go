@@ -98,7 +98,8 @@ func (m *bindMount) isReplaced() bool {
 		m.confirmed.Store(nil)
 		return true
 	}
-	if tick.Nano() > stat.ctime.Nano() { // or a second change could get the same ctime
+	// A rename sets the ctime before mountinfo shows it, and a second change could get the same ctime.
+	if time.Duration(tick.Nano()-stat.ctime.Nano()) > stat.settlingTime() {
 		m.confirmed.Store(&confirmation{stat, time.Now()})
 	}
 	return false
