@@ -155,8 +155,10 @@ func TestProxmoxInPlaceAgreesWithItsImport(t *testing.T) {
 	}
 
 	cfgPath := filepath.Dir(p.inPlace.File) + "/user.cfg"
-	rig.Must(t, os.WriteFile(cfgPath, []byte("token: a@pbs!x\n\tenabel 0\n"), 0o640))
-	p.inPlace.WantVerdict("a@pbs!x:right", http.StatusServiceUnavailable)
+	for _, bad := range []string{"token: a@pbs!x\n\tenabel 0\n", ""} {
+		rig.Must(t, os.WriteFile(cfgPath, []byte(bad), 0o640))
+		p.inPlace.WantVerdict("a@pbs!x:right", http.StatusServiceUnavailable)
+	}
 	rig.Must(t, os.Remove(cfgPath))
 	p.inPlace.WantVerdict("a@pbs!x:right", http.StatusServiceUnavailable)
 }

@@ -28,6 +28,9 @@ func Proxmox(data []byte, cfg UserCfg) (*Source, error) {
 // ApplyUserCfg returns the store that an import of Proxmox's two files would make,
 // for serving them in place. Locked entries stay in it, so that they are logged.
 func ApplyUserCfg(secrets *shadow.Snapshot, userCfg []byte) (*shadow.Snapshot, error) {
+	if len(userCfg) == 0 && secrets.Len() > 0 { // as it is for a moment when it is rewritten in place
+		return nil, errors.New("the user.cfg beside it is empty")
+	}
 	cfg, err := ParseUserCfg(userCfg)
 	if err != nil {
 		return nil, fmt.Errorf("the user.cfg beside it: %w", err)
