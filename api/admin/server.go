@@ -2,7 +2,7 @@
 // revoke tokens over HTTP. docs/issuing.md and openapi.yaml describe the routes.
 //
 // It has no rule of its own. [verifycache.Verifier] says who the caller is, and
-// [manage.Issuer] what that caller may do. It replies to an edit only after the
+// [manage.Reach] what that caller may do. It replies to an edit only after the
 // edit is stored and logged. No error or log line quotes a value from a request,
 // since any may be a secret.
 package admin

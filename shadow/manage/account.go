@@ -104,7 +104,7 @@ func (a *Account) tighten(t *shadow.Token, given []string, warnIf func(bool, str
 		t.Expires = a.Expires
 	}
 	if a.Scopes != nil {
-		t.Scopes = slices.DeleteFunc(slices.Clone(t.Scopes), func(scope string) bool { return !slices.Contains(given, scope) })
+		t.Scopes = slices.DeleteFunc(slices.Clone(t.Scopes), func(s string) bool { return !slices.Contains(given, s) })
 	}
 	if isLower(int64(a.Rate.Requests), a.Rate.Per, int64(t.Rate.Requests), t.Rate.Per) {
 		t.Rate = a.Rate
@@ -124,7 +124,8 @@ func (a *Account) tighten(t *shadow.Token, given []string, warnIf func(bool, str
 	warnIf(!subset(given, t.Scopes), "it is in the store already, so it does not get the scopes given")
 	warnIf(!a.Rate.IsZero() && a.Rate != t.Rate || !a.Quota.IsZero() && a.Quota != t.Quota ||
 		!subset(a.CIDRs, t.CIDRs) || a.Owner != "" && a.Owner != t.Owner,
-		"it is in the store already, so it keeps its owner, and does not get a higher rate or quota or more address ranges")
+		"it is in the store already, so it keeps its owner, "+
+			"and does not get a higher rate or quota or more address ranges")
 	return t.Disabled != before.Disabled || !t.Expires.Equal(before.Expires) || len(t.Scopes) < len(before.Scopes) ||
 		t.Rate != before.Rate || t.Quota != before.Quota || t.Owner != before.Owner ||
 		len(t.CIDRs) > 0 && !(subset(t.CIDRs, before.CIDRs) && subset(before.CIDRs, t.CIDRs))

@@ -156,10 +156,12 @@ func (m *Manager) editSecret(ctx context.Context, a action, id string, text []by
 		if err := c(d, r); err != nil || before != nil && before.Token().Current == r.Entry.Token().Current {
 			return err
 		}
-		if err := checkOneDigest(d.Base(), r.Entry.Token(), text); err != nil || a.revive || history.HasLive(before, fingerprints...) {
+		err := checkOneDigest(d.Base(), r.Entry.Token(), text)
+		if err != nil || a.revive || history.HasLive(before, fingerprints...) {
 			return err
 		}
-		if slices.ContainsFunc(fingerprints, func(f string) bool { return bytes.Contains(r.attempt.record.Lines, []byte(f)) }) {
+		inThisWrite := func(f string) bool { return bytes.Contains(r.attempt.record.Lines, []byte(f)) }
+		if slices.ContainsFunc(fingerprints, inThisWrite) {
 			return slowStep(func(context.Context) error { return nil }) // an earlier call of this write may end it
 		}
 		if err := r.attempt.follow(&ends.Reader); err != nil {

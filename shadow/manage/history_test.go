@@ -372,3 +372,26 @@ func TestSkippingAnEndedSecretSaysIfTheSourceIsStricter(t *testing.T) {
 		}
 	}
 }
+
+// A host that joins a fleet appends the fleet's lines, which may be older than its own.
+func TestAnOlderLineDoesNotUndoTheEndOfASecret(t *testing.T) {
+	s := newStore(t)
+	again := CreateOptions{ID: "a", Secret: s.create("a", Fields{}).Secret}
+	began := must(os.ReadFile(s.historyPath()))
+	s.delete("a")
+	must(0, History{Store: s.path}.Append(began))
+	if _, err := s.m.Create(t.Context(), again); !errors.Is(err, ErrEnded) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestRestoreListsAChangedEntryThatWasDisabledAlready(t *testing.T) {
+	s := newStore(t)
+	s.create("a", Fields{Disabled: new(true), Scopes: &[]string{"admin"}})
+	backup := s.snapshot()
+	must(s.m.Set(t.Context(), SetOptions{ID: "a", Fields: Fields{Scopes: new([]string)}}))
+	must(0, os.Remove(s.path))
+	if r := must(s.m.Restore(t.Context(), backup, RestoreOptions{})); len(r.Suspect) != 1 {
+		t.Errorf("enabling it would give its scope back, and nothing says so: %+v", r)
+	}
+}

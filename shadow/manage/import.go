@@ -172,7 +172,7 @@ func (im *importer) merge(d *shadow.Draft, r *Result) error {
 			im.result.Skipped = append(im.result.Skipped, a.remark("its secret was revoked "+end.String()))
 			if stored != nil && a.tighten(&t, slices.Concat(im.Scopes, a.Scopes), func(bool, string) {}) {
 				im.result.Warnings = append(im.result.Warnings,
-					a.remark("the source is stricter, but the store has this id with another secret, so it stays as it is"))
+					a.remark("the source is stricter, but the id has another secret now, so it stays as it is"))
 			}
 			continue
 		case stored != nil && !same && !im.Overwrite:

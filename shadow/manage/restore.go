@@ -186,7 +186,7 @@ func (re *restorer) decide(e *shadow.Entry, holders map[string]string) (t shadow
 	case latest != nil && (!same || latest.Number < re.lastGap), latest == nil && re.anyLost:
 		doubt = "the history has lost lines, which may have changed it"
 	}
-	if doubt != "" && !t.Disabled {
+	if doubt != "" {
 		t.Disabled = true
 		note(&re.result.Suspect, doubt)
 	}

@@ -37,7 +37,9 @@ func (f File) Lines(filter Filter) iter.Seq2[Line, error] {
 	}
 	namesSecret := func(t Text) bool {
 		began, ended := t.secrets()
-		return slices.ContainsFunc(secrets, func(s []byte) bool { return bytes.Contains(began, s) || bytes.Contains(ended, s) })
+		return slices.ContainsFunc(secrets, func(s []byte) bool {
+			return bytes.Contains(began, s) || bytes.Contains(ended, s)
+		})
 	}
 	chosen := func(t Text) bool {
 		return !t.isCheckpoint() &&
@@ -166,10 +168,10 @@ func (e *Ends) visit(n int, t Text) {
 		}
 	}
 	began, _ := t.secrets()
-	// A line begins at most one secret. The same salt need not be the same secret, unless it was revived.
-	if began = bytes.Trim(began, `"`); len(began) > 0 && e.mayWatch(began) &&
-		(!IsChosen(string(began)) || bytes.Contains(t, []byte(`revive":`))) {
-		delete(e.secrets, string(began))
+	if began = bytes.Trim(began, `"`); len(began) > 0 && e.mayWatch(began) { // a line begins at most one secret
+		if end, ended := e.secrets[string(began)]; ended && undoes(t.Decode(), end) {
+			delete(e.secrets, string(began))
+		}
 	}
 	endsChosen := false
 	for fingerprint := range t.Ended() {
@@ -186,4 +188,10 @@ func (e *Ends) visit(n int, t Text) {
 	} else if endsChosen {
 		e.ids[string(t.id())] = End{n, bytes.Clone(t)}
 	}
+}
+
+// undoes reports whether a line that begins an ended secret has brought it back. The same
+// salt need not be the same secret, and a join appends lines that may be older than the end.
+func undoes(l Line, end End) bool {
+	return l.Revive || !IsChosen(l.Began[0]) && l.Time.After(end.Text.Decode().Time)
 }
