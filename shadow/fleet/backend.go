@@ -163,6 +163,7 @@ type edit struct {
 
 	place    place
 	deadline time.Time // for getting its turn
+	lookedAt time.Time // when it last read the head and the queue
 	staged   int       // bytes, by attempts that failed
 	addOnly  bool      // the last attempt changed no entry that existed
 }
@@ -195,6 +196,7 @@ func (e *edit) waitForTurn(ctx context.Context) error {
 // attempt makes the change to the current head, and tries to commit it.
 func (e *edit) attempt(ctx context.Context) (receipt, error) {
 	b, s := e.backend, e.session
+	e.lookedAt = time.Now()
 	v, before, err := b.latest(ctx, s, getAll(s.queue()))
 	if err != nil {
 		return receipt{}, err
@@ -211,6 +213,9 @@ func (e *edit) attempt(ctx context.Context) (receipt, error) {
 	}
 	if e.place.revokes = a.revokes; len(e.place.ahead(queue)) > 0 {
 		return receipt{}, errHeadMoved
+	}
+	if err := e.lookAgain(ctx, v); err != nil {
+		return receipt{}, err
 	}
 	p, err := s.plan(v, before, changes)
 	if err != nil {
@@ -229,12 +234,29 @@ func (e *edit) attempt(ctx context.Context) (receipt, error) {
 			return receipt{}, err
 		}
 	}
+	if err := e.lookAgain(ctx, v); err != nil {
+		return receipt{}, err
+	}
 	r, staged, err := s.commit(ctx, p)
 	if e.staged += staged; err == nil {
 		a.charge(staged)
 		b.remember(s, state{p.next.mirror(), p.after})
 	}
 	return r, err
+}
+
+// lookAgain ends a slow attempt early if it has lost already, or if it would
+// overtake an edit that has taken a place meanwhile. It only saves work.
+func (e *edit) lookAgain(ctx context.Context, v view) error {
+	const slow = 10 * time.Millisecond // much longer than one more read takes
+	if time.Since(e.lookedAt) < slow {
+		return nil
+	}
+	now, err := e.session.observe(ctx, v.Fleet, state{}, getAll(e.session.queue()))
+	if e.lookedAt = time.Now(); err == nil && (now.head != v.head || len(e.place.ahead(now.extra[0])) > 0) {
+		return errHeadMoved
+	}
+	return err
 }
 
 // runChange returns what the caller's function changes, once a has admitted it.
