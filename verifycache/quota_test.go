@@ -195,6 +195,16 @@ func TestNewSizeKeepsWhatWasSpent(t *testing.T) {
 	equal(t, "accepted when made again", r.exhaust(r.Verifier), 0)
 }
 
+func TestGrantEndsWithItsPeriod(t *testing.T) {
+	r := newQuotaRig(t)
+	r.setQuota("ci", 1000, shadow.Month)
+	r.spend(Accepted, 40)
+	r.wantRecorded("ci", 80)
+	r.move(31 * 24 * time.Hour)
+	r.ledger.around.Store(new(func(func()) error { return errors.New("cut off") }))
+	r.spend(Unavailable, 1)
+}
+
 func TestGrantsAreSmallAndFew(t *testing.T) {
 	const size = 1000
 	r := newQuotaRig(t)

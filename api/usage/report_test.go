@@ -76,6 +76,7 @@ func TestALostReportOrReplyCountsOnce(t *testing.T) {
 	h := newHost(t)
 	token := h.create("ci", "")
 	f := h.joinFakeFleet()
+	h.must(h.report())
 	for i, lost := range []string{"report", "reply"} {
 		h.use(token)
 		f.lose(lost)

@@ -326,6 +326,9 @@ func (u *usageServer) grant(ctx context.Context, asks []Ask) ([]Grant, error) {
 			answered[i] = ask.Want == 0 // the id has been deleted
 			return false
 		}
+		if ask.Start > time.Now().Unix() {
+			return false // to open a period that lies ahead would end the present one for all
+		}
 		was := encode(*a)
 		g, err := a.grant(u.self, ask, sizeIn(entry, ask), registered)
 		if err != nil {
@@ -346,13 +349,12 @@ func (u *usageServer) grant(ctx context.Context, asks []Ask) ([]Grant, error) {
 	return grants, nil
 }
 
-// wellFormed keeps a daemon that has been taken over from writing nonsense, or
-// from opening a period that lies ahead and so ending the present one for all.
+// wellFormed keeps a daemon that has been taken over from writing nonsense.
 func (a Ask) wellFormed() bool {
 	amounts := []int64{a.Spent, a.Keep - a.Spent, a.Need, a.Want - a.Need, a.Size, a.Earlier, a.Elsewhere}
 	return shadow.CheckID(a.ID) == nil && slices.Min(amounts) >= 0 && slices.Max(amounts) <= maxAmount &&
 		slices.Contains([]shadow.Period{shadow.Hour, shadow.Day, shadow.Month, shadow.Total}, a.Period) &&
-		a.Account == verifycache.AccountOf(a.ID, a.Period, time.Unix(a.Start, 0)) && a.Start <= time.Now().Unix()
+		a.Account == verifycache.AccountOf(a.ID, a.Period, time.Unix(a.Start, 0))
 }
 
 // sizeIn returns the size of the quota in an entry's JSON. If the entry no longer

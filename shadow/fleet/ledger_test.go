@@ -3,7 +3,9 @@
 package fleet
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"testing"
@@ -135,6 +137,20 @@ func TestOnlyItsHolderReturnsAGrant(t *testing.T) {
 	restarted.want(40, restarted.next(0, 0, 40))
 }
 
+func TestTheSharesOfHostsThatHaveLeftStaySpent(t *testing.T) {
+	var a account
+	for n := range int64(50) {
+		host := claimant{fmt.Sprint("pod-", n), fmt.Sprint(n)}
+		ask := Ask{Ask: verifycache.Ask{Holding: verifycache.Holding{Holder: n}, Size: 100, Need: 2, Want: 2}}
+		if g, err := a.grant(host, ask, 100, map[string]bool{host.name: true}); err != nil || g.Others != 2*n {
+			t.Fatalf("%s got %+v (%v)", host.name, g, err)
+		}
+	}
+	if len(a.Shares) > departedShares+1 {
+		t.Errorf("the account lists %d hosts", len(a.Shares))
+	}
+}
+
 func TestAnAskThatWasHeldUpUndoesNothing(t *testing.T) {
 	_, _, a, b := newSpenders(t)
 	a.want(60, a.next(0, 0, 60))
@@ -164,7 +180,9 @@ func TestAHostThatFindsTooLittleRecallsTheRest(t *testing.T) {
 	if a.want(0, a.next(0, 0, 70)); host.usageRevision() != before {
 		t.Error("a repeated refusal cost a write")
 	}
-	recalled, err := b.recalled(t.Context())
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	recalled, err := b.recalled(ctx)
 	if err != nil || !slices.Equal(recalled, []verifycache.Account{b.last.Account}) {
 		t.Fatalf("b is asked for %v (%v)", recalled, err)
 	}
@@ -202,7 +220,6 @@ func TestSyncDistrustsTheDaemon(t *testing.T) {
 	a.want(1, a.next(0, 0, 1))
 	before := host.usageRevision()
 	for name, spoil := range map[string]func(*Ask){
-		"a period that lies ahead": func(ask *Ask) { ask.Start += 24 * 60 * 60 },
 		"no period's start":        func(ask *Ask) { ask.Start-- },
 		"an unknown period":        func(ask *Ask) { ask.Period = "../../data" },
 		"no id":                    func(ask *Ask) { ask.ID = "" },
@@ -214,6 +231,12 @@ func TestSyncDistrustsTheDaemon(t *testing.T) {
 		if _, err := a.grant(t.Context(), []Ask{ask}); err == nil {
 			t.Errorf("an ask with %s was taken", name)
 		}
+	}
+	// A clock that was set back leaves such an ask too, so it must fail no other.
+	ahead := a.next(1, 1, 1)
+	ahead.Start += 24 * 60 * 60
+	if grants, err := a.grant(t.Context(), []Ask{ahead, a.next(0, 1, 0)}); err != nil || !grants[0].Failed || grants[1].Failed {
+		t.Errorf("got %+v (%v) for a period that lies ahead, and for the present one", grants, err)
 	}
 	for name, r := range map[string]Report{
 		"a month that lies ahead": {Reporter: "r", Month: "9999-01"},
