@@ -272,7 +272,9 @@ func readReported(tx *transaction, month, first, last string) iter.Seq[fleet.Cou
 
 // unreported returns what this host has counted in a month since it last told the fleet. If a
 // token's uses have started afresh, a correction takes the old ones out of what was reported.
-func unreported(tx *transaction, month string, store *shadow.Snapshot, now time.Time) (counts, corrections []fleet.Count) {
+func unreported(tx *transaction, month string, store *shadow.Snapshot,
+	now time.Time,
+) (counts, corrections []fleet.Count) {
 	type key struct{ id, part string }
 	type totals struct{ requests, cost, refused int64 }
 	reported := make(map[key]totals)

@@ -22,6 +22,7 @@ import (
 
 	"github.com/tokend/tokend/shadow"
 	"github.com/tokend/tokend/shadow/secret"
+	"github.com/tokend/tokend/verifycache"
 )
 
 const (
@@ -84,10 +85,10 @@ func (c *Count) Add(other Count) {
 	}
 }
 
-func (c Count) wellFormed() bool {
+func (c Count) malformed() bool {
 	amounts := []int64{c.Requests, c.Cost, c.Refused, c.First, c.Last}
-	return len(c.ID)+len(c.Part) <= 1024 && len(c.Secrets) <= keptSecrets+1 &&
-		slices.Min(amounts) >= 0 && slices.Max(amounts) <= maxAmount
+	return len(c.ID)+len(c.Part) > 1024 || len(c.Secrets) > keptSecrets+1 ||
+		slices.Min(amounts) < 0 || slices.Max(amounts) > maxAmount
 }
 
 func shardOf(id string) uint32 { return crc32.ChecksumIEEE([]byte(id)) % shards }
@@ -150,7 +151,7 @@ func (u *usageServer) report(ctx context.Context, r Report) (Receipt, error) {
 		byShard[key] = append(byShard[key], c)
 	}
 	if !monthName.MatchString(r.Month) || r.Month > time.Now().UTC().Format("2006-01") || len(byShard) > shardsAtOnce ||
-		!reporterName.MatchString(r.Reporter) || slices.ContainsFunc(r.Counts, func(c Count) bool { return !c.wellFormed() }) {
+		!reporterName.MatchString(r.Reporter) || slices.ContainsFunc(r.Counts, Count.malformed) {
 		return Receipt{}, errors.New("the daemon sent a malformed report")
 	}
 	for {
@@ -166,9 +167,11 @@ func (u *usageServer) report(ctx context.Context, r Report) (Receipt, error) {
 
 // swapShards makes one attempt at a report. The shards and the reporter's progress
 // change in one transaction.
-func (u *usageServer) swapShards(ctx context.Context, r Report, byShard map[string][]Count) (number uint64, done bool, err error) {
+func (u *usageServer) swapShards(ctx context.Context, r Report,
+	byShard map[string][]Count,
+) (number uint64, done bool, err error) {
 	keys, own := slices.Collect(maps.Keys(byShard)), u.progress()+r.Reporter
-	gets := []clientv3.Op{clientv3.OpGet(u.hosts(), clientv3.WithPrefix(), clientv3.WithKeysOnly()), clientv3.OpGet(own)}
+	gets := []clientv3.Op{getKeys(u.hosts()), clientv3.OpGet(own)}
 	for _, key := range keys {
 		gets = append(gets, clientv3.OpGet(key))
 	}
@@ -206,7 +209,8 @@ func (u *usageServer) swapShards(ctx context.Context, r Report, byShard map[stri
 		if value, err = addToShard(value, byShard[key]); err != nil {
 			return 0, false, err
 		}
-		conditions, writes = append(conditions, untouched(key, revision)...), append(writes, clientv3.OpPut(key, string(value)))
+		conditions = append(conditions, untouched(key, revision)...)
+		writes = append(writes, clientv3.OpPut(key, string(value)))
 	}
 	response, err := u.txn(ctx, largeRequest, conditions, writes)
 	if err != nil || !response.Succeeded {
@@ -216,6 +220,10 @@ func (u *usageServer) swapShards(ctx context.Context, r Report, byShard map[stri
 	cost := time.Duration(float64(time.Hour) * float64(sizeOf(writes...)+hostCost*len(writes)) / budget)
 	u.paidAt = time.Now().Add(max(time.Until(u.paidAt), 0) + cost)
 	return p.Number, true, nil
+}
+
+func getKeys(prefix string) clientv3.Op {
+	return clientv3.OpGet(prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly())
 }
 
 var errNotUsage = errors.New("the fleet's usage has a value that tokend did not write")
@@ -263,7 +271,7 @@ func Sum(lists ...[]Count) (sum []Count) {
 // prune deletes the oldest months, and the accounts of deleted ids whose period has
 // ended. It counts months and does not trust the clock, which may be years ahead.
 func (u *usageServer) prune(ctx context.Context, entries *shadow.Snapshot) error {
-	response, err := u.read(ctx, clientv3.OpGet(u.months(), clientv3.WithPrefix(), clientv3.WithKeysOnly()))
+	response, err := u.read(ctx, getKeys(u.months()))
 	if err != nil {
 		return err
 	}
@@ -291,7 +299,8 @@ func (u *usageServer) prune(ctx context.Context, entries *shadow.Snapshot) error
 				continue
 			}
 			same := []clientv3.Cmp{clientv3.Compare(clientv3.Value(prefix+key), "=", string(value))}
-			deletes := []clientv3.Op{clientv3.OpDelete(prefix + key), clientv3.OpDelete(fmt.Sprint(u.recalls(), period, "/", key))}
+			recall := u.recall(verifycache.Account{ID: key, Period: period})
+			deletes := []clientv3.Op{clientv3.OpDelete(prefix + key), clientv3.OpDelete(recall)}
 			if _, err := u.txn(ctx, smallRequest, same, deletes); err != nil {
 				return err
 			}

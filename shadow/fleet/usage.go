@@ -49,7 +49,7 @@ func (u *Usage) with(prefix string) map[string][]byte {
 func (u *Usage) Counts(month string) (all []Count, err error) {
 	for _, value := range u.with(relative.shards(month)) {
 		counts, err := decodeShard(value)
-		if err != nil || slices.ContainsFunc(counts, func(c Count) bool { return !c.wellFormed() }) {
+		if err != nil || slices.ContainsFunc(counts, Count.malformed) {
 			return nil, errNotUsage
 		}
 		all = append(all, counts...)
