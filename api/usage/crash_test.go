@@ -114,7 +114,7 @@ func runCrashes(t *testing.T, seed uint64, kills bool) {
 	refusals := 0
 	for step := range 30 {
 		if random.IntN(4) == 0 {
-			size = max(size+random.Int64N(1500)-500, 100)
+			size = 100 + random.Int64N(4000)
 			h.setOwner("acme", size)
 		}
 		// The clock steps to either side of the end of March, later more often into April.
