@@ -37,7 +37,7 @@ func TestTheManagementAPIEditsTheFleet(t *testing.T) {
 	rig.Must(t, err)
 	a.enter("init", etcd.URLs())
 	b.enter("join", etcd.URLs())
-	b.WantVerdict(early.Secret, http.StatusOK)
+	b.MustWith(early.Secret, "verify", "--prefix", "cust-")
 	rig.Must(t, admin.Delete(ctx, "cust-early"))
 	b.WantVerdict(early.Secret, http.StatusUnauthorized)
 
@@ -70,7 +70,7 @@ func TestTheManagementAPIEditsTheFleet(t *testing.T) {
 	a.Must("fleet", "leave")
 	local, err := admin.Create(ctx, "cust-local", client.TokenFields{})
 	rig.Must(t, err)
-	a.WantVerdict(local.Secret, http.StatusOK)
+	a.MustWith(local.Secret, "verify", "--prefix", "cust-")
 	b.startSync()
 	b.Must("fleet", "status", "--wait", "1m")
 	b.WantVerdict(local.Secret, http.StatusUnauthorized)
