@@ -23,8 +23,8 @@ func adminVerb() *cli.Command {
 	return &cli.Command{
 		Name:  "admin",
 		Usage: "serve the management API",
-		Description: "Lets issuers create, change and revoke tokens over HTTP, and logs each edit to\n" +
-			"stderr. SIGTERM finishes the requests under way. SIGHUP reads the certificate again.",
+		Description: "Lets issuers create, change and revoke tokens over HTTP. It logs and takes signals\n" +
+			"as serve does.",
 		UsageText: "tokend admin --file ./token.shadow --admin-socket ./admin.sock",
 		// The variables are not the daemon's, whose group or --plaintext must not open this API too.
 		Flags: append(withVariables("TOKEND_ADMIN",

@@ -24,10 +24,9 @@ func createVerb() *cli.Command {
 		Name:      "create",
 		Usage:     "add a token and print it",
 		ArgsUsage: "ID",
-		Description: "The token is printed once, alone on stdout, and only after it is stored. With\n" +
-			"--secret-stdin nothing is printed. An id that exists is refused. The sha256 scheme\n" +
-			"is for generated tokens. The foreign scheme is for another system's random API key,\n" +
-			"which then works without its id; it is not safe for a password.",
+		Description: "Prints the token once, after it is stored. The sha256 scheme is for generated\n" +
+			"tokens. The foreign scheme is for another system's random API key, which then works\n" +
+			"without its id; it is not safe for a password.",
 		UsageText: "tokend create ci --scope deploy --expires 90d --comment 'build server'\n" +
 			"tokend create partner --rate 100/m --cidr 192.0.2.0/24\n" +
 			"tokend create shop --secret-stdin --scheme foreign < key.txt",

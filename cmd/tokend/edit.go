@@ -26,9 +26,8 @@ func editVerb() *cli.Command {
 	return &cli.Command{
 		Name:  "edit",
 		Usage: "edit the store in $EDITOR",
-		Description: "Opens a private copy, and installs it unless it is invalid, locks an entry, or\n" +
-			"the store changed meanwhile. A copy that is not installed is kept. The file lock\n" +
-			"is not held while the editor is open.",
+		Description: "Opens a private copy, and installs it unless it is invalid, locks an entry, or the\n" +
+			"store changed meanwhile. A copy that is not installed is kept.",
 		UsageText: "EDITOR=nano tokend edit",
 		Action:    edit,
 	}

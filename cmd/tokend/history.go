@@ -26,8 +26,8 @@ func historyVerb() *cli.Command {
 		Name:      "history",
 		Usage:     "list who changed which token, and when",
 		ArgsUsage: "[ID]",
-		Description: "Prints a line for each id of each edit, oldest first, also of ids that are deleted.\n" +
-			"Edits that another program made are not among them.",
+		Description: "Prints a line for each id of each edit, oldest first. Edits by other programs are\n" +
+			"not recorded.",
 		UsageText: "tokend history ci\n" +
 			"tokend history --secret-stdin < leaked.txt\ntokend history --issuer shop --since 7d",
 		Flags: []cli.Flag{

@@ -29,12 +29,9 @@ func importVerb() *cli.Command {
 		Name:      "import",
 		Usage:     "bring another system's secrets over",
 		ArgsUsage: "FILE",
-		Description: "Imports every account or, if one is refused, none. Hashes are copied as they are,\n" +
-			"and plaintext is hashed. Of an id that exists, what the source has tightened is\n" +
-			"carried over. A secret that was revoked is skipped. A CSV file's header\n" +
-			"names id; one of sha256, sha512, token, plaintext and hash; and any of scopes, expires,\n" +
-			"disabled, comment, meta, owner, rate, quota, cidrs and created.\n" +
-			"FILE is - for stdin, and holds at most 64 MiB and 1,000,000 entries.",
+		Description: "Imports every account or, if one is refused, none. It skips a secret that was\n" +
+			"revoked, and never gives an existing token more rights. FILE is - for stdin.\n" +
+			"moving-in.md describes each format, and the columns of a CSV file.",
 		UsageText: "tokend import keys.csv --from csv\n" +
 			"tokend import .htpasswd --from htpasswd --scope registry\n" +
 			"tokend import /etc/proxmox-backup/token.shadow --from proxmox --dry-run\n" +

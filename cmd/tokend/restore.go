@@ -18,10 +18,9 @@ func restoreVerb() *cli.Command {
 		Name:      "restore",
 		Usage:     "add the tokens of a backup, but none that was revoked since",
 		ArgsUsage: "BACKUP",
-		Description: "Adds the entries that the store lacks, and changes no other. A missing or bad store\n" +
-			"counts as empty, and a bad one is kept aside. An id that was deleted stays out, an\n" +
-			"entry that was changed comes back disabled, and a secret that has ended is dropped\n" +
-			"or replaced. It refuses if there is no history to tell it so.",
+		Description: "Adds the entries that the store lacks, and changes no other. An entry that was\n" +
+			"changed since the backup comes back disabled. A missing or bad store counts as\n" +
+			"empty, and a bad one is kept aside.",
 		UsageText: "tokend restore /var/backups/tokend/token.shadow --dry-run",
 		Flags:     []cli.Flag{dryRunFlag(), reviveFlag(), jsonFlag()},
 		Action:    restore,

@@ -20,7 +20,7 @@ func serveVerb() *cli.Command {
 		Name:  "serve",
 		Usage: "run the daemon",
 		Description: "Stays in the foreground and logs to stderr. SIGTERM finishes the requests in hand\n" +
-			"and exits. SIGHUP reads the file and the certificate again;\nan edit needs no signal.",
+			"and exits. SIGHUP reads the file and the certificate again.",
 		UsageText: "tokend serve --file ./token.shadow --socket ./tokend.sock\n" +
 			"tokend serve --listen :9470 --tls-cert cert.pem --tls-key key.pem",
 		Flags: withVariables("TOKEND",

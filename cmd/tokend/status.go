@@ -65,8 +65,8 @@ func cacheVerb() *cli.Command {
 		Name:      "cache",
 		Usage:     "flush the daemon's cache, or switch it on or off",
 		ArgsUsage: "flush|enable|disable",
-		Description: "For root and the daemon's own user. A revocation never needs a flush. The cache\n" +
-			"stays disabled until it is enabled or the daemon restarts.",
+		Description: "Only root and the daemon's own user may ask. A revocation never needs a flush. A\n" +
+			"restart enables the cache again.",
 		UsageText: "tokend cache flush",
 		Flags:     []cli.Flag{jsonFlag()},
 		Action:    cache,
@@ -118,8 +118,8 @@ func reloadVerb() *cli.Command {
 	return &cli.Command{
 		Name:  "reload",
 		Usage: "have the daemon read its certificate and file again",
-		Description: "Does what SIGHUP does, waits, and exits 3 if either is bad. For root and the\n" +
-			"daemon's own user. An edit needs no reload.",
+		Description: "Does what SIGHUP does, and exits 3 if either is bad. Only root and the daemon's own\n" +
+			"user may ask.",
 		UsageText: "tokend reload",
 		Action: func(c *cli.Context) error {
 			return explainDaemon(client.New(c.String("socket")).Reload(c.Context))

@@ -20,9 +20,8 @@ func usageVerb() *cli.Command {
 	return &cli.Command{
 		Name:  "usage",
 		Usage: "report a month's requests, by token or by owner",
-		Description: "Gives the requests that were accepted, their cost, and those that were refused in spite\n" +
-			"of a correct secret, busiest first. Months are in UTC. A token counts under the owner\n" +
-			"that it had at the time, even if it has since been deleted.",
+		Description: "Lists the busiest first. Months are in UTC. A token counts under the owner that it\n" +
+			"had at the time, even if it has since been deleted.",
 		UsageText: "tokend usage\ntokend usage --month 2026-12 --by owner --csv",
 		Flags: []cli.Flag{
 			textFlag("month", "the `MONTH`, such as 2026-12, instead of this one"),

@@ -20,9 +20,9 @@ func verifyVerb() *cli.Command {
 		Name:      "verify",
 		Usage:     "ask whether a secret is accepted",
 		ArgsUsage: "[ID]",
-		Description: "Reads the secret from stdin, or from a hidden prompt on a terminal. A generated or\n" +
-			"foreign token needs no id. Exits 0 if it is accepted, 1 if it is refused, and 3 if\n" +
-			"it could not be checked or is over its rate. It spends nothing of a quota.",
+		Description: "Reads the secret from stdin or a hidden prompt. A generated or foreign token needs\n" +
+			"no id. Exits 1 if it is refused, and 3 if it could not be checked or is over its\n" +
+			"rate. It spends nothing of a quota.",
 		UsageText: "tokend verify --scope deploy < token.txt\ntokend verify legacy --offline",
 		Flags: []cli.Flag{
 			scopeFlag("a `SCOPE` that the token must hold"),
