@@ -71,8 +71,8 @@ func Sync(ctx context.Context, path string, o SyncOptions) error {
 		})
 		if ctx.Err() == nil && !errors.Is(err, errSettingsChanged) {
 			p.report(p.sequence, err)
+			_ = sleep(ctx, failurePause)
 		}
-		_ = sleep(ctx, failurePause)
 	}
 	if !o.UnregisterOnExit {
 		return nil
