@@ -162,6 +162,8 @@ func (b *batch) TryBegin() bool {
 
 func (b *batch) Begin(ctx context.Context) { b.verdicts, b.begun = b.server.verifier.Batch(ctx), true }
 
+func (b *batch) Prefetch(inputs [][]byte) { b.verdicts.Prefetch(inputs) }
+
 func (b *batch) TryServe(request *transport.Request, reply *transport.Reply) bool {
 	return b.server.route(call{Request: request, reply: reply, batch: b})
 }

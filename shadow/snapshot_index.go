@@ -40,10 +40,7 @@ func (x *index) find(hash uint32) []lookup {
 	if x == nil {
 		return nil
 	}
-	// Hashes are spread evenly, so this guess is within a few places, and costs
-	// one miss in the processor's cache where a binary search costs several.
-	lookups := x[hash%indexShards].lookups
-	start := int(uint64(hash) * uint64(len(lookups)) >> 32)
+	lookups, start := x.near(hash)
 	for start > 0 && lookups[start-1].hash >= hash {
 		start--
 	}
@@ -55,6 +52,53 @@ func (x *index) find(hash uint32) []lookup {
 		end++
 	}
 	return lookups[start:end]
+}
+
+// near returns the lookups that hash would be among, and about where. Hashes are
+// spread evenly, so the guess is within a few places, and costs one miss in the
+// processor's cache where a binary search costs several.
+func (x *index) near(hash uint32) (lookups []lookup, guess int) {
+	lookups = x[hash%indexShards].lookups
+	return lookups, int(uint64(hash) * uint64(len(lookups)) >> 32)
+}
+
+// Prefetch makes later calls of [Snapshot.ByToken] faster, for the first generated
+// token in each of texts. It decides nothing, and its result means nothing.
+//
+// In a large store a lookup waits for memory three times: for the index, the entry
+// and its line. Prefetch takes each step for all tokens at once, so the waits overlap.
+func (s *Snapshot) Prefetch(texts [][]byte) (touched uint32) {
+	const fitsInCache = 2000 // entries
+	if s.index == nil || s.Len() < fitsInCache {
+		return 0
+	}
+	const group = 32
+	for texts := range slices.Chunk(texts, group) {
+		hashes, entries := make([]uint32, 0, group), make([]*Entry, 0, group)
+		for _, text := range texts {
+			if key := secret.FindKey(text); key != nil {
+				hashes = append(hashes, uint32(maphash.Bytes(indexSeed, key)))
+			}
+		}
+		for _, hash := range hashes {
+			if lookups, i := s.index.near(hash); len(lookups) > 0 {
+				touched += lookups[max(i-4, 0)].hash + lookups[i].hash + lookups[min(i+4, len(lookups)-1)].hash
+			}
+		}
+		for _, hash := range hashes {
+			if found := s.index.find(hash); len(found) > 0 {
+				entries = append(entries, found[0].entry)
+			}
+		}
+		for _, e := range entries {
+			touched += e.valueAt + uint32(len(e.line))
+		}
+		for _, e := range entries {
+			last := len(e.line) - 1
+			touched += uint32(e.line[0] + e.line[min(64, last)] + e.line[min(128, last)])
+		}
+	}
+	return touched
 }
 
 // update returns a copy of x without the lookups of some chunks, and with those of others.

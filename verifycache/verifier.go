@@ -341,6 +341,13 @@ func (v *Verifier) TryBatch() (Batch, bool) {
 	return Batch{v, snapshot, v.now()}, true
 }
 
+// Prefetch speeds up the checks of requests with these raw texts. See [shadow.Snapshot.Prefetch].
+func (b Batch) Prefetch(requests [][]byte) {
+	if b.snapshot != nil {
+		b.snapshot.Prefetch(requests)
+	}
+}
+
 // Check is [Verifier.Check] on the batch's snapshot.
 func (b Batch) Check(ctx context.Context, r Request) Verdict {
 	verdict, _ := b.verify(ctx, &r, true)

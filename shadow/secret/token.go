@@ -1,6 +1,7 @@
 package secret
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/subtle"
 	"hash/crc32"
@@ -78,6 +79,14 @@ func Key(text []byte) (key []byte, ok bool) {
 		return nil, false
 	}
 	return text[len(Prefix):keyEnd], true
+}
+
+// FindKey returns what follows the first [Prefix] in text, if that is as long as a KEY. It checks nothing else.
+func FindKey(text []byte) []byte {
+	if i := bytes.Index(text, []byte(Prefix)); i >= 0 && i+keyEnd <= len(text) {
+		return text[i+len(Prefix) : i+keyEnd]
+	}
+	return nil
 }
 
 // ValidKey reports whether key could be a token's KEY.

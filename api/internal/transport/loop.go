@@ -40,6 +40,7 @@ type loop struct {
 
 	batch    Batch
 	exchange *exchange
+	inputs   [][]byte // for Prefetch
 	input    [readSize]byte
 	output   []byte // replies that are not sent yet; empty between batches
 	unsent   []unsent
@@ -135,6 +136,14 @@ func (l *loop) serveBatch() {
 	}
 
 	begun := l.batch.TryBegin()
+	if len(received) > 1 {
+		for _, c := range received {
+			l.inputs = append(l.inputs, c.input.Bytes())
+		}
+		l.batch.Prefetch(l.inputs)
+		clear(l.inputs)
+		l.inputs = l.inputs[:0]
+	}
 
 	declined := received[:0]
 	for _, c := range received {

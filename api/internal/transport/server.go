@@ -50,6 +50,8 @@ type Batch interface {
 	TryBegin() bool
 	// Begin looks at the store, and waits for it if necessary.
 	Begin(ctx context.Context)
+	// Prefetch is shown the raw input that is about to be parsed. Only speed depends on it.
+	Prefetch(inputs [][]byte)
 	// TryServe answers without waiting, or reports false and has no effect. It is
 	// also called after TryBegin has failed, for the routes that need no store.
 	TryServe(request *Request, reply *Reply) bool

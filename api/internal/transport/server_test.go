@@ -119,6 +119,8 @@ func (b *testBatch) Begin(context.Context) {
 	b.begun = true
 }
 
+func (*testBatch) Prefetch([][]byte) {}
+
 func (b *testBatch) TryServe(request *Request, reply *Reply) bool {
 	served := b.server.served.Add(1)
 	switch path := string(request.Path); {
