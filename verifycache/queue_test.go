@@ -181,10 +181,10 @@ func TestGuessingRestsWhileOthersAreBusy(t *testing.T) {
 			l.endOne()
 			equal(t, "answers before the rest", len(first), 1)
 			if c.rest > 0 {
-				time.Sleep(c.rest - 1)
+				time.Sleep(c.rest - time.Nanosecond)
 				synctest.Wait()
 				equal(t, "hashes during the rest", l.hashes.Load(), 1)
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 				synctest.Wait()
 			}
 			equal(t, "hashes", l.hashes.Load(), 2)

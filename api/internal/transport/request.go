@@ -286,7 +286,7 @@ func (x *exchange) parseChunks(input []byte) error {
 	body, err := io.ReadAll(io.LimitReader(httputil.NewChunkedReader(buffer), MaxBodyBytes+1))
 	var rest []byte
 	switch {
-	case len(body) > MaxBodyBytes:
+	case len(body) > MaxBodyBytes, errors.Is(err, io.ErrUnexpectedEOF) && announcesLongBody(input[x.size:]):
 		return errLongBody
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		err = errIncomplete
@@ -300,4 +300,14 @@ func (x *exchange) parseChunks(input []byte) error {
 	}
 	x.Body, x.size = body, len(input)-len(rest)
 	return err
+}
+
+// filler can complete the data of any chunk that a body may have, and is no chunk's size.
+var filler [MaxBodyBytes + 1]byte
+
+// announcesLongBody reports whether the last of some chunks, which is cut short, would take the body past its limit.
+func announcesLongBody(chunks []byte) bool {
+	completed := httputil.NewChunkedReader(io.MultiReader(bytes.NewReader(chunks), bytes.NewReader(filler[:])))
+	n, _ := io.CopyN(io.Discard, completed, MaxBodyBytes+1) // an error ends the body sooner
+	return n > MaxBodyBytes
 }

@@ -164,7 +164,7 @@ func TestNoSecretIsShown(t *testing.T) {
 		shown.Write(text)
 	}
 	all := shown.String() + d.Log()
-	for _, sign := range []string{"X-Token-Id: ci", "X-Token-Id: ann", "\x02OK", "reason=invalid", "reason=scope", "status=400", "status=431", "entry locked", `"final"`} {
+	for _, sign := range []string{"X-Token-Id: ci", "X-Token-Id: ann", "\x02OK", "reason=invalid", "reason=scope", "status=400", "status=431", "entry locked", "CREATE TABLE usage"} {
 		if !strings.Contains(all, sign) {
 			t.Errorf("nothing that was searched holds %q", sign)
 		}

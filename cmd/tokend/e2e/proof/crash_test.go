@@ -30,11 +30,13 @@ func moveStore(t *testing.T, box *rig.Host, dir string, padding int) {
 	must(t, box.Write(`{"version": 1, "tokens": {"padding": {`+hash+`, "meta": {"x": "`+strings.Repeat("x", padding)+`"}}}}`))
 }
 
-// leftovers lists the files in the store's directory, apart from it and its lock.
+// leftovers lists the files in the store's directory, apart from it, its lock and its history.
 func leftovers(t *testing.T, box *rig.Host) []string {
 	names, err := filepath.Glob(filepath.Dir(box.File) + "/*")
 	must(t, err)
-	return slices.DeleteFunc(names, func(name string) bool { return name == box.File || name == box.File+".lock" })
+	return slices.DeleteFunc(names, func(name string) bool {
+		return name == box.File || name == box.File+".lock" || name == box.File+".history"
+	})
 }
 
 func readWhole(t *testing.T, box *rig.Host) map[string]entry {
