@@ -168,9 +168,9 @@ func TestEveryProtocolSharesOneBucket(t *testing.T) {
 	}
 
 	stop()
-	history, err := usage.Reader{Dir: d.StateDir}.History("ci", "ci")
+	activity, err := usage.Reader{Dir: d.StateDir}.Activity("ci", "ci")
 	must(t, err)
-	if uses := history.Tokens["ci"].Uses; uses != 5 {
+	if uses := activity.Tokens["ci"].Uses; uses != 5 {
 		t.Errorf("%d uses are counted", uses)
 	}
 

@@ -19,9 +19,9 @@ type Owner = wire.Owner
 // someone has put into the entry's text by mistake: such a text is cut short, and
 // such a meta is left out.
 type Describer struct {
-	ByID    func(id string) *shadow.Entry // finds a token's owner
-	History *usage.History                // nil if use is unknown
-	Now     time.Time
+	ByID     func(id string) *shadow.Entry // finds a token's owner
+	Activity *usage.Activity               // nil if use is unknown
+	Now      time.Time
 }
 
 // Token describes a token. Its state is that of its owner, if that is worse.
@@ -52,15 +52,15 @@ func (d Describer) Token(e *shadow.Entry) Token {
 	}
 
 	var use usage.Use
-	if d.History != nil && out.Issues == nil { // the daemon never sees the use of an issuer
-		use, out.Unreported = d.History.Of(t.ID, t.Created), d.History.Unreported
-		if spent, known := d.History.Spent(t.ID, t.Quota, d.Now); known {
+	if d.Activity != nil && out.Issues == nil { // the daemon never sees the use of an issuer
+		use, out.Unreported = d.Activity.Of(t.ID, t.Created), d.Activity.Unreported
+		if spent, known := d.Activity.Spent(t.ID, t.Quota, d.Now); known {
 			out.QuotaSpent = &spent
 		}
 	}
 	out.LastUsed, out.LastAddress, out.TrackedSince = optional(use.Last), use.Address, optional(use.Since)
 	if out.TrackedSince != nil {
-		out.TrackedUntil, out.Uses = optional(d.History.Saved), &use.Uses
+		out.TrackedUntil, out.Uses = optional(d.Activity.Saved), &use.Uses
 	}
 	for _, c := range t.Previous {
 		if c.Live(d.Now) {

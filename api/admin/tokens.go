@@ -32,13 +32,13 @@ func (s *Server) create(c *call) reply {
 func (s *Server) rotate(c *call) reply {
 	result, err := c.reach.Rotate(c.ctx, c.id, c.grace, c.fields.Expires)
 	s.logEdit(c, "rotate", result, err)
-	return c.edited(http.StatusOK, result, err, s.historyOf(result.Entry))
+	return c.edited(http.StatusOK, result, err, s.activityOf(result.Entry))
 }
 
 func (s *Server) update(c *call) reply {
 	result, err := c.reach.Set(c.ctx, c.kind, c.id, c.fields)
 	s.logEdit(c, "set", result, err)
-	return c.edited(http.StatusOK, result, err, s.historyOf(result.Entry))
+	return c.edited(http.StatusOK, result, err, s.activityOf(result.Entry))
 }
 
 func (s *Server) delete(c *call) reply {
@@ -57,7 +57,7 @@ func (s *Server) delete(c *call) reply {
 
 // edited answers an edit that leaves an entry. A secret that is stored goes to the
 // caller whatever else has failed, since a rotation has ended the old one.
-func (c *call) edited(status int, result manage.Result, err error, history *usage.History) reply {
+func (c *call) edited(status int, result manage.Result, err error, activity *usage.Activity) reply {
 	if !result.Stored {
 		return c.failure(err)
 	}
@@ -67,7 +67,7 @@ func (c *call) edited(status int, result manage.Result, err error, history *usag
 	} else if err != nil {
 		status, message = http.StatusServiceUnavailable, notSynced
 	}
-	d := Describer{ByID: func(string) *shadow.Entry { return result.Owner }, History: history, Now: time.Now()}
+	d := Describer{ByID: func(string) *shadow.Entry { return result.Owner }, Activity: activity, Now: time.Now()}
 	if c.kind == shadow.KindOwner {
 		body := wire.EditedOwner{Owner: d.Owner(result.Entry), Unconfirmed: hosts, Error: message}
 		return jsonReply(status, body).causedBy(err)
@@ -85,18 +85,18 @@ func unconfirmedHosts(err error) []string {
 	return nil
 }
 
-// historyOf returns the use of entries, which are in the order of their ids, or nil if it is not known.
-func (s *Server) historyOf(entries ...*shadow.Entry) *usage.History {
+// activityOf returns the use of entries, which are in the order of their ids, or nil if it is not known.
+func (s *Server) activityOf(entries ...*shadow.Entry) *usage.Activity {
 	if len(entries) == 0 || entries[0] == nil {
 		return nil
 	}
-	history, _ := s.usage.History(entries[0].ID(), entries[len(entries)-1].ID())
-	return history
+	activity, _ := s.usage.Activity(entries[0].ID(), entries[len(entries)-1].ID())
+	return activity
 }
 
 func (s *Server) describer(view manage.View, entries ...*shadow.Entry) Describer {
 	owner := func(id string) *shadow.Entry { return view.Get(shadow.KindOwner, id) }
-	return Describer{ByID: owner, History: s.historyOf(entries...), Now: time.Now()}
+	return Describer{ByID: owner, Activity: s.activityOf(entries...), Now: time.Now()}
 }
 
 func (s *Server) get(c *call) reply {

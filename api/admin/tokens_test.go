@@ -160,7 +160,7 @@ func TestListPages(t *testing.T) {
 	}
 }
 
-func TestUseComesFromTheDaemonsHistory(t *testing.T) {
+func TestUseComesFromTheDaemonsDatabase(t *testing.T) {
 	f := newFixture(t)
 	f.add(shadow.Token{ID: "cust-1"})
 	save := func(store, last string) {

@@ -113,7 +113,7 @@ func TestBadDatabaseRefillsNothingAndIsLeftAlone(t *testing.T) {
 			if after, _ := os.ReadFile(h.path()); !bytes.Equal(after, damaged) {
 				t.Error("the file was changed")
 			}
-			if _, err := h.historyAt(h.now(), "", AfterAll); err == nil {
+			if _, err := h.activityAt(h.now(), "", AfterAll); err == nil {
 				t.Error("it can be read")
 			}
 

@@ -28,10 +28,11 @@ type fleetView struct {
 	unreported []string // the hosts whose counts are missing or late
 }
 
-// history returns a History of the whole fleet, as yet without its counts.
-func (v fleetView) history() *History {
-	return &History{
-		Saved: v.asOf, Fleet: true, Unreported: v.unreported, pauses: v.pauses, spent: make(map[verifycache.Account]int64),
+// activity returns an Activity of the whole fleet, as yet without its counts.
+func (v fleetView) activity() *Activity {
+	return &Activity{
+		Saved: v.asOf, Fleet: true, Unreported: v.unreported, pauses: v.pauses,
+		spent: make(map[verifycache.Account]int64),
 	}
 }
 
@@ -74,7 +75,8 @@ func (r Reader) readFleet(month, first, last string) (v fleetView, err error) {
 		}
 		var own []fleet.Count
 		for c := range readReported(tx, month, first, last) {
-			own = append(own, fleet.Count{ID: c.ID, Part: c.Part, Requests: -c.Requests, Cost: -c.Cost, Refused: -c.Refused})
+			c.Requests, c.Cost, c.Refused = -c.Requests, -c.Cost, -c.Refused
+			own = append(own, c)
 		}
 		v.counts = fleet.Sum(own, v.counts, unsent)
 		return nil
@@ -118,7 +120,8 @@ func (u Use) add(c fleet.Count) Use {
 	sum := u.count()
 	sum.Add(c)
 	return Use{
-		Since: timeOf(sum.First), Last: timeOf(sum.Last), Uses: uint64(sum.Requests), Address: sum.Note, earlier: sum.Secrets,
+		Since: timeOf(sum.First), Last: timeOf(sum.Last), Uses: uint64(sum.Requests),
+		Address: sum.Note, earlier: sum.Secrets,
 	}
 }
 

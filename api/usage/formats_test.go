@@ -37,8 +37,8 @@ func TestBothFormsOfLastUseJSONMoveInWhole(t *testing.T) {
 		h.plant(sample, releasedFileName)
 		expectWhole := func(pauses int) {
 			t.Helper()
-			history := h.history()
-			ci, web := history.Tokens["ci"], history.Tokens["web"]
+			activity := h.activity()
+			ci, web := activity.Tokens["ci"], activity.Tokens["web"]
 			equal(t, "ci since", ci.Since, at("06-01 08:00:00.25"))
 			equal(t, "ci last", ci.Last, time.Time{})
 			equal(t, "web since", web.Since, at("07-01 08:00:00"))
@@ -46,9 +46,9 @@ func TestBothFormsOfLastUseJSONMoveInWhole(t *testing.T) {
 			equal(t, "web uses", web.Uses, uses)
 			equal(t, "its chosen secret", web.Secret(""), at("12-24 18:30:00"))
 			equal(t, "its generated secret", web.Secret("4fGx09aZbQ7k"), at("12-25 09:59:00"))
-			equal(t, "pauses", len(history.pauses), pauses)
-			equal(t, "the first pause", history.pauses[0].To.Sub(history.pauses[0].From), 2*time.Minute)
-			equal(t, "ci is unused", history.unusedAt(h.now(), "ci", time.Time{}, 90*day), true)
+			equal(t, "pauses", len(activity.pauses), pauses)
+			equal(t, "the first pause", activity.pauses[0].To.Sub(activity.pauses[0].From), 2*time.Minute)
+			equal(t, "ci is unused", activity.unusedAt(h.now(), "ci", time.Time{}, 90*day), true)
 		}
 		expectWhole(1)
 		h.start()
@@ -72,8 +72,8 @@ func TestUseUnderAnEarlierReleaseIsAddedAfterARollback(t *testing.T) {
 	h.plant("last-use-with-counts.json", releasedFileName)
 	h.move(time.Hour)
 	h.start()
-	equal(t, "uses", h.history().Tokens["web"].Uses, 4712)
-	equal(t, "last", h.history().Tokens["web"].Last, at("12-25 09:59:00"))
+	equal(t, "uses", h.activity().Tokens["web"].Uses, 4712)
+	equal(t, "last", h.activity().Tokens["web"].Last, at("12-25 09:59:00"))
 }
 
 func TestBadLastUseJSONStopsNoQuota(t *testing.T) {
@@ -85,7 +85,7 @@ func TestBadLastUseJSONStopsNoQuota(t *testing.T) {
 		h, paid, _ := paidHost(t)
 		h.stop()
 		h.must(plant(filepath.Join(h.Dir, releasedFileName)))
-		if _, err := h.History("", AfterAll); err == nil {
+		if _, err := h.Activity("", AfterAll); err == nil {
 			t.Errorf("%s can be read", name)
 		}
 		h.start()
@@ -106,11 +106,11 @@ func TestVersion1OpensWhole(t *testing.T) {
 
 	h.start()
 	h.expectRows(Query{}, row("web", "acme", 2, 7, 1))
-	use := h.history().Tokens["web"]
+	use := h.activity().Tokens["web"]
 	equal(t, "uses", use.Uses, 4713)
 	equal(t, "address", use.Address, "192.0.2.7")
 	equal(t, "an earlier secret", use.Secret("4fGx09aZbQ7k"), at("12-25 09:59:00"))
-	equal(t, "pauses", len(h.history().pauses), 3)
+	equal(t, "pauses", len(h.activity().pauses), 3)
 	h.expect(verifycache.QuotaSpent, web, 4)
 	h.expect(verifycache.Accepted, web, 3)
 }
@@ -124,7 +124,7 @@ func TestUnused(t *testing.T) {
 		use     Use
 		created time.Time
 		pauses  []pause
-		age     time.Duration // of the history
+		age     time.Duration // of the activity
 		want    bool
 	}{
 		"not tracked":                    {},
@@ -141,7 +141,7 @@ func TestUnused(t *testing.T) {
 		"saved a while ago":              {use: old, age: day - time.Hour, want: true},
 		"saved too long ago to know now": {use: old, age: day + time.Hour},
 	} {
-		h := History{Saved: ago(c.age), Tokens: map[string]Use{"ci": c.use}, pauses: c.pauses}
+		h := Activity{Saved: ago(c.age), Tokens: map[string]Use{"ci": c.use}, pauses: c.pauses}
 		if got := h.Unused("ci", c.created, span); got != c.want || h.Unused("unknown", time.Time{}, span) {
 			t.Errorf("%s: %v, want %v", name, got, c.want)
 		}

@@ -158,16 +158,16 @@ func (h *host) expect(want verifycache.Reason, token string, units int64) {
 
 func (h *host) use(token string) { h.t.Helper(); h.expect(verifycache.Accepted, token, 1) }
 
-func (h *host) history() *History {
+func (h *host) activity() *Activity {
 	h.t.Helper()
-	history, err := h.historyAt(h.now(), "", AfterAll)
+	activity, err := h.activityAt(h.now(), "", AfterAll)
 	h.must(err)
-	return history
+	return activity
 }
 
 func (h *host) spent(id string) int64 {
 	h.t.Helper()
-	spent, known := h.history().Spent(id, shadow.Quota{Limit: 1, Period: shadow.Month}, h.now())
+	spent, known := h.activity().Spent(id, shadow.Quota{Limit: 1, Period: shadow.Month}, h.now())
 	equal(h.t, "known", known, true)
 	return spent
 }

@@ -37,7 +37,8 @@ func (t *Tracker) Grant(ctx context.Context, asks []verifycache.Ask) ([]verifyca
 				return err
 			}
 			grants[i] = g.Grant
-			if granted := ask.Keep + g.Amount; !g.Failed && (granted != known.Granted || g.Elsewhere != known.Elsewhere) {
+			granted := ask.Keep + g.Amount
+			if !g.Failed && (granted != known.Granted || g.Elsewhere != known.Elsewhere) {
 				tx.exec("REPLACE INTO quotas VALUES (?, ?, ?, ?, ?, ?, ?, ?)", string(ask.Period), ask.Start, ask.ID,
 					known.Earlier+granted, known.Earlier+ask.Spent, ask.Holder, known.Earlier, g.Elsewhere)
 			}
@@ -175,6 +176,7 @@ func (r Reader) Spending() (all []fleet.Spending, err error) {
 
 // saveSpent notes how much of a grant has been spent. Only readers need that.
 func saveSpent(tx *transaction, h verifycache.Holding) {
-	tx.exec("UPDATE quotas SET spent = max(spent, earlier + ?) WHERE period = ? AND start = ? AND id = ? AND holder = ?",
+	tx.exec(`UPDATE quotas SET spent = max(spent, earlier + ?)
+		WHERE period = ? AND start = ? AND id = ? AND holder = ?`,
 		h.Spent, string(h.Period), h.Start, h.ID, h.Holder)
 }

@@ -96,16 +96,16 @@ func (r Reader) checkStore(file string) error {
 	return nil
 }
 
-// A History is what a daemon has saved about some tokens and owners. It never
+// An Activity is what a daemon has saved about some tokens and owners. It never
 // claims more than was seen: it covers a token only from that token's Since
 // until Saved, and not the pauses in between.
-type History struct {
+type Activity struct {
 	Saved time.Time
-	// Fleet says that it covers all hosts of a fleet, except that the counts of those in Unreported are missing or late.
+	// Fleet says that it covers all hosts of a fleet. The counts of those in Unreported are missing or late.
 	Fleet      bool
 	Unreported []string
 
-	// Tokens is what this host's database says. [History.Of] adds what a fleet does.
+	// Tokens is what this host's database says. [Activity.Of] adds what a fleet does.
 	Tokens map[string]Use
 
 	shared map[[2]string]fleet.Count // by ID and Part
@@ -121,7 +121,7 @@ type pause struct {
 	To   time.Time `json:"to"`
 }
 
-// A Use is the history of one token. The zero Use knows nothing.
+// A Use is the activity of one token. The zero Use knows nothing.
 type Use struct {
 	Since   time.Time // when the tracking of this id began
 	Last    time.Time // the last acceptance of any secret, even one that has since ended
@@ -149,19 +149,19 @@ func timeOf(unix int64) time.Time {
 	return time.Unix(unix, 0).UTC()
 }
 
-// History returns the history of the ids from first to last, both included.
-func (r Reader) History(first, last string) (*History, error) {
-	return r.historyAt(time.Now(), first, last)
+// Activity returns the activity of the ids from first to last, both included.
+func (r Reader) Activity(first, last string) (*Activity, error) {
+	return r.activityAt(time.Now(), first, last)
 }
 
-func (r Reader) historyAt(now time.Time, first, last string) (*History, error) {
+func (r Reader) activityAt(now time.Time, first, last string) (*Activity, error) {
 	v, err := r.readFleet("", first, last)
 	if err != nil {
 		return nil, err
 	}
-	h := v.history()
+	h := v.activity()
 	if !v.whole {
-		if h, err = r.ownHistory(now, first, last, v.counts == nil); err != nil {
+		if h, err = r.ownActivity(now, first, last, v.counts == nil); err != nil {
 			return nil, err
 		}
 	}
@@ -175,8 +175,8 @@ func (r Reader) historyAt(now time.Time, first, last string) (*History, error) {
 	return h, nil
 }
 
-// ownHistory reads the database alone. With elsewhere, what it knows other hosts to have been granted counts as spent.
-func (r Reader) ownHistory(now time.Time, first, last string, elsewhere bool) (*History, error) {
+// ownActivity reads the database alone. With elsewhere, what it knows other hosts to have been granted counts as spent.
+func (r Reader) ownActivity(now time.Time, first, last string, elsewhere bool) (*Activity, error) {
 	if r.Dir != "" {
 		if h, err := readReleased(r.Dir); err != nil {
 			return nil, err
@@ -187,7 +187,7 @@ func (r Reader) ownHistory(now time.Time, first, last string, elsewhere bool) (*
 			return h, nil
 		}
 	}
-	h := &History{Tokens: make(map[string]Use), spent: make(map[verifycache.Account]int64)}
+	h := &Activity{Tokens: make(map[string]Use), spent: make(map[verifycache.Account]int64)}
 	err := r.read(func(tx *transaction, saved time.Time) error {
 		h.Saved = saved
 		maps.Insert(h.Tokens, readUses(tx, first, last))
@@ -235,7 +235,7 @@ func isAddress(text string) bool {
 }
 
 // Of returns the use of the token that has an id and was created at some time.
-func (h *History) Of(id string, created time.Time) Use {
+func (h *Activity) Of(id string, created time.Time) Use {
 	if len(h.shared) > 0 {
 		if c, found := h.shared[[2]string{id, lastUsePart(created)}]; found {
 			return h.Tokens[id].add(c)
@@ -245,7 +245,7 @@ func (h *History) Of(id string, created time.Time) Use {
 }
 
 // Spent returns how much of a token's or owner's quota is spent in the period that holds now.
-func (h *History) Spent(id string, quota shadow.Quota, now time.Time) (spent int64, known bool) {
+func (h *Activity) Spent(id string, quota shadow.Quota, now time.Time) (spent int64, known bool) {
 	if h.spent == nil || quota.IsZero() {
 		return 0, false
 	}
@@ -257,12 +257,12 @@ func (h *History) Spent(id string, quota shadow.Quota, now time.Time) (spent int
 // the latest span. One created within the span has not.
 //
 // Only tracked time counts towards the span. Nothing is claimed if more than a
-// hundredth of it went untracked, if the history is that far out of date, or if a host has not reported.
-func (h *History) Unused(id string, created time.Time, span time.Duration) bool {
+// hundredth of it went untracked, if the activity is that far out of date, or if a host has not reported.
+func (h *Activity) Unused(id string, created time.Time, span time.Duration) bool {
 	return h.unusedAt(time.Now(), id, created, span)
 }
 
-func (h *History) unusedAt(now time.Time, id string, created time.Time, span time.Duration) bool {
+func (h *Activity) unusedAt(now time.Time, id string, created time.Time, span time.Duration) bool {
 	allowed := span / 100
 	if len(h.Unreported) > 0 || !h.Fleet && now.Sub(h.Saved) > max(allowed, overdue) {
 		return false

@@ -22,8 +22,8 @@ const (
 	maxReleasedSize  = 512 << 20
 )
 
-// readReleased returns the history in dir's last-use.json, or nil if there is no such file.
-func readReleased(dir string) (*History, error) {
+// readReleased returns the activity in dir's last-use.json, or nil if there is no such file.
+func readReleased(dir string) (*Activity, error) {
 	path := filepath.Join(dir, releasedFileName)
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0) // see checkFiles
 	if errors.Is(err, fs.ErrNotExist) {
@@ -51,7 +51,7 @@ func readReleased(dir string) (*History, error) {
 	if err != nil || file.Version != 1 || file.Saved.IsZero() {
 		return nil, fmt.Errorf("%s: %w", path, errDamaged)
 	}
-	h := &History{Saved: file.Saved, Tokens: make(map[string]Use), file: file.File, pauses: file.Pauses}
+	h := &Activity{Saved: file.Saved, Tokens: make(map[string]Use), file: file.File, pauses: file.Pauses}
 	for id, old := range file.Tokens {
 		use := Use{Since: old.Since, Last: old.Last, Uses: old.Uses}
 		if len(old.Secrets) > 0 {
@@ -65,9 +65,9 @@ func readReleased(dir string) (*History, error) {
 	return h, nil
 }
 
-// mergeReleased adds a history from last-use.json to the database. If that has
-// a history already, the earlier release ran after it, and counted from zero.
-func mergeReleased(tx *transaction, h *History) {
+// mergeReleased adds an activity from last-use.json to the database. If that has
+// an activity already, the earlier release ran after it, and counted from zero.
+func mergeReleased(tx *transaction, h *Activity) {
 	var saved int64
 	tx.row("SELECT saved_ns FROM state", nil, &saved)
 	began := h.Saved

@@ -287,7 +287,8 @@ func unreported(tx *transaction, month string, store *shadow.Snapshot,
 		if c.Requests < t.requests && month == "" {
 			corrections, t.requests = append(corrections, fleet.Count{ID: c.ID, Part: c.Part, Requests: -t.requests}), 0
 		}
-		c.Requests, c.Cost, c.Refused = max(c.Requests-t.requests, 0), max(c.Cost-t.cost, 0), max(c.Refused-t.refused, 0)
+		c.Requests, c.Cost = max(c.Requests-t.requests, 0), max(c.Cost-t.cost, 0)
+		c.Refused = max(c.Refused-t.refused, 0)
 		if !found || c.Requests+c.Cost+c.Refused > 0 {
 			counts = append(counts, c)
 		}

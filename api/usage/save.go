@@ -80,7 +80,7 @@ func addPause(tx *transaction, p pause) {
 		return
 	}
 	tx.exec("INSERT INTO pauses VALUES (?, ?)", p.From.UnixNano(), p.To.UnixNano())
-	// Joining the two oldest can only make the history claim less.
+	// Joining the two oldest can only make the activity claim less.
 	var from int64
 	const dropOldest = "DELETE FROM pauses WHERE rowid <= (SELECT max(rowid) FROM pauses) - ? RETURNING from_ns"
 	if tx.row(dropOldest, []any{maxPauses}, &from) {

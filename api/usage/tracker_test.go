@@ -68,10 +68,10 @@ func TestCountsOfManyTokensAndEditsAreExact(t *testing.T) {
 	report, err := h.Report(Query{Month: "2031-03"})
 	h.must(err)
 	equal(t, "rows", len(report.Rows), n)
-	history := h.history()
+	activity := h.activity()
 	for _, r := range report.Rows {
 		equal(t, "row", r, row(r.ID, "", 4, 4, 0))
-		equal(t, "uses", history.Tokens[r.ID].Uses, 4)
+		equal(t, "uses", activity.Tokens[r.ID].Uses, 4)
 	}
 }
 
@@ -87,7 +87,7 @@ func TestEachSecretHasItsLastUse(t *testing.T) {
 	expect := func(uses uint64, ofOld, ofCurrent time.Time) {
 		t.Helper()
 		h.run(time.Minute)
-		use := h.history().Tokens["ci"]
+		use := h.activity().Tokens["ci"]
 		equal(t, "since", use.Since, began)
 		equal(t, "uses", use.Uses, uses)
 		equal(t, "the old secret's", use.Secret(old[4:16]), ofOld)
@@ -121,7 +121,7 @@ func TestNewTokenInheritsNoLastUse(t *testing.T) {
 		replace(h)
 		since := h.now()
 		h.run(time.Second)
-		if use := h.history().Tokens["ci"]; use.Uses != 0 || !use.Last.IsZero() || !use.Since.Equal(since) {
+		if use := h.activity().Tokens["ci"]; use.Uses != 0 || !use.Last.IsZero() || !use.Since.Equal(since) {
 			t.Errorf("%s: %+v", name, use)
 		}
 		h.expectRows(Query{}, row("ci", "", 2, 2, 0))
@@ -142,12 +142,12 @@ func TestOnlyTheStoresTokensHaveALastUse(t *testing.T) {
 
 	h.must(os.Rename(h.Store, h.Store+".away"))
 	h.start()
-	equal(t, "tokens while the store is missing", len(h.history().Tokens), 2)
+	equal(t, "tokens while the store is missing", len(h.activity().Tokens), 2)
 	h.must(os.Rename(h.Store+".away", h.Store))
 	h.store.Reload()
 	h.run(time.Second)
-	equal(t, "tokens", len(h.history().Tokens), 1)
-	equal(t, "uses", h.history().Tokens["kept"].Uses, 1)
+	equal(t, "tokens", len(h.activity().Tokens), 1)
+	equal(t, "uses", h.activity().Tokens["kept"].Uses, 1)
 }
 
 func TestAnotherStoreKeepsUsageAndQuotasButNoLastUse(t *testing.T) {
@@ -159,12 +159,12 @@ func TestAnotherStoreKeepsUsageAndQuotasButNoLastUse(t *testing.T) {
 	h.stop()
 	h.must(os.Rename(h.Store, h.Store+".moved"))
 	h.Store += ".moved"
-	if _, err := h.History("", AfterAll); err == nil {
-		t.Error("the history of another store is read")
+	if _, err := h.Activity("", AfterAll); err == nil {
+		t.Error("the activity of another store is read")
 	}
 	h.start()
 	h.expectLog("last use starts afresh")
-	equal(t, "uses", h.history().Tokens["ci"].Uses, 0)
+	equal(t, "uses", h.activity().Tokens["ci"].Uses, 0)
 	h.expect(verifycache.QuotaSpent, token, 1)
 	h.expectRows(Query{}, row("ci", "acme", 1, 1, 0))
 }
@@ -187,7 +187,7 @@ func TestCrashKeepsWhatWasSavedAndForfeitsWhatWasHeld(t *testing.T) {
 	equal(t, "remaining", h.check(token, 100).Limit.Remaining, 860-forfeited)
 	h.stop()
 	equal(t, "spent after a clean stop", h.spent("acme"), 140+forfeited)
-	equal(t, "uses", h.history().Tokens["ci"].Uses, 3)
+	equal(t, "uses", h.activity().Tokens["ci"].Uses, 3)
 }
 
 // A daemon without a state directory may have accepted anything during a pause.
@@ -199,12 +199,12 @@ func TestPausesDoNotCountAsTracked(t *testing.T) {
 	} {
 		h := newHost(t)
 		h.create("ci", "")
-		unused := func(span time.Duration) bool { return h.history().unusedAt(h.now(), "ci", time.Time{}, span) }
+		unused := func(span time.Duration) bool { return h.activity().unusedAt(h.now(), "ci", time.Time{}, span) }
 		h.start()
 		h.run(2 * day)
 		pause(h)
 		if !unused(2*day) || unused(2*day+time.Second) || unused(time.Hour) {
-			t.Errorf("after %s: %+v", name, h.history())
+			t.Errorf("after %s: %+v", name, h.activity())
 		}
 		h.run(time.Hour)
 		equal(t, "unused for the hour since", unused(time.Hour), true)
@@ -219,7 +219,7 @@ func TestOldestPausesAreJoined(t *testing.T) {
 		h.tracker.recent.pauses = append(h.tracker.recent.pauses, pause{at(10 * i), at(10*i + 1)})
 	}
 	h.run(time.Second)
-	pauses := h.history().pauses
+	pauses := h.activity().pauses
 	equal(t, "pauses", len(pauses), maxPauses)
 	equal(t, "the oldest", pauses[0], pause{at(0), at(21)})
 }
@@ -255,7 +255,7 @@ func TestTrackerSavesByItselfAndOnlyWhenItHasSomethingNew(t *testing.T) {
 	equal(t, "work when idle", h.tracker.hasWork(), false)
 	defer h.tracker.Start(h.verifier)()
 	h.use(token)
-	for deadline := time.Now().Add(50 * time.Second); h.history().Tokens["ci"].Uses == 0; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(50 * time.Second); h.activity().Tokens["ci"].Uses == 0; time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("the use was not saved")
 		}

@@ -61,7 +61,7 @@ func list(c *cli.Context) error {
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
 	}
-	history, historyErr := useOf(c, c.String("prefix"), c.String("prefix")+usage.AfterAll)
+	activity, activityErr := useOf(c, c.String("prefix"), c.String("prefix")+usage.AfterAll)
 
 	var tokens listReport
 	now, untracked := time.Now(), 0
@@ -72,12 +72,12 @@ func list(c *cli.Context) error {
 		if fields.Owner != nil && e.Owner() != *fields.Owner {
 			continue
 		}
-		t := tokenReport(admin.Describer{ByID: snapshot.ByID, History: history, Now: now}.Token(e))
+		t := tokenReport(admin.Describer{ByID: snapshot.ByID, Activity: activity, Now: now}.Token(e))
 		if c.IsSet("expiring") && (t.State != "active" || !endsBy(snapshot, e, now.Add(expiring))) {
 			continue
 		}
-		if c.IsSet("unused") && (t.TrackedSince == nil || !history.Unused(e.ID(), e.Token().Created, unused)) {
-			if t.LastUsed == nil || t.LastUsed.Before(history.Saved.Add(-unused)) {
+		if c.IsSet("unused") && (t.TrackedSince == nil || !activity.Unused(e.ID(), e.Token().Created, unused)) {
+			if t.LastUsed == nil || t.LastUsed.Before(activity.Saved.Add(-unused)) {
 				untracked++
 			}
 			continue
@@ -85,7 +85,7 @@ func list(c *cli.Context) error {
 		tokens = append(tokens, t)
 	}
 	if c.IsSet("unused") {
-		explainUnused(history, historyErr, untracked)
+		explainUnused(activity, activityErr, untracked)
 	}
 	return printReport(c, tokens)
 }
@@ -97,16 +97,16 @@ func endsBy(snapshot *shadow.Snapshot, e *shadow.Entry, then time.Time) bool {
 }
 
 // explainUnused keeps a short list from being read as "the others are in use".
-func explainUnused(history *usage.History, err error, untracked int) {
+func explainUnused(activity *usage.Activity, err error, untracked int) {
 	if err != nil {
 		warn("last use is unknown, so no token is listed as unused: " + err.Error())
 		return
 	}
 	where := "on this host"
-	if history.Fleet {
+	if activity.Fleet {
 		where = "in the fleet"
 	}
-	fmt.Fprintln(os.Stderr, "Use "+where+", up to", formatTime(history.Saved)+".")
+	fmt.Fprintln(os.Stderr, "Use "+where+", up to", formatTime(activity.Saved)+".")
 	if untracked > 0 {
 		warn(count(untracked, "token") + " left out: no use seen, but not tracked for that long")
 	}

@@ -64,8 +64,8 @@ func listOwners(c *cli.Context) error {
 		return err
 	}
 	// If this fails, the report says "unknown".
-	history, _ := useOf(c, c.String("prefix"), c.String("prefix")+usage.AfterAll)
-	d := admin.Describer{ByID: snapshot.ByID, History: history, Now: time.Now()}
+	activity, _ := useOf(c, c.String("prefix"), c.String("prefix")+usage.AfterAll)
+	d := admin.Describer{ByID: snapshot.ByID, Activity: activity, Now: time.Now()}
 	var owners ownersReport
 	for e := range snapshot.Owners(c.String("prefix")) {
 		if !strings.HasPrefix(e.ID(), c.String("prefix")) {

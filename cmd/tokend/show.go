@@ -54,8 +54,8 @@ func show(c *cli.Context) error {
 	if snapshot.Proxmox() {
 		warn(proxmoxCaveat)
 	}
-	history, _ := useOf(c, e.ID(), e.ID()) // the report says "unknown"
-	d := admin.Describer{ByID: snapshot.ByID, History: history, Now: time.Now()}
+	activity, _ := useOf(c, e.ID(), e.ID()) // the report says "unknown"
+	d := admin.Describer{ByID: snapshot.ByID, Activity: activity, Now: time.Now()}
 	creator := creator{createdBy(c, e)}
 	if e.Kind() == shadow.KindOwner {
 		return printReport(c, shownOwner{ownerReport(d.Owner(e)), creator})

@@ -112,7 +112,8 @@ func stateDirFlag() cli.Flag {
 func usageReader(c *cli.Context) usage.Reader {
 	reader := usage.Reader{Dir: c.String("state-dir"), Store: c.String("file")}
 	if !c.Bool("local") {
-		reader.Fleet = fleet.Open(c.String("file"), fleet.Options{}) // it connects only on a mirror, until the verb ends
+		// It connects only on a mirror, and then until the verb ends.
+		reader.Fleet = fleet.Open(c.String("file"), fleet.Options{})
 	}
 	return reader
 }
@@ -121,14 +122,14 @@ func localFlag() cli.Flag { return switchFlag("local", "count this host alone, a
 
 // useOf returns the use of the ids from first to last. With an error it is nil, which a
 // report shows as unknown. On a fleet it warns of what is missing.
-func useOf(c *cli.Context, first, last string) (*usage.History, error) {
-	history, err := usageReader(c).History(first, last)
+func useOf(c *cli.Context, first, last string) (*usage.Activity, error) {
+	activity, err := usageReader(c).Activity(first, last)
 	if err == nil {
-		warnOfUnreported(history.Unreported)
+		warnOfUnreported(activity.Unreported)
 	} else if !c.Bool("local") && fleet.Joined(c.String("file")) {
 		warn("the fleet's use is unknown, and --local gives this host's: " + err.Error())
 	}
-	return history, err
+	return activity, err
 }
 
 func warnOfUnreported(hosts []string) {

@@ -142,7 +142,8 @@ func (u *usageServer) serve(ctx context.Context, path, stateDir string) {
 	routes.Handle("POST /recalled", handle(func(ctx context.Context, _ struct{}) ([]verifycache.Account, error) {
 		return u.recalled(ctx)
 	}))
-	server := &http.Server{Handler: routes, MaxHeaderBytes: 4 << 10, ErrorLog: slog.NewLogLogger(slog.DiscardHandler, 0)}
+	server := &http.Server{Handler: routes, MaxHeaderBytes: 4 << 10}
+	server.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, 0)
 	defer server.Close()
 	// Bounded, so that the daemon cannot take the descriptors and memory that the mirror needs.
 	go server.Serve(netutil.LimitListener(daemonListener{listener, stateDir}, 8))

@@ -96,12 +96,12 @@ var (
 
 // parse reads the first request of input. Its error is errIncomplete or a *badRequest.
 func (x *exchange) parse(input []byte, readsBody func(path []byte) bool) error {
-	head := input[:min(len(input), MaxHeaderBytes)]
+	head := input[:min(len(input), maxHeaderBytes)]
 	rest, err := x.parseRequestLine(head)
 	if err == nil {
 		x.headers, rest, err = parseFields(x.headers, rest)
 	}
-	if err == errIncomplete && len(head) == MaxHeaderBytes {
+	if err == errIncomplete && len(head) == maxHeaderBytes {
 		return errLongHeaders
 	}
 	if err != nil {
@@ -191,7 +191,7 @@ func parseFields(fields []field, input []byte) (_ []field, rest []byte, err erro
 		if !found || !isFieldName(name) {
 			return fields, nil, errMalformed
 		}
-		if len(fields) == MaxHeaderLines {
+		if len(fields) == maxHeaderLines {
 			return fields, nil, errTooManyLines
 		}
 		fields = append(fields, field{name, trimBlanks(value)})

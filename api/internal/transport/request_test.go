@@ -107,7 +107,7 @@ func FuzzParse(f *testing.F) {
 func TestATrickleIsParsedFewTimes(t *testing.T) {
 	p, parses := progress{deadline: IOTimeout}, 0
 	for now := time.Duration(0); now < IOTimeout; parses++ {
-		now += max(p.addPiece(MaxHeaderBytes/2+parses, now), time.Microsecond)
+		now += max(p.addPiece(maxHeaderBytes/2+parses, now), time.Microsecond)
 	}
 	if parses > 40 {
 		t.Errorf("parsed %d times", parses)

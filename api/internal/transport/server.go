@@ -18,8 +18,8 @@ import (
 // The limits of every listener.
 const (
 	MaxConnections = 4096
-	MaxHeaderBytes = 64 << 10
-	MaxHeaderLines = 1024
+	maxHeaderBytes = 64 << 10
+	maxHeaderLines = 1024
 	MaxBodyBytes   = 64 << 10
 	IOTimeout      = 10 * time.Second // to send a request, and to take its reply
 	IdleTimeout    = 75 * time.Second // longer than nginx's 60, so that the proxy hangs up first

@@ -88,7 +88,7 @@ func (d *daemon) awaitSave(ctx context.Context, since time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		if h, err := (usage.Reader{Dir: d.StateDir}).History("", ""); err == nil && h.Saved.After(since) {
+		if h, err := (usage.Reader{Dir: d.StateDir}).Activity("", ""); err == nil && h.Saved.After(since) {
 			return nil
 		}
 	}
