@@ -41,7 +41,7 @@ func TestEitherClientWorksWithEitherDaemon(t *testing.T) {
 		}
 		rig.Must(t, daemon.Stop())
 	}
-	for _, outcome := range []string{"200 {ci [read] 2099", "200 {latin", "refused: scope", "refused: disabled", "403 Forbidden", "3 <nil> <nil>"} {
+	for _, outcome := range []string{"200 ci [read] 2099", "200 latin", "refused: scope", "refused: disabled", "403 Forbidden", "3 <nil> <nil>"} {
 		if !strings.Contains(want, outcome) {
 			t.Errorf("no request gave %q:\n%s", outcome, want)
 		}

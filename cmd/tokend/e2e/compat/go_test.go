@@ -21,7 +21,7 @@ type upgradeStep struct {
 }
 
 var upgradeSteps = []upgradeStep{
-	{"shadow.EditOrCreate", `(?m)^(.*)shadow\.EditOrCreate\((context\.\w+\(\)|\w+), (\w+),`, "shadow.Init($2, $3)\n${1}shadow.Edit($2, $3,"},
+	{"shadow.EditOrCreate", `(?m)^(.*)shadow\.EditOrCreate\((context\.\w+\(\)|\w+), ([^,]+),`, "shadow.Init($2, $3)\n${1}shadow.Edit($2, $3,"},
 }
 
 // Each manual has blocks of Go, whole programs in docs/examples, and points to

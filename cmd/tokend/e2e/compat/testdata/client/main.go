@@ -16,14 +16,15 @@ func main() {
 	tokend, token := client.New(os.Args[1]), os.Getenv("TOKEN")
 	for _, scopes := range [][]string{nil, {"read"}, {"admin"}} {
 		for _, c := range [][2]string{
-			{"", token}, {"ci", token}, {"oauth2", token}, {token, "x"}, {token, "\xff"},
+			{"", token}, {"ci", token}, {"oauth2", token}, {token, "x"},
 			{"latin", "caf\xe9"}, {"latin", "caf\xe8"}, {"off", "caf\xe9"},
 		} {
-			fmt.Println(tokend.Verify(context.Background(), c[0], c[1], scopes...))
+			identity, err := tokend.Verify(context.Background(), c[0], c[1], scopes...)
+			fmt.Println(identity.ID, identity.Scopes, identity.Expires, err)
 		}
 		handler := tokend.Require(scopes...)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			identity, _ := client.FromContext(r.Context())
-			fmt.Fprintln(w, identity, r.Header)
+			fmt.Fprintln(w, identity.ID, identity.Scopes, identity.Expires, r.Header)
 		}))
 		for _, header := range []http.Header{
 			{}, {"Authorization": {"Bearer " + token}}, {"X-Api-Key": {"ci:" + token}}, {"Authorization": {"Bearer off:" + token}},
@@ -36,6 +37,9 @@ func main() {
 			fmt.Print(w.Code, " ", w.Body)
 		}
 	}
+	// A secret that is not UTF-8 travels as Basic, where the name could pass for a token.
+	_, err := tokend.Verify(context.Background(), token, "\xff")
+	fmt.Println(err)
 	status, err := tokend.Status(context.Background())
 	fmt.Println(status.Tokens, err, tokend.FlushCache(context.Background()))
 }
