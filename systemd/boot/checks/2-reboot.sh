@@ -57,9 +57,14 @@ check_the_service_cannot_open_a_port_itself() {
 	is "$(auth "$(<token)")" 200
 }
 
-# answers STATUS TOKEN. On a slow host the lease can lapse, which gives 503 for a moment.
+# answers STATUS TOKEN [QUERY]. On a slow host the lease can lapse, which gives 503 for a moment.
 answers() {
-	[ "$(auth "$2")" = "$1" ]
+	[ "$(ask member "/v1/auth?${3-}" -H "Authorization: Bearer $2")" = "$1" ]
+}
+
+# has_uses ID COUNT
+has_uses() {
+	[ "$(tokend show "$1" --json | jq .uses)" = "$2" ]
 }
 
 # etcd is named "localhost", so that the sandboxes must also resolve a name.
@@ -70,10 +75,11 @@ check_a_fleet_works_inside_the_sandboxes() {
 	eventually tokend fleet init --etcd http://localhost:2379 --lease 15s
 	systemctl enable --now tokend-sync
 	writes_only_the_stores_directory tokend-sync.service
-	token=$(manage shop POST /v1/tokens -d '{"id": "cust-2"}' | jq -er .token)
-	eventually answers 200 "$token"
+	token=$(manage shop POST /v1/tokens -d '{"id": "cust-2", "quota": "2/total"}' | jq -er .token)
+	eventually answers 200 "$token" prefix=cust- # with a grant from sync's socket
+	eventually has_uses cust-2 1
 	tokend delete cust-2 --wait 4m
-	exits 1 answers 200 "$token"
+	exits 1 answers 200 "$token" prefix=cust-
 	eventually answers 401 "$token"
 	eventually grep '"id":"cust-2","change":"removed"' "$store.history" # sync has copied it
 	eventually tokend fleet status --wait 1s

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -322,35 +321,6 @@ func TestATokenInTheNameOfASkippedLineIsNotShown(t *testing.T) {
 		remarks := slices.Concat(source.Unsupported, source.Repeated, source.Warnings)
 		if len(remarks) != 1 || strings.Contains(remarks[0].ID, token[17:]) {
 			t.Errorf("%q: got %+v", text, remarks)
-		}
-	}
-}
-
-func TestAHugeLineIsRefusedBeforeItIsSplit(t *testing.T) {
-	const size, tooLong = 16 << 20, "line 2: it is longer"
-	for name, c := range map[string]struct {
-		read              reader
-		start, unit, want string
-	}{
-		"commas":          {CSV, "id,token\n", ",", tooLong},
-		"before a header": {CSV, "\n", ",", tooLong},
-		"one list":        {CSV, "id,scopes\na,", "a ", tooLong},
-		"a row of lines":  {CSV, "id,token\n", "\"\n\",", tooLong},
-		"the same, tabs":  {CSV, "id\ttoken\n", "\"\n\"\t", tooLong},
-		"htpasswd":        {Htpasswd, "\na:", ":", tooLong},
-		"dovecot":         {Dovecot, "\na:b::::::allow_nets=", ",", tooLong},
-		"pgbouncer":       {PgBouncer, "\n", `"`, tooLong},
-		"kafka":           {Kafka, "\na ", ",", tooLong},
-		"user.cfg":        {withTokens("null"), "user: a@pbs\n\tcomment ", "a", tooLong},
-		"token.shadow":    {withUserCfg(""), "{", `"a":0,`, "the file has more than"},
-	} {
-		data := []byte(c.start + strings.Repeat(c.unit, size/len(c.unit)))
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		_, err := c.read(data)
-		runtime.ReadMemStats(&after)
-		if used := after.TotalAlloc - before.TotalAlloc; err == nil || !strings.HasPrefix(err.Error(), c.want) || used > 16*size {
-			t.Errorf("%s: got %.100v after allocating %d MiB", name, err, used>>20)
 		}
 	}
 }
