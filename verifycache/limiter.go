@@ -43,8 +43,12 @@ type limiter struct {
 	unreported map[*account]struct{}
 	waiters    []*waiter     // in the order of their arrival
 	idle       chan struct{} // closed when the goroutine that asks and sweeps ends; nil while none runs
-	swept      time.Time
-	sweepDue   bool
+	latest     struct {      // the period of the last quota that was charged
+		Account
+		end int64
+	}
+	swept    time.Time
+	sweepDue bool
 }
 
 func newLimiter(options Options, now func() time.Time) *limiter {

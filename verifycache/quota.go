@@ -24,6 +24,7 @@ const (
 // An account is what the verifier knows of an [Account]. It is guarded by limiter.mu.
 type account struct {
 	Holding
+	end      int64 // of the period, in Unix time
 	granted  int64 // Spent, plus what may still be spent
 	recorded int64 // the most that the ledger may have on record for this holder
 	size     int64 // of the quota; what is held was granted under this size or a smaller one
@@ -54,8 +55,8 @@ func (a *account) remaining(size int64) int64 { return max(size-a.others-a.Spent
 // limit describes the account under a quota of that size.
 func (a *account) limit(size int64, now time.Time) Limit {
 	limit := Limit{Size: size, Remaining: a.remaining(size)}
-	if end := a.End(); !end.IsZero() {
-		limit.Reset = end.Sub(now)
+	if a.Period != shadow.Total {
+		limit.Reset = time.Duration(a.end-now.Unix())*time.Second - time.Duration(now.Nanosecond())
 	}
 	return limit
 }
@@ -116,7 +117,13 @@ func (a *account) record(ask Ask, grant Grant, now time.Time) {
 
 // account returns the account that quota is charged to at now. l.mu is held.
 func (l *limiter) account(id string, quota shadow.Quota, now time.Time) *account {
-	a := l.holding(AccountOf(id, quota.Period, now), now)
+	// The calendar is slow, so it is not asked while the period of the request before still holds.
+	p, at := &l.latest, now.Unix()
+	if p.Period != quota.Period || at < p.Start || at >= p.end {
+		p.Account = AccountOf("", quota.Period, now)
+		p.end = p.End().Unix()
+	}
+	a := l.holding(Account{id, p.Period, p.Start}, now)
 	if quota.Limit < a.size {
 		l.release(a)
 	}
@@ -129,7 +136,7 @@ func (l *limiter) holding(key Account, now time.Time) *account {
 	a := l.accounts[key]
 	if a == nil {
 		key.ID = strings.Clone(key.ID) // or it would keep the snapshot's text in memory
-		a = &account{Holding: Holding{Account: key, Holder: rand.Int64()}}
+		a = &account{Holding: Holding{Account: key, Holder: rand.Int64()}, end: key.End().Unix()}
 		l.accounts[key] = a
 		l.sweepIfDue(now)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -94,7 +95,7 @@ func (b *bench) startMeteredFleet(ctx context.Context) (f *meteredFleet, err err
 
 	// These are the rows that a host reports when each of 100,000 tokens has been used.
 	now := time.Now().Unix()
-	for i := range 100_000 {
+	for i := range b.large(100_000) {
 		id, requests, last := fmt.Sprint("token-", i), 1+rand.Int64N(1000), now-rand.Int64N(60)
 		key, _ := secret.Key(secret.Generate())
 		f.rows[0] = append(f.rows[0], fleet.Count{ID: id, Requests: requests, Cost: requests, Note: "read write"})
@@ -220,13 +221,13 @@ func (f *meteredFleet) writesRow(ctx context.Context) (row, error) {
 // report sends all rows through a real host's sync, or as many as ctx leaves time for. It
 // returns for how much longer that host is then told to wait.
 func (f *meteredFleet) report(ctx context.Context, host *daemon) (wait time.Duration, err error) {
-	ledger := fleet.OpenLedger(host.File)
-	before, err := ledger.Report(ctx, fleet.Report{Reporter: "bench"})
+	ledger, reporter := fleet.OpenLedger(host.File), fmt.Sprint("bench", slices.Index(f.hosts, host))
+	before, err := ledger.Report(ctx, fleet.Report{Reporter: reporter})
 	after := before
 	for i, month := range []string{time.Now().UTC().Format("2006-01"), ""} {
 		for batch := range fleet.Batches(f.rows[i]) {
 			if err == nil {
-				after, err = ledger.Report(ctx, fleet.Report{Reporter: "bench", Number: after.Number + 1, Month: month, Counts: batch})
+				after, err = ledger.Report(ctx, fleet.Report{Reporter: reporter, Number: after.Number + 1, Month: month, Counts: batch})
 			}
 		}
 	}

@@ -13,8 +13,8 @@ import (
 
 // history times whole commands with no history and with a full one. No daemon runs.
 func (b *bench) history(context.Context) ([]row, error) {
+	keys := b.large(100_000)
 	const (
-		keys      = 100_000
 		fullSize  = 248 << 20 // where the next edit that is no revocation trims it
 		roomySize = 224 << 20 // leaves room for the import's lines
 	)

@@ -103,6 +103,9 @@ func (b *bench) run(only []string) error {
 	}
 
 	fmt.Printf("%d cores, %s; medians of %d interleaved rounds of %v\n", runtime.NumCPU(), runtime.Version(), b.rounds, b.span)
+	if b.rounds == 1 {
+		fmt.Println("A single round uses some smaller stores than the titles say, so its figures mean little.")
+	}
 	var failures []error
 	for _, s := range scenarios {
 		if len(only) > 0 && !slices.Contains(only, s.name) || ctx.Err() != nil {
@@ -120,6 +123,15 @@ func (b *bench) run(only []string) error {
 		printRows(s.title, rows)
 	}
 	return errors.Join(failures...)
+}
+
+// large returns the size of a large store or file. A single round only shows that a
+// scenario runs, so it gets a tenth.
+func (b *bench) large(size int) int {
+	if b.rounds == 1 {
+		return size / 10
+	}
+	return size
 }
 
 // scratch returns a directory for the present scenario. A file in it is as deep

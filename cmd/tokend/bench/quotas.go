@@ -65,7 +65,8 @@ func (d *daemon) giveQuotas(ctx context.Context) error {
 
 // counting measures what usage costs the daemon, and then what reading it costs.
 func (b *bench) counting(ctx context.Context) ([]row, error) {
-	const connections, tokens, months = 32, 100_000, 25
+	const connections, months = 32, 25
+	tokens := b.large(100_000)
 	var both []*contender
 	for _, flags := range [][]string{nil, {"--state-dir", ""}} {
 		d, err := b.startDaemon(ctx, tokens, shadow.NewSHA256Credential, flags...)

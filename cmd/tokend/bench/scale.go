@@ -93,7 +93,7 @@ func editDuring(ctx context.Context, editor *shadow.Editor, work func() error) (
 }
 
 func (b *bench) million(ctx context.Context) ([]row, error) {
-	d, l, err := b.startLarge(ctx, 1_000_000)
+	d, l, err := b.startLarge(ctx, b.large(1_000_000))
 	if err != nil {
 		return nil, err
 	}

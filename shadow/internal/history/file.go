@@ -241,9 +241,10 @@ func (c *cursor) scan(file *os.File, size int64, visit func(t Text, intact bool)
 			break
 		}
 		c.offset, c.line = c.offset+int64(len(line)), c.line+1
-		c.last = append(c.last[:0], line[max(len(line)-2*sumLen, 0):]...)
 	}
-	return lines.Err()
+	c.last = make([]byte, min(c.offset, 2*int64(sumLen)))
+	_, err := file.ReadAt(c.last, c.offset-int64(len(c.last)))
+	return cmp.Or(lines.Err(), err)
 }
 
 // A Reader reads a file's lines into some state, and later only the lines that were added.

@@ -265,9 +265,14 @@ func (t Text) HasRequest() bool { return bytes.Contains(t, []byte(`request":`)) 
 
 // Ended yields the fingerprints of the secrets that the line ended.
 func (t Text) Ended() iter.Seq[[]byte] {
+	_, ended := t.secrets()
+	return unquoted(ended)
+}
+
+// unquoted yields the fingerprints in a list from [Text.secrets].
+func unquoted(list []byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		_, ended := t.secrets()
-		for quoted := range bytes.SplitSeq(ended, []byte(",")) {
+		for quoted := range bytes.SplitSeq(list, []byte(",")) {
 			if len(quoted) > 0 && !yield(bytes.Trim(quoted, `"`)) {
 				return
 			}

@@ -28,8 +28,12 @@ type Filter struct {
 // it yields a [*DamageError], and goes on. A missing file has no lines.
 func (f File) Lines(filter Filter) iter.Seq2[Line, error] {
 	actor, prefix, ids := quote(filter.Actor), quote(filter.Prefix), make(map[string]bool)
+	var inEach []byte // a text that each chosen line has, and that is quicker to find than its id
 	for _, id := range filter.IDs {
-		ids[string(quote(secret.RedactStored(id)))] = true
+		quoted := quote(secret.RedactStored(id))
+		if ids[string(quoted)] = true; len(filter.IDs) == 1 {
+			inEach = quoted[1:]
+		}
 	}
 	var secrets [][]byte
 	for _, fingerprint := range FingerprintsOf(filter.Secret) {
@@ -42,7 +46,7 @@ func (f File) Lines(filter Filter) iter.Seq2[Line, error] {
 		})
 	}
 	chosen := func(t Text) bool {
-		return !t.isCheckpoint() &&
+		return bytes.Contains(t, inEach) && !t.isCheckpoint() &&
 			(len(ids) == 0 || ids[string(t.id())]) &&
 			(filter.Actor == "" || bytes.Equal(t.Actor(), actor)) &&
 			(!filter.Removed || string(t.field(`change":`)) == `"`+Removed+`"`) &&
@@ -167,14 +171,14 @@ func (e *Ends) visit(n int, t Text) {
 			delete(e.disabled, string(t.id()))
 		}
 	}
-	began, _ := t.secrets()
+	began, ended := t.secrets()
 	if began = bytes.Trim(began, `"`); len(began) > 0 && e.mayWatch(began) { // a line begins at most one secret
 		if end, ended := e.secrets[string(began)]; ended && undoes(t.Decode(), end) {
 			delete(e.secrets, string(began))
 		}
 	}
 	endsChosen := false
-	for fingerprint := range t.Ended() {
+	for fingerprint := range unquoted(ended) {
 		if e.mayWatch(fingerprint) {
 			e.secrets[string(fingerprint)] = End{n, bytes.Clone(t)}
 		}
