@@ -22,6 +22,9 @@ import (
 	"github.com/tokend/tokend/verifycache"
 )
 
+// reportCredit is how far sync lets a host run ahead of its budget.
+const reportCredit = 10 * time.Minute
+
 // A meteredFleet has three real hosts, and then simulated ones too.
 type meteredFleet struct {
 	*bench
@@ -32,7 +35,9 @@ type meteredFleet struct {
 	spenders []func(token string) (reason verifycache.Reason, final bool)
 	deleting measure
 
-	rows [2][]fleet.Count // of the month, and of last use
+	stores  []string           // of all hosts
+	batches [2][][]fleet.Count // of the month, and of last use
+	reports int                // so far
 }
 
 func (b *bench) fleetQuota(ctx context.Context) ([]row, error) {
@@ -79,6 +84,7 @@ func (b *bench) startMeteredFleet(ctx context.Context) (f *meteredFleet, err err
 		if err != nil {
 			return nil, err
 		}
+		f.stores = append(f.stores, d.File)
 		c := client.New(d.Socket)
 		b.cleanups = append(b.cleanups, c.Close)
 		f.hosts, f.spenders = append(f.hosts, d), append(f.spenders, func(token string) (verifycache.Reason, bool) {
@@ -92,19 +98,27 @@ func (b *bench) startMeteredFleet(ctx context.Context) (f *meteredFleet, err err
 		})
 	}
 	f.deleting = deleting(ctx, f.hosts...)
+	if _, err := f.deleting(); err != nil { // which waits until every sync runs
+		return nil, err
+	}
 
 	// These are the rows that a host reports when each of 100,000 tokens has been used.
+	var rows [2][]fleet.Count
 	now := time.Now().Unix()
 	for i := range b.large(100_000) {
 		id, requests, last := fmt.Sprint("token-", i), 1+rand.Int64N(1000), now-rand.Int64N(60)
 		key, _ := secret.Key(secret.Generate())
-		f.rows[0] = append(f.rows[0], fleet.Count{ID: id, Requests: requests, Cost: requests, Note: "read write"})
-		f.rows[1] = append(f.rows[1], fleet.Count{
+		rows[0] = append(rows[0], fleet.Count{ID: id, Requests: requests, Cost: requests, Note: "read write"})
+		rows[1] = append(rows[1], fleet.Count{
 			ID: id, Part: fmt.Sprint(now - rand.Int64N(1e7)), Requests: requests, First: now, Last: last,
 			Note: fmt.Sprintf("10.%d.%d.%d", rand.N(256), rand.N(256), rand.N(256)), Secrets: map[string]int64{string(key): last},
 		})
 	}
-	return f, nil
+	for i := range rows {
+		f.batches[i] = slices.Collect(fleet.Batches(rows[i]))
+	}
+	_, err = f.report(ctx, 1) // to fill the shards
+	return f, err
 }
 
 // simulate runs a host's sync and its verifier in this process.
@@ -118,6 +132,7 @@ func (f *meteredFleet) simulate(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	f.stores = append(f.stores, path)
 	ledger := &simulatedLedger{Ledger: fleet.OpenLedger(path)}
 	verifier := verifycache.New(store, verifycache.Options{Ledger: ledger})
 	var running sync.WaitGroup
@@ -218,49 +233,49 @@ func (f *meteredFleet) writesRow(ctx context.Context) (row, error) {
 	}, nil
 }
 
-// report sends all rows through a real host's sync, or as many as ctx leaves time for. It
-// returns for how much longer that host is then told to wait.
-func (f *meteredFleet) report(ctx context.Context, host *daemon) (wait time.Duration, err error) {
-	ledger, reporter := fleet.OpenLedger(host.File), fmt.Sprint("bench", slices.Index(f.hosts, host))
-	before, err := ledger.Report(ctx, fleet.Report{Reporter: reporter})
-	after := before
-	for i, month := range []string{time.Now().UTC().Format("2006-01"), ""} {
-		for batch := range fleet.Batches(f.rows[i]) {
-			if err == nil {
-				after, err = ledger.Report(ctx, fleet.Report{Reporter: reporter, Number: after.Number + 1, Month: month, Counts: batch})
+// report has the next host send the rows of one shard in every so many, through its sync. It
+// returns how long that host's budget takes to pay for them, if it had sent nothing before.
+func (f *meteredFleet) report(ctx context.Context, every int) (cost time.Duration, err error) {
+	host := f.reports % len(f.stores)
+	f.reports++
+	ledger, r := fleet.OpenLedger(f.stores[host]), fleet.Report{Reporter: fmt.Sprint("bench", host)}
+	began := time.Now()
+	receipt, err := ledger.Report(ctx, r)
+	for i, month := range []string{began.UTC().Format("2006-01"), ""} {
+		for n, batch := range f.batches[i] {
+			if r.Number, r.Month, r.Counts = receipt.Number+1, month, batch; err == nil && n%every == 0 {
+				receipt, err = ledger.Report(ctx, r)
 			}
 		}
 	}
-	return after.NotBefore.Sub(before.NotBefore), err
+	return receipt.NotBefore.Add(reportCredit).Sub(began), err
 }
 
-// growthRow measures what one host's report of 100,000 tokens adds to etcd, and for how long
-// sync then has that host wait. All hosts report the same, as often as they may.
+// growthRow measures what a quarter of one host's report adds to etcd, and for how long sync then
+// has that host wait. From those it works out an hour in which all hosts report as often as they may.
 func (f *meteredFleet) growthRow(ctx context.Context) (row, error) {
-	var used [2]int64
-	var wait time.Duration
-	for i := range used { // the first report fills the shards, and uses up what the host had saved
-		var err error
-		if wait, err = f.report(ctx, f.hosts[len(f.spenders)%2]); err != nil {
-			return row{}, err
-		}
+	const parts = 4 // in a large fleet, a whole report is more than a host may send at once
+	used := func() (float64, error) {
 		time.Sleep(300 * time.Millisecond) // etcd writes its database every 100 ms
 		status, err := f.client.Status(ctx, f.etcd.URLs())
 		if err != nil {
-			return row{}, err
+			return 0, err
 		}
-		used[i] = status.DbSizeInUse
+		return float64(status.DbSizeInUse) / (1 << 20), nil
 	}
-	const firstHour = 70 * time.Minute // a host may be ten minutes ahead of its budget
-	each, every := float64(used[1]-used[0])/(1<<20), max(wait, time.Minute)
+	f.reports = len(f.stores) - 1 // a host that has not reported yet
+	before, beforeErr := used()
+	cost, err := f.report(ctx, parts)
+	after, afterErr := used()
+	each, every := parts*(after-before), max(parts*cost, time.Minute)
 	return row{
 		what: "etcd's growth in an hour with 100,000 tokens in use", unit: "MiB", atMost: 512,
-		value:  float64(len(f.spenders)) * each * float64(firstHour) / float64(every),
+		value:  float64(len(f.stores)) * each * float64(time.Hour+reportCredit) / float64(every),
 		detail: fmt.Sprintf("from %.1f MiB for one host's report, every %v", each, every.Round(time.Second)),
-	}, nil
+	}, errors.Join(beforeErr, err, afterErr)
 }
 
-// deleteRow times deletes while one host reports without a pause, and another takes grants.
+// deleteRow times deletes while the hosts report in turn without a pause, and one takes grants.
 func (f *meteredFleet) deleteRow(ctx context.Context) (row, error) {
 	id, _, err := f.create(1e13)
 	if err != nil {
@@ -272,7 +287,12 @@ func (f *meteredFleet) deleteRow(ctx context.Context) (row, error) {
 	busy := func() (float64, error) {
 		ctx, stop := context.WithCancel(ctx)
 		var work errgroup.Group
-		work.Go(func() error { _, err := f.report(ctx, f.hosts[2]); return err })
+		work.Go(func() (err error) {
+			for err == nil {
+				_, err = f.report(ctx, 16)
+			}
+			return err
+		})
 		work.Go(func() (err error) {
 			for ; err == nil; time.Sleep(10 * time.Millisecond) {
 				ask.Turn++

@@ -74,7 +74,8 @@ func (d *daemon) shuffled() []account {
 }
 
 func (b *bench) schemes(ctx context.Context) ([]row, error) {
-	const connections, tokens = 32, 100_000
+	const connections = 32
+	tokens := b.large(100_000)
 	var both []*contender
 	for _, hash := range []hasher{defaultArgon2id, shadow.NewSHA256Credential} {
 		d, err := b.startDaemon(ctx, tokens, hash)
